@@ -1,0 +1,55 @@
+"""Mistakes that the user can mend, and the wording that helps to mend them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class UserError(ValueError):
+    """Bad config or input. `key` names the setting or the argument at fault, if there is one."""
+
+    def __init__(self, problem: str, key: str = "") -> None:
+        super().__init__(problem, key)
+        self.problem = problem
+        self.key = key
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}" if self.key else self.problem
+
+
+class UnknownKeyError(UserError):
+    """A setting that this run has no use for. Another trial of the same sweep may have one."""
+
+
+@contextmanager
+def under(section: str) -> Iterator[None]:
+    """Report mistakes inside the block as keys of `section`: `delta` becomes `loss.delta`."""
+    try:
+        yield
+    except UserError as error:
+        error.key = ".".join(part for part in (section, error.key) if part)
+        raise
+
+
+def nearest(word: object, options: Iterable[object]) -> str | None:
+    """The option that `word` is most likely a slip for."""
+    by_folded = {str(option).casefold(): str(option) for option in options}
+    folded = str(word).casefold()
+    close = difflib.get_close_matches(folded, by_folded, n=1)
+    containing = [option for option in by_folded if len(folded) > 2 and folded in option]
+    return next((by_folded[option] for option in close + containing), None)
+
+
+def listing(items: Iterable[object], limit: int = 30) -> str:
+    """Items joined by commas, cut short when they would flood a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def suggest(word: object, options: Iterable[object]) -> str:
+    """A sentence with the nearest option, or with all of them when none is near."""
+    options = list(options)
+    if match := nearest(word, options):
+        return f"Did you mean '{match}'?"
+    return f"Choose from: {listing(options)}." if options else "There are none to choose from."
