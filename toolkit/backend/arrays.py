@@ -1,0 +1,62 @@
+"""Arrays of either library, and named views into one flat array."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+Shape: TypeAlias = tuple[int, ...]
+
+_CACHE_LINE = 64
+
+
+def namespace(array: Array) -> Any:
+    """The library that owns `array`: `numpy` or `cupy`."""
+    if type(array) is np.ndarray:
+        return np
+    cupy = sys.modules.get("cupy")
+    return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
+
+
+def to_host(array: Array) -> Array:
+    """`array` in NumPy. This waits for the device."""
+    return np.asarray(array) if namespace(array) is np else array.get()
+
+
+def aligned_zeros(size: int, dtype: Any, xp: Any = np) -> Array:
+    """Zeros that start on a cache line, so that vector loads do not straddle two."""
+    if xp is not np:
+        return xp.zeros(size, dtype)
+    length = size * np.dtype(dtype).itemsize
+    raw = np.zeros(length + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + length].view(dtype)
+
+
+class FlatBuffer:
+    """One array, `flat`, and `views` of its consecutive parts by name."""
+
+    def __init__(self, shapes: Mapping[str, Shape], dtype: Any, xp: Any = np) -> None:
+        self.flat = aligned_zeros(sum(map(math.prod, shapes.values())), dtype, xp)
+        self.offsets: dict[str, int] = {}
+        self.views: dict[str, Array] = {}
+        offset = 0
+        for name, shape in shapes.items():
+            self.offsets[name] = offset
+            self.views[name] = self.flat[offset : offset + math.prod(shape)].reshape(shape)
+            offset += math.prod(shape)
+
+    def zeros_like(self) -> "FlatBuffer":
+        shapes = {name: view.shape for name, view in self.views.items()}
+        return FlatBuffer(shapes, self.flat.dtype, namespace(self.flat))
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Copy an array, from the host or the device, into every view."""
+        xp = namespace(self.flat)
+        for name, view in self.views.items():
+            view[...] = xp.asarray(arrays[name])

@@ -1,0 +1,49 @@
+"""Random numbers as a function of a key and a position.
+
+There is no stream to save or to advance, so a draw is the same on every backend, after a resume,
+and however a batch is cut. The mixer is SplitMix64 (Steele, Lea and Flood, 2014); NumPy's own
+generators may change between its releases.
+"""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend.arrays import Array, Shape
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def key(seed: int, purpose: str, *counters: int) -> int:
+    """The 64-bit key of one use of randomness, such as `key(seed, "order", epoch)`."""
+    text = "/".join([str(seed), purpose, *map(str, counters)])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def mix(z: Array) -> Array:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def bits(key: int, count: int, start: int = 0, xp: Any = np) -> Array:
+    """The 64-bit draws at positions `start` to `start + count`. No two are equal."""
+    positions = xp.arange(start + 1, start + count + 1, dtype=np.uint64)
+    return mix(np.uint64(key) + positions * GOLDEN)
+
+
+def uniform(key: int, shape: Shape) -> Array:
+    """float64 in [0, 1)."""
+    return ((bits(key, math.prod(shape)) >> np.uint64(11)) * 2.0**-53).reshape(shape)
+
+
+def normal(key: int, shape: Shape) -> Array:
+    """float64 from N(0, 1), by Box and Muller's transform."""
+    pairs = uniform(key, (*shape, 2))
+    return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
+
+
+def permutation(key: int, count: int) -> Array:
+    return np.argsort(bits(key, count))
