@@ -1,0 +1,85 @@
+"""Turning plain array code into an op that the tape can differentiate."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias
+
+import numpy as np
+
+from toolkit.autodiff.tape import Backward, recording_tape
+from toolkit.autodiff.tensor import OPS, Tensor
+from toolkit.backend import Array, active_backend
+
+P = ParamSpec("P")
+
+Operand: TypeAlias = Any
+"""A tensor, an array or a number."""
+
+Differentiated: TypeAlias = tuple[Array, Backward]
+
+FUSED: dict[str, Callable[..., Differentiated | None]] = {}
+_FUSED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def value_of(operand: Operand) -> Array:
+    return operand.data if isinstance(operand, Tensor) else operand
+
+
+def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
+    """Make an op from array code that returns its value and a closure for its gradient.
+
+    That code is the op's definition, its CuPy path and its complex128 path, so it must be
+    analytic: write x * x for abs(x) ** 2, and branch on the real part. The op returns a tensor
+    if a tape is recording and it was given one, and else a plain array.
+    """
+    name, signature = plain.__name__, inspect.signature(plain)
+
+    @functools.wraps(plain)
+    def call(*args: Any, **kwargs: Any) -> Operand:
+        if kwargs and (not args or any(isinstance(each, Tensor) for each in kwargs.values())):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        arrays = list(args)
+        tracked = False
+        for position, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                arrays[position] = arg.data
+                tracked = True
+        outcome = FUSED[name](*arrays, **kwargs) if name in FUSED and _fusable(arrays[0]) else None
+        value, backward = outcome or plain(*arrays, **kwargs)
+        if not tracked or (tape := recording_tape()) is None:
+            return value
+        result = Tensor(value)
+        tape.records.append((result, args, backward))
+        return result
+
+    OPS[name] = call
+    return call
+
+
+def fused(
+    of: Callable[..., Operand],
+) -> Callable[[Callable[P, Differentiated | None]], Callable[P, Differentiated | None]]:
+    """Register an op's fast form for float32 and float64 on the CPU.
+
+    It takes the op's arguments, and returns None to leave a call to the plain code.
+    """
+
+    def register(fast: Callable[P, Differentiated | None]) -> Callable[P, Differentiated | None]:
+        FUSED[of.__name__] = fast
+        return fast
+
+    return register
+
+
+def _fusable(x: Array) -> bool:
+    backend = active_backend()
+    return (
+        backend is not None
+        and backend.fused
+        and type(x) is np.ndarray
+        and x.dtype in _FUSED_DTYPES
+        and x.size > 0
+    )

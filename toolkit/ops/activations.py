@@ -1,0 +1,154 @@
+"""Activations. Each is a few lines of maths, from which its fused kernels are printed too."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
+from toolkit.backend import Array
+from toolkit.errors import UserError, suggest
+
+ActivationName: TypeAlias = Literal[
+    "identity", "relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid"
+]
+
+
+class Activation(NamedTuple):
+    """`y = value(z)` and `dz = gradient(dy, z, y)`, on arrays of either library or on symbols."""
+
+    value: Callable[[Array], Array]
+    gradient: Callable[[Array, Array, Array], Array]
+
+
+def logistic(z: Array) -> Array:
+    """1 / (1 + e^−z), without overflow."""
+    negative = z.real < 0
+    small = np.exp(np.where(negative, z, -z))
+    return np.where(negative, small, 1) / (1 + small)
+
+
+# 1 + tanh(u) is 2·logistic(2u), which does not cancel in the negative tail.
+_GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu_gate(z: Array) -> Array:
+    return logistic(_GELU_SCALE * z * (1 + _GELU_CUBIC * z * z))
+
+
+def _gelu_gradient(dy: Array, z: Array, y: Array) -> Array:
+    gate = _gelu_gate(z)
+    return dy * gate * (1 + z * (1 - gate) * _GELU_SCALE * (1 + 3 * _GELU_CUBIC * z * z))
+
+
+def _silu_gradient(dy: Array, z: Array, y: Array) -> Array:
+    gate = logistic(z)
+    return dy * gate * (1 + z * (1 - gate))
+
+
+@functools.cache
+def _leaky(slope: float) -> Activation:
+    return Activation(
+        lambda z: np.where(z.real > 0, z, slope * z),
+        # With a positive slope the result has the input's sign, so the input need not be kept.
+        lambda dy, z, y: np.where((y if slope > 0 else z).real > 0, dy, slope * dy),
+    )
+
+
+ACTIVATIONS = {
+    "identity": Activation(lambda z: z, lambda dy, z, y: dy),
+    # Asking for z <= 0, and not for z > 0, lets a NaN through.
+    "relu": Activation(
+        lambda z: np.where(z.real <= 0, 0, z), lambda dy, z, y: np.where(y.real <= 0, 0, dy)
+    ),
+    "leaky_relu": _leaky(0.01),
+    "gelu": Activation(lambda z: z * _gelu_gate(z), _gelu_gradient),
+    "silu": Activation(lambda z: z * logistic(z), _silu_gradient),
+    "tanh": Activation(np.tanh, lambda dy, z, y: dy * (1 - y * y)),
+    "sigmoid": Activation(logistic, lambda dy, z, y: dy * y * (1 - y)),
+}
+
+
+def activation_named(name: str) -> Activation:
+    if name not in ACTIVATIONS:
+        raise UserError(f"there is no '{name}'. {suggest(name, ACTIVATIONS)}", "activation")
+    return ACTIVATIONS[name]
+
+
+def bias_and_activate(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
+    """The activation of z + bias. The closure returns the gradients of z and of the bias."""
+    z = z if bias is None else z + bias
+    y = activation.value(z)
+
+    def backward(dy: Array) -> tuple[Array, Array]:
+        dz = activation.gradient(dy, z, y)
+        return dz, None if bias is None else dz.reshape(-1, dz.shape[-1]).sum(axis=0)
+
+    return y, backward
+
+
+def bias_and_activate_fused(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
+    """`bias_and_activate` in one pass each way, for a contiguous matrix that it may overwrite."""
+    forward, backward_kernel, in_place = _kernels(activation, z.dtype)
+    y = z if in_place else np.empty_like(z)
+    forward(z, np.zeros(z.shape[1], z.dtype) if bias is None else bias, y)
+
+    def backward(dy: Array) -> tuple[Array, Array]:
+        dz, dbias = np.empty_like(z), np.empty(z.shape[1], z.dtype)
+        backward_kernel(np.ascontiguousarray(dy, z.dtype), z, dz, dbias)
+        return dz, dbias
+
+    return y, backward
+
+
+@functools.cache
+def _kernels(
+    activation: Activation, dtype: np.dtype[np.floating]
+) -> tuple[Callable[..., None], Callable[..., None], bool]:
+    from toolkit.backend.kernels.activation import compile_activation
+
+    return compile_activation(*activation, dtype)
+
+
+@op
+def activate(x: Operand, activation: Activation) -> Differentiated:
+    return bias_and_activate(x, None, activation)
+
+
+@fused(activate)
+def _activate_fused(x: Array, activation: Activation) -> Differentiated:
+    z = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
+    y, backward = bias_and_activate_fused(z, None, activation)
+    return y.reshape(x.shape), lambda dy: (backward(dy.reshape(z.shape))[0].reshape(x.shape),)
+
+
+def relu(x: Operand) -> Operand:
+    """max(x, 0), with gradient 0 at 0."""
+    return activate(x, ACTIVATIONS["relu"])
+
+
+def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Operand:
+    return activate(x, _leaky(float(negative_slope)))
+
+
+def gelu(x: Operand) -> Operand:
+    """The tanh form: x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2."""
+    return activate(x, ACTIVATIONS["gelu"])
+
+
+def silu(x: Operand) -> Operand:
+    """x·sigmoid(x)."""
+    return activate(x, ACTIVATIONS["silu"])
+
+
+def tanh(x: Operand) -> Operand:
+    return activate(x, ACTIVATIONS["tanh"])
+
+
+def sigmoid(x: Operand) -> Operand:
+    return activate(x, ACTIVATIONS["sigmoid"])
+
+
+OPS.update(tanh=tanh)

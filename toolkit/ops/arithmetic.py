@@ -1,0 +1,164 @@
+"""Elementwise arithmetic. Operands broadcast as in NumPy, and may be Python numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from toolkit.autodiff import Differentiated, Operand, op
+from toolkit.backend import Array, namespace
+
+
+def sum_to(gradient: Array, like: Array) -> Array:
+    """Undo broadcasting: sum `gradient` over the axes along which `like` was repeated."""
+    if gradient.shape != like.shape:
+        added = gradient.ndim - like.ndim
+        stretched = (added + axis for axis, size in enumerate(like.shape) if size == 1)
+        gradient = gradient.sum(axis=(*range(added), *stretched)).reshape(like.shape)
+    return gradient
+
+
+def _for_operand(operand: Array, gradient: Callable[[], Array]) -> Callable[[Any], Array]:
+    """An operand's gradient, worked out only if that operand is a tensor."""
+    return lambda out: sum_to(gradient(), operand)
+
+
+def _library(a: Array, b: Array) -> Any:
+    return namespace(a if hasattr(a, "shape") and a.shape else b)
+
+
+def real_sign(x: Array) -> Array:
+    """−1, 0 or 1 by the real part: NumPy's sign of a complex number is not analytic."""
+    return namespace(x).sign(x.real)
+
+
+@op
+def add(a: Operand, b: Operand) -> Differentiated:
+    return a + b, lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: dy))
+
+
+@op
+def subtract(a: Operand, b: Operand) -> Differentiated:
+    return a - b, lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: -dy))
+
+
+@op
+def multiply(a: Operand, b: Operand) -> Differentiated:
+    return a * b, lambda dy: (_for_operand(a, lambda: dy * b), _for_operand(b, lambda: dy * a))
+
+
+@op
+def divide(a: Operand, b: Operand) -> Differentiated:
+    y = a / b
+    return y, lambda dy: (_for_operand(a, lambda: dy / b), _for_operand(b, lambda: -dy * y / b))
+
+
+@op
+def power(base: Operand, exponent: Operand) -> Differentiated:
+    y = base**exponent
+    xp = namespace(y)
+
+    def backward(dy: Array) -> tuple[Any, Any]:
+        # Where a factor is 0 the other may be infinite, so it is moved to a harmless place.
+        def for_base() -> Array:
+            return dy * exponent * base ** (exponent - 1 + (exponent == 0))
+
+        def for_exponent() -> Array:
+            return dy * y * xp.log(xp.asarray(base + (base == 0), y.dtype))
+
+        return _for_operand(base, for_base), _for_operand(exponent, for_exponent)
+
+    return y, backward
+
+
+@op
+def negative(x: Operand) -> Differentiated:
+    return -x, lambda dy: (-dy,)
+
+
+@op
+def square(x: Operand) -> Differentiated:
+    return x * x, lambda dy: (2 * x * dy,)
+
+
+@op
+def sqrt(x: Operand) -> Differentiated:
+    y = namespace(x).sqrt(x)
+    return y, lambda dy: (dy / (2 * y),)
+
+
+@op
+def exp(x: Operand) -> Differentiated:
+    y = namespace(x).exp(x)
+    return y, lambda dy: (dy * y,)
+
+
+@op
+def log(x: Operand) -> Differentiated:
+    return namespace(x).log(x), lambda dy: (dy / x,)
+
+
+@op
+def log1p(x: Operand) -> Differentiated:
+    """log(1 + x), exact for small x."""
+    return namespace(x).log1p(x), lambda dy: (dy / (1 + x),)
+
+
+@op
+def sin(x: Operand) -> Differentiated:
+    xp = namespace(x)
+    return xp.sin(x), lambda dy: (dy * xp.cos(x),)
+
+
+@op
+def cos(x: Operand) -> Differentiated:
+    xp = namespace(x)
+    return xp.cos(x), lambda dy: (-dy * xp.sin(x),)
+
+
+@op
+def abs(x: Operand) -> Differentiated:
+    """|x|, with gradient 0 at 0."""
+    sign = real_sign(x)
+    return x * sign, lambda dy: (dy * sign,)
+
+
+@op
+def where(condition: Array, a: Operand, b: Operand) -> Differentiated:
+    """`a` where the condition holds and `b` elsewhere."""
+    xp = namespace(condition)
+    return xp.where(condition, a, b), lambda dy: (
+        None,
+        _for_operand(a, lambda: xp.where(condition, dy, 0)),
+        _for_operand(b, lambda: xp.where(condition, 0, dy)),
+    )
+
+
+def _choose(a: Array, b: Array, a_wins: Array) -> Differentiated:
+    xp = _library(a, b)
+    tied = a.real == b.real
+
+    def backward(dy: Array) -> tuple[Any, Any]:
+        for_a = xp.where(tied, dy / 2, xp.where(a_wins, dy, 0))
+        return _for_operand(a, lambda: for_a), _for_operand(b, lambda: dy - for_a)
+
+    return xp.where(a_wins | (a != a), a, b), backward
+
+
+@op
+def maximum(a: Operand, b: Operand) -> Differentiated:
+    """The larger of each pair. Equal values share the gradient."""
+    return _choose(a, b, a.real > b.real)
+
+
+@op
+def minimum(a: Operand, b: Operand) -> Differentiated:
+    """The smaller of each pair. Equal values share the gradient."""
+    return _choose(a, b, a.real < b.real)
+
+
+@op
+def clip(x: Operand, min: float | None = None, max: float | None = None) -> Differentiated:
+    """x held between two numbers. The gradient passes at the bounds themselves."""
+    xp = namespace(x)
+    y = x if min is None else xp.where(x.real < min, min, x)
+    y = y if max is None else xp.where(y.real > max, max, y)
+    return y, lambda dy: (xp.where(y.real == x.real, dy, 0),)

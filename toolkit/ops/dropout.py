@@ -1,0 +1,41 @@
+"""Dropout with a mask that is a function of a key and of each example's place in its batch."""
+
+import math
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.backend import Array, namespace, random
+from toolkit.errors import UserError
+
+
+def _threshold(p: float) -> np.uint64:
+    if not 0 <= p < 1:
+        raise UserError(f"expected a number of at least 0 and below 1, got {p}.", "p")
+    return np.uint64(int(p * 2**64))
+
+
+@op
+def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Differentiated:
+    """Zero each element with probability p, and divide the rest by 1 − p.
+
+    `first_example` is the place of `x[0]` in the whole batch, when x is a part of one.
+    """
+    draws = random.bits(key, x.size, first_example * math.prod(x.shape[1:]), namespace(x))
+    mask = (draws >= _threshold(p)).reshape(x.shape) * x.real.dtype.type(1 / (1 - p))
+    return x * mask, lambda dy: (dy * mask,)
+
+
+@fused(dropout)
+def _dropout_fused(x: Array, p: float, key: int, first_example: int = 0) -> Differentiated:
+    from toolkit.backend.kernels.dropout import drop
+
+    start = first_example * math.prod(x.shape[1:])
+    mask = (np.uint64(key), start, _threshold(p), x.dtype.type(1 / (1 - p)))
+
+    def apply(values: Array) -> Array:
+        result = np.empty(x.shape, x.dtype)
+        drop(np.ascontiguousarray(values, x.dtype).reshape(-1), *mask, result.reshape(-1))
+        return result
+
+    return apply(x), lambda dy: (apply(dy),)

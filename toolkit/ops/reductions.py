@@ -1,0 +1,56 @@
+"""Sums, means and extremes. `axis` and `keepdims` are NumPy's."""
+
+from typing import TypeAlias
+
+from toolkit.autodiff import Differentiated, Operand, op
+from toolkit.backend import Array, namespace
+
+Axis: TypeAlias = int | tuple[int, ...] | None
+
+
+def _spread(reduced: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
+    """A reduction's result, repeated back to the shape of its input."""
+    xp = namespace(x)
+    if axis is not None and not keepdims:
+        reduced = xp.expand_dims(reduced, axis)
+    return xp.broadcast_to(reduced, x.shape)
+
+
+@op
+def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
+    return x.sum(axis=axis, keepdims=keepdims), lambda dy: (_spread(dy, x, axis, keepdims),)
+
+
+@op
+def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
+    y = x.mean(axis=axis, keepdims=keepdims)
+    return y, lambda dy: (_spread(dy / (x.size // y.size), x, axis, keepdims),)
+
+
+@op
+def var(x: Operand, axis: Axis = None, ddof: int = 0, keepdims: bool = False) -> Differentiated:
+    """The variance, divided by the count less `ddof`."""
+    centred = x - x.mean(axis=axis, keepdims=True)
+    total = (centred * centred).sum(axis=axis, keepdims=keepdims)
+    count = x.size // total.size - ddof
+    return total / count, lambda dy: (_spread(dy * (2 / count), x, axis, keepdims) * centred,)
+
+
+def _extreme(x: Array, extreme: Array, axis: Axis, keepdims: bool) -> Differentiated:
+    hits = x.real == _spread(extreme, x, axis, keepdims)
+    shares = hits / hits.sum(axis=axis, keepdims=True, dtype=x.real.dtype).clip(1, None)
+    if x.dtype.kind == "c":
+        extreme = extreme + 1j * (x.imag * shares).sum(axis=axis, keepdims=keepdims)
+    return extreme, lambda dy: (_spread(dy, x, axis, keepdims) * shares,)
+
+
+@op
+def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
+    """The largest value. Equal values share the gradient."""
+    return _extreme(x, x.real.max(axis=axis, keepdims=keepdims), axis, keepdims)
+
+
+@op
+def min(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
+    """The smallest value. Equal values share the gradient."""
+    return _extreme(x, x.real.min(axis=axis, keepdims=keepdims), axis, keepdims)

@@ -1,0 +1,101 @@
+"""Ops that move values without changing them."""
+
+import itertools
+from collections.abc import Sequence
+from types import EllipsisType, NoneType
+from typing import Any
+
+from toolkit.autodiff import OPS, Differentiated, Operand, op
+from toolkit.backend import Array, namespace
+from toolkit.ops.arithmetic import sum_to
+
+
+def _reshaped(x: Array, y: Array) -> Differentiated:
+    return y, lambda dy: (dy.reshape(x.shape),)
+
+
+@op
+def reshape(x: Operand, shape: int | Sequence[int]) -> Differentiated:
+    return _reshaped(x, x.reshape(shape))
+
+
+@op
+def squeeze(x: Operand, axis: int | tuple[int, ...] | None = None) -> Differentiated:
+    return _reshaped(x, x.squeeze(axis))
+
+
+@op
+def expand_dims(x: Operand, axis: int | tuple[int, ...]) -> Differentiated:
+    return _reshaped(x, namespace(x).expand_dims(x, axis))
+
+
+def flatten(x: Operand) -> Operand:
+    """One row for each example: [N, ...] becomes [N, features]."""
+    return x if x.ndim == 2 else reshape(x, (len(x), -1))
+
+
+@op
+def transpose(x: Operand, axes: Sequence[int] | None = None) -> Differentiated:
+    order = range(x.ndim)[::-1] if axes is None else axes
+    y = x.transpose(tuple(order))
+    inverse = sorted(range(x.ndim), key=lambda position: order[position] % x.ndim)
+    return y, lambda dy: (dy.transpose(inverse),)
+
+
+@op
+def swapaxes(x: Operand, axis1: int, axis2: int) -> Differentiated:
+    return x.swapaxes(axis1, axis2), lambda dy: (dy.swapaxes(axis1, axis2),)
+
+
+@op
+def broadcast_to(x: Operand, shape: Sequence[int]) -> Differentiated:
+    return namespace(x).broadcast_to(x, shape), lambda dy: (sum_to(dy, x),)
+
+
+@op
+def index(x: Operand, key: Any) -> Differentiated:
+    """`x[key]`, for any NumPy index. Values picked twice get both gradients."""
+    xp = namespace(x)
+    parts = key if isinstance(key, tuple) else (key,)
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx = xp.zeros(x.shape, dy.dtype)
+        if all(isinstance(part, int | slice | EllipsisType | NoneType) for part in parts):
+            dx[key] = dy
+        else:
+            xp.add.at(dx, key, dy)
+        return (dx,)
+
+    return x[key], backward
+
+
+@op
+def join(*parts: Operand, axis: int) -> Differentiated:
+    xp = namespace(parts[0])
+    y = xp.concatenate(parts, axis)
+    cuts = list(itertools.accumulate(part.shape[axis] for part in parts[:-1]))
+    return y, lambda dy: xp.split(dy, cuts, axis)
+
+
+def concatenate(parts: Sequence[Operand], axis: int = 0) -> Operand:
+    return join(*parts, axis=axis)
+
+
+def stack(parts: Sequence[Operand], axis: int = 0) -> Operand:
+    return join(*(expand_dims(part, axis) for part in parts), axis=axis)
+
+
+def split(x: Operand, sections: int | Sequence[int], axis: int = 0) -> list[Operand]:
+    """Equal parts, or the parts between the given positions."""
+    size = x.shape[axis]
+    if isinstance(sections, int):
+        if sections < 1 or size % sections:
+            raise ValueError(f"an axis of {size} cannot be split into {sections} equal parts.")
+        sections = [size // sections * part for part in range(1, sections)]
+    leading = (slice(None),) * (axis % x.ndim)
+    bounds = itertools.pairwise([0, *sections, size])
+    return [index(x, (*leading, slice(start, stop))) for start, stop in bounds]
+
+
+# So that NumPy's functions of these names work on tensors too.
+OPS.update(concatenate=concatenate, stack=stack, split=split)
