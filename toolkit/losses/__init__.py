@@ -1,0 +1,21 @@
+"""Losses, with PyTorch's values and gradients. Classes are the last axis."""
+
+from toolkit.losses.alignment import ctc
+from toolkit.losses.categorical import cross_entropy, nll
+from toolkit.losses.pointwise import bce, focal, hinge, huber, kl_div, l1, mae, mse
+from toolkit.losses.sums import weighted_sum
+
+__all__ = [
+    "bce",
+    "cross_entropy",
+    "ctc",
+    "focal",
+    "hinge",
+    "huber",
+    "kl_div",
+    "l1",
+    "mae",
+    "mse",
+    "nll",
+    "weighted_sum",
+]

@@ -1,0 +1,144 @@
+"""Connectionist temporal classification (Graves et al. 2006)."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
+from toolkit.backend import Array, namespace, to_host
+from toolkit.errors import UserError
+from toolkit.losses.categorical import one_hot
+from toolkit.losses.reduction import Reduction, as_floats, constant_like, reduce
+
+# Stands for log 0. It is finite, since complex arithmetic on −inf gives NaN.
+_NEVER = -1e30
+
+
+def ctc(
+    log_probs: Operand,
+    targets: Array,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    zero_infinity: bool = False,
+    *,
+    reduction: Reduction = "mean",
+) -> Operand:
+    """−log of the probability of all paths that collapse to the target, for input [N, T, C].
+
+    Targets are padded, [N, S], or laid end to end. The mean divides each loss by its target's
+    length (at least 1) and averages. A sample with no path has an infinite loss, or with
+    `zero_infinity` a loss of 0; either way it has no gradient.
+    """
+    log_probs = as_floats(log_probs)
+    if log_probs.ndim != 3:
+        raise UserError(f"expected shape [N, T, C], got {log_probs.shape}.", "log_probs")
+    batch, frames, classes = log_probs.shape
+    if not 0 <= blank < classes:
+        raise UserError(f"expected a class from 0 to {classes - 1}, got {blank}.", "blank")
+    input_lengths = _lengths(input_lengths, batch, frames, "input_lengths")
+    targets = to_host(targets)
+    target_lengths = _lengths(target_lengths, batch, targets.shape[-1], "target_lengths")
+    # Each target with a blank before, between and after its labels.
+    states = np.full((batch, 2 * target_lengths.max(initial=0) + 1), blank, np.int64)
+    used = np.arange(states.shape[1] // 2) < target_lengths[:, None]
+    states[:, 1::2][used] = _labels(targets, used, classes, blank)
+    move, if_impossible = namespace(value_of(log_probs)).asarray, 0.0 if zero_infinity else np.inf
+    losses = alignment_loss(
+        log_probs, move(states), move(input_lengths), move(target_lengths), if_impossible
+    )
+    if reduction == "mean":
+        losses = losses / constant_like(np.maximum(target_lengths, 1), log_probs)
+    return reduce(losses, reduction)
+
+
+def _lengths(given: Any, batch: int, limit: int, name: str) -> Array:
+    lengths = to_host(given)
+    if lengths.shape != (batch,) or (batch and lengths.dtype.kind not in "iu"):
+        raise UserError(
+            f"expected {batch} whole numbers, got {lengths.dtype} with shape {lengths.shape}.", name
+        )
+    if (wrong := (lengths < 0) | (lengths > limit)).any():
+        raise UserError(f"expected lengths from 0 to {limit}, got {lengths[wrong][0]}.", name)
+    return lengths.astype(np.int64)
+
+
+def _labels(targets: Array, used: Array, classes: int, blank: int) -> Array:
+    padded = targets.ndim == 2 and len(targets) == len(used)
+    if not (padded or targets.shape == (used.sum(),)) or (
+        used.any() and targets.dtype.kind not in "iu"
+    ):
+        raise UserError(
+            f"expected whole numbers with shape ({len(used)}, S), or ({used.sum()},) laid end to "
+            f"end, got {targets.dtype} with shape {targets.shape}.",
+            "targets",
+        )
+    labels = targets[:, : used.shape[1]][used] if padded else targets
+    if (wrong := (labels < 0) | (labels >= classes) | (labels == blank)).any():
+        raise UserError(
+            f"the label {labels[wrong][0]} is not allowed: labels go from 0 to {classes - 1}, "
+            f"without the blank, {blank}.",
+            "targets",
+        )
+    return labels
+
+
+@op
+def alignment_loss(
+    log_probs: Operand, states: Array, frames: Array, lengths: Array, if_impossible: float
+) -> Differentiated:
+    xp = namespace(log_probs)
+    batch, steps, classes = log_probs.shape
+    place = xp.arange(states.shape[1])
+    live = (xp.arange(steps) < frames[:, None])[..., None]
+    emitted = xp.take_along_axis(log_probs, states[:, None, :], -1)
+    emitted = xp.where(live & ~(emitted.real < _NEVER), emitted, _NEVER)
+    # A path may jump over a blank, unless the labels on both sides of it are the same.
+    jumps = (place >= 2) & (states != xp.roll(states, 2, 1))
+    never = xp.full(states.shape, _NEVER, log_probs.dtype)
+
+    def moved(values: Array, by: int) -> Array:
+        return xp.where((place >= by) & (place - by < len(place)), xp.roll(values, by, 1), never)
+
+    alphas = [xp.where(place == 0, 0, never)]
+    for t in range(steps):
+        old = alphas[-1]
+        new = _log_sum(old, moved(old, 1), xp.where(jumps, moved(old, 2), never)) + emitted[:, t]
+        alphas.append(xp.where(live[:, t], new, old))
+    ends = xp.where((place == 2 * lengths[:, None]) | (place == 2 * lengths[:, None] - 1), 0, never)
+    total = _log_sum(*(alphas[-1] + ends).T)
+    impossible = total.real < _NEVER / 2
+
+    def backward(dy: Array) -> tuple[Array]:
+        visits = xp.zeros_like(emitted)
+        beta, shift = ends, xp.where(impossible, 0, total)[:, None]
+        for t in reversed(range(steps)):
+            visits[:, t] = xp.where(live[:, t], xp.exp(alphas[t + 1] + beta - shift), 0)
+            on = beta + emitted[:, t]
+            new = _log_sum(on, moved(on, -1), moved(xp.where(jumps, on, never), -2))
+            beta = xp.where(live[:, t], new, beta)
+        by_class = visits @ one_hot(states, classes).astype(visits.dtype)
+        return (by_class * -xp.where(impossible, 0, dy).reshape(batch, 1, 1),)
+
+    return xp.where(impossible, if_impossible, -total), backward
+
+
+def _log_sum(*terms: Array) -> Array:
+    xp = namespace(terms[0])
+    stacked = xp.stack(terms)
+    peak = stacked.real.max(axis=0)
+    return peak + xp.log(xp.exp(stacked - peak).sum(axis=0))
+
+
+@fused(alignment_loss)
+def _alignment_loss_fused(
+    log_probs: Array, states: Array, frames: Array, lengths: Array, if_impossible: float
+) -> Differentiated:
+    from toolkit.backend.kernels.ctc import align
+
+    losses, slopes = (
+        np.empty(len(states), log_probs.dtype),
+        np.zeros(log_probs.shape, log_probs.dtype),
+    )
+    align(np.ascontiguousarray(log_probs), states, frames, lengths, if_impossible, losses, slopes)
+    return losses, lambda dy: (slopes * dy[:, None, None],)

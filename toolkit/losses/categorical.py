@@ -1,0 +1,172 @@
+"""Losses over classes, which are the last axis: [..., C] against labels [...]."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from toolkit import ops
+from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_of
+from toolkit.backend import Array, namespace
+from toolkit.errors import UserError
+from toolkit.losses.reduction import Reduction, as_floats, class_weights, constant_like, reduce
+from toolkit.ops.softmax import log_probabilities
+from toolkit.settings import Share, checked
+
+_NO_LABEL = np.iinfo(np.int64).min
+
+
+@checked
+def nll(
+    input: Operand,
+    target: Array,
+    weight: Any = None,
+    *,
+    ignore_index: int | None = -100,
+    inputs: Literal["log_probs", "probs"] = "log_probs",
+    reduction: Reduction = "mean",
+) -> Operand:
+    """−weight[label]·input[label]. Probabilities are first held above 1e-7 (float16: 6.1e-5).
+
+    Positions labelled `ignore_index` give no loss and no gradient. The mean divides by the
+    weight of the others, and is 0 if there are none.
+    """
+    floor = 6.1e-5 if getattr(input, "dtype", None) == np.float16 else 1e-7
+    input = as_floats(input)
+    labels, weight = _as_labels(target, input), class_weights(weight, input)
+    counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
+    picked = pick(input, safe, counted, 1.0 if inputs == "probs" else 0.0)
+    losses = -(ops.log(ops.clip(picked, floor)) if inputs == "probs" else picked)
+    return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
+
+
+def cross_entropy(
+    input: Operand,
+    target: Operand,
+    weight: Any = None,
+    *,
+    ignore_index: int | None = -100,
+    label_smoothing: Share = 0.0,
+    reduction: Reduction = "mean",
+) -> Operand:
+    """`nll` of the log-softmax of logits. The target holds labels, or class probabilities.
+
+    `label_smoothing` moves that share of each target to the uniform distribution. With
+    probabilities as targets nothing is ignored, and the mean divides by the number of positions.
+    """
+    if not 0 <= label_smoothing <= 1:
+        raise UserError(f"expected a number from 0 to 1, got {label_smoothing}.", "label_smoothing")
+    input = as_floats(input)
+    target = target if isinstance(target, Tensor) else namespace(value_of(input)).asarray(target)
+    weight = class_weights(weight, input)
+    if target.dtype.kind in "fc" and target.shape == input.shape:
+        soft = constant_like(target, input)
+        return reduce(_against_shares(input, soft, weight, label_smoothing), reduction)
+    labels = _as_labels(target, input)
+    if not label_smoothing:
+        losses = softmax_cross_entropy(input, labels, ignore_index)
+        return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
+    counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
+    shares = constant_like(one_hot(safe, input.shape[-1]), input)
+    losses = _against_shares(
+        ops.where(counted[..., None], input, 0), shares, weight, label_smoothing
+    )
+    return reduce(
+        ops.where(counted, losses, 0), reduction, label_mass(labels, weight, ignore_index)
+    )
+
+
+def one_hot(labels: Array, classes: int) -> Array:
+    return labels[..., None] == namespace(labels).arange(classes)
+
+
+def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) -> Any:
+    """What the mean divides by: the weight of the labels that are not ignored."""
+    if weight is None and ignore_index is None:
+        return labels.size
+    xp = namespace(labels)
+    counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
+    if weight is None:
+        return int(counted.sum()) if xp is np else counted.sum(dtype=np.float32)
+    return xp.where(counted, weight[xp.where(counted, labels, 0)], 0).sum()
+
+
+def _reduce_by_label(
+    losses: Operand, labels: Array, weight: Array | None, ignore_index: int | None, reduction: str
+) -> Operand:
+    if weight is not None:
+        losses = losses * weight[_split_ignored(labels, len(weight), ignore_index)[1]]
+    mass = label_mass(labels, weight, ignore_index) if reduction == "mean" else None
+    return reduce(losses, reduction, mass)
+
+
+def _against_shares(logits: Operand, shares: Operand, weight: Array, smoothing: float) -> Operand:
+    if smoothing:
+        shares = (1 - float(smoothing)) * shares + float(smoothing) / logits.shape[-1]
+    shares = shares if weight is None else shares * weight
+    logs = ops.log_softmax(logits)
+    # A class that is masked with −inf and has no share adds nothing, where 0·∞ would be NaN.
+    absent = (value_of(shares).real == 0) & (value_of(logs).real == -np.inf)
+    return -ops.sum(shares * ops.where(absent, 0, logs), axis=-1)
+
+
+def _as_labels(target: Any, input: Operand) -> Array:
+    labels = namespace(value_of(input)).asarray(target)
+    if input.ndim == 0 or labels.dtype.kind not in "iu" or labels.shape != input.shape[:-1]:
+        raise UserError(
+            f"the labels are {labels.dtype} with shape {labels.shape}, but whole numbers with "
+            f"shape {input.shape[:-1]} are expected for an input of shape {input.shape}, "
+            "whose last axis is the classes."
+        )
+    return labels.astype(np.int64, copy=False)
+
+
+def _split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tuple[Array, Array]:
+    """Which labels count, and the labels with 0 in place of those that do not."""
+    xp = namespace(labels)
+    counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
+    safe = xp.where(counted, labels, 0)
+    if xp is np and (wrong := (safe < 0) | (safe >= classes)).any():
+        raise UserError(
+            f"the label {safe[wrong].flat[0]} is out of range for {classes} classes. "
+            f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
+        )
+    return counted, safe
+
+
+@op
+def pick(x: Operand, labels: Array, counted: Array, otherwise: float) -> Differentiated:
+    """x[..., label] where `counted` holds. No other value is looked at, so it may be NaN."""
+    xp = namespace(x)
+    y = xp.where(counted, xp.take_along_axis(x, labels[..., None], -1)[..., 0], otherwise)
+    chosen = one_hot(labels, x.shape[-1]) & counted[..., None]
+    return y, lambda dy: (xp.where(chosen, dy[..., None], 0),)
+
+
+@op
+def softmax_cross_entropy(
+    logits: Operand, labels: Array, ignore_index: int | None
+) -> Differentiated:
+    xp = namespace(logits)
+    counted, safe = _split_ignored(labels, logits.shape[-1], ignore_index)
+    logs = log_probabilities(xp.where(counted[..., None], logits, 0))
+    losses = xp.where(counted, -xp.take_along_axis(logs, safe[..., None], -1)[..., 0], 0)
+
+    def backward(dy: Array) -> tuple[Array]:
+        slopes = xp.exp(logs) - one_hot(safe, logits.shape[-1])
+        return (slopes * xp.where(counted, dy, 0)[..., None],)
+
+    return losses, backward
+
+
+@fused(softmax_cross_entropy)
+def _softmax_cross_entropy_fused(
+    logits: Array, labels: Array, ignore_index: int | None
+) -> Differentiated | None:
+    from toolkit.backend.kernels.cross_entropy import cross_entropy as kernel
+
+    rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
+    losses, slopes = np.empty(len(rows), rows.dtype), np.empty_like(rows)
+    ignored = _NO_LABEL if ignore_index is None else ignore_index
+    if not kernel(rows, labels.ravel(), ignored, losses, slopes):
+        return None  # The plain code words the error.
+    return losses.reshape(labels.shape), lambda dy: (slopes.reshape(logits.shape) * dy[..., None],)

@@ -1,0 +1,153 @@
+"""Losses that compare each element with its own target. The mean is over all elements."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from toolkit import ops
+from toolkit.autodiff import Differentiated, Operand, op, value_of
+from toolkit.backend import Array, namespace
+from toolkit.errors import UserError
+from toolkit.losses.reduction import Reduction, as_floats, class_weights, paired, reduce
+from toolkit.ops.activations import logistic
+from toolkit.ops.arithmetic import real_sign
+from toolkit.settings import NonNegative, Positive, checked
+
+
+def mse(input: Operand, target: Operand, *, reduction: Reduction = "mean") -> Operand:
+    """(input − target)²."""
+    return reduce(ops.square(ops.subtract(*paired(input, target))), reduction)
+
+
+def mae(input: Operand, target: Operand, *, reduction: Reduction = "mean") -> Operand:
+    """|input − target|, with gradient 0 where they are equal."""
+    return reduce(ops.abs(ops.subtract(*paired(input, target))), reduction)
+
+
+@op
+def huber_of(residual: Operand, delta: float) -> Differentiated:
+    outside = abs(residual.real) > delta
+    slope = namespace(residual).where(outside, delta * real_sign(residual), residual)
+    return slope * (residual - slope / 2), lambda dy: (dy * slope,)
+
+
+@checked
+def huber(
+    input: Operand, target: Operand, *, delta: Positive = 1.0, reduction: Reduction = "mean"
+) -> Operand:
+    """r²/2 where |r| ≤ delta, and delta·(|r| − delta/2) beyond, for r = input − target."""
+    return reduce(huber_of(ops.subtract(*paired(input, target)), float(delta)), reduction)
+
+
+@checked
+def hinge(
+    input: Operand, target: Operand, *, margin: NonNegative = 1.0, reduction: Reduction = "mean"
+) -> Operand:
+    """max(0, margin − input·target), for targets of +1 and −1."""
+    input, target = paired(input, target)
+    _require_within(abs(value_of(target)), 1, 1, "targets must be ±1 (from 0 and 1, take 2·y − 1)")
+    return reduce(ops.relu(float(margin) - input * target), reduction)
+
+
+@op
+def softplus(x: Operand) -> Differentiated:
+    """log(1 + e^x), without overflow."""
+    xp = namespace(x)
+    positive = x.real > 0
+    y = xp.where(positive, x, 0) + xp.log1p(xp.exp(xp.where(positive, -x, x)))
+    return y, lambda dy: (dy * logistic(x),)
+
+
+@op
+def surprise(p: Operand) -> Differentiated:
+    """−log p, at most 100, with PyTorch's bound of 1e12 on the slope."""
+    xp = namespace(p)
+    floor = p.real <= np.exp(-100.0)
+    y = xp.where(floor, 100, -xp.log(xp.where(floor, 1, p)))
+    return y, lambda dy: (-dy / xp.where(p.real < 1e-12, 1e-12, p),)
+
+
+@checked
+def bce(
+    input: Operand,
+    target: Operand,
+    *,
+    weight: Any = None,
+    pos_weight: Any = None,
+    inputs: Literal["logits", "probs"] = "logits",
+    reduction: Reduction = "mean",
+) -> Operand:
+    """−weight·(pos_weight·t·log p + (1 − t)·log(1 − p)), where p is the sigmoid of a logit.
+
+    Both weights have one entry for each class, the last axis.
+    """
+    input, target = paired(input, target)
+    _require_within(value_of(target), 0, 1, "targets must be from 0 to 1")
+    if inputs == "probs":
+        _require_within(value_of(input), 0, 1, "with inputs='probs', inputs must be from 0 to 1")
+        if_true, if_false = surprise(input), surprise(1 - input)
+    else:
+        if_true, if_false = softplus(-input), softplus(input)
+    if pos_weight is not None:
+        if_true = if_true * class_weights(pos_weight, input, "pos_weight")
+    losses = target * if_true + (1 - target) * if_false
+    return reduce(losses if weight is None else losses * class_weights(weight, input), reduction)
+
+
+@checked
+def focal(
+    input: Operand,
+    target: Operand,
+    *,
+    alpha: float | None = 0.25,
+    gamma: NonNegative = 2.0,
+    reduction: Reduction = "mean",
+) -> Operand:
+    """`bce` on logits times (1 − p_t)^gamma, where p_t is the probability given to the target.
+
+    Positives are weighed by alpha and negatives by 1 − alpha, unless alpha is None or −1.
+    Lin et al. 2017, as torchvision's `sigmoid_focal_loss`.
+    """
+    if alpha is not None and alpha != -1 and not 0 <= alpha <= 1:
+        raise UserError(f"expected a number from 0 to 1, or none, got {alpha}.", "alpha")
+    input, target = paired(input, target)
+    missed = target * ops.sigmoid(-input) + (1 - target) * ops.sigmoid(input)
+    # At exactly 0, a gamma below 1 would have an infinite slope.
+    missed = ops.clip(missed, float(np.finfo(input.dtype).tiny))
+    losses = bce(input, target, reduction="none") * missed ** float(gamma)
+    if alpha is not None and alpha >= 0:
+        losses = losses * (float(alpha) * target + (1 - float(alpha)) * (1 - target))
+    return reduce(losses, reduction)
+
+
+def kl_div(
+    input: Operand, target: Operand, *, log_target: bool = False, reduction: Reduction = "mean"
+) -> Operand:
+    """target·(log target − input), for log-probabilities as input and 0 where the target is 0.
+
+    The mean divides by the batch size, as PyTorch's `batchmean` does.
+    """
+    input, target = paired(input, target)
+    if log_target:
+        present = value_of(target).real != -np.inf
+        logs, target = ops.where(present, target, 0), ops.exp(target)
+    else:
+        _require_within(value_of(target), 0, np.inf, "targets must be probabilities")
+        present = value_of(target).real != 0
+        logs = ops.log(ops.where(present, target, 1))
+    losses = target * (logs - ops.where(present, input, 0))
+    return reduce(losses, reduction, len(input) if input.ndim else 1)
+
+
+@checked
+def l1(input: Operand, *, strength: NonNegative = 1.0, reduction: Reduction = "sum") -> Operand:
+    """strength·|input|, with gradient 0 at 0: a penalty on outputs or on weights."""
+    return reduce(float(strength) * ops.abs(as_floats(input)), reduction)
+
+
+def _require_within(values: Array, low: float, high: float, rule: str) -> None:
+    """Checked on the host only, since the answer from a device would have to be waited for."""
+    if namespace(values) is np:
+        outside = (values.real < low) | (values.real > high)
+        if outside.any():
+            raise UserError(f"{rule}, but one is {np.asarray(values)[outside].flat[0].real:g}.")

@@ -1,0 +1,72 @@
+"""What all losses share: how they are reduced, and that shapes never broadcast."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from toolkit import ops
+from toolkit.autodiff import Differentiated, Operand, Tensor, op, value_of
+from toolkit.backend import namespace
+from toolkit.errors import UserError, suggest
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+
+def reduce(losses: Operand, reduction: str, count: Any = None) -> Operand:
+    """The mean divides by `count`, by default the number of losses. The mean of none is 0."""
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return ops.sum(losses)
+    if reduction != "mean":
+        hint = suggest(reduction, ["mean", "sum", "none"])
+        raise UserError(f"there is no {reduction!r}. {hint}", "reduction")
+    count = losses.size if count is None else count
+    return ops.sum(losses) / (count + (count == 0))
+
+
+@op
+def widen(x: Operand) -> Differentiated:
+    return x.astype(np.float32), lambda dy: (dy.astype(x.dtype),)
+
+
+def as_floats(x: Operand) -> Operand:
+    """An input as an array of float32 or wider: float16 cannot hold a sum to three decimals."""
+    x = x if isinstance(x, Tensor) else namespace(x).asarray(x)
+    if x.dtype.kind not in "fc":
+        return x.astype(np.float64)
+    return widen(x) if x.dtype.itemsize < 4 else x
+
+
+def constant_like(values: Any, x: Operand) -> Operand:
+    """Targets or weights on the device of `x` and in its precision."""
+    if isinstance(values, Tensor):
+        return values
+    data = value_of(x)
+    dtype = data.dtype if np.iscomplexobj(values) else data.real.dtype
+    return namespace(data).asarray(values, dtype)
+
+
+def paired(input: Operand, target: Operand) -> tuple[Operand, Operand]:
+    input = as_floats(input)
+    target = constant_like(target, input)
+    if input.shape != target.shape:
+        raise UserError(
+            f"the input has shape {input.shape} and the target {target.shape}. "
+            "Losses never broadcast: reshape one to match the other."
+        )
+    return input, target
+
+
+def class_weights(weight: Any, x: Operand, name: str = "weight") -> Operand:
+    """One weight for each place on the last axis of `x`, or None."""
+    if weight is None:
+        return None
+    weight = constant_like(weight, x)
+    if weight.shape != x.shape[-1:]:
+        raise UserError(
+            f"expected one for each class, shape {x.shape[-1:]}, got {weight.shape}.", name
+        )
+    if namespace(weight) is np and not np.all((weight >= 0) & np.isfinite(weight)):
+        raise UserError(f"expected finite numbers of at least 0, got {weight.tolist()}.", name)
+    return weight

@@ -1,0 +1,99 @@
+"""Rules that keep a second set of weights. Each follows the learning rate in a chain."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.optim.combinators import chain
+from toolkit.optim.rules import Slots, Stage, stage
+from toolkit.optim.transform import Leaves, Params, State, Transform, select
+from toolkit.settings import Count, Fraction, NonNegative, Range, Share, checked
+
+Interpolation = Annotated[float, Range("a number above 0 and at most 1", lambda x: 0 < x <= 1)]
+
+
+@stage
+def pull_back(
+    update: Array,
+    param: Array,
+    state: Slots,
+    sync_period: Count = 5,
+    slow_step_size: Share = 0.5,
+) -> Array:
+    slow = state.initial("slow", param)
+    lead = select(state.count % sync_period == 0, 1.0, 0.0) * (param + update - slow)
+    state.slow = slow + slow_step_size * lead
+    return update - (1 - slow_step_size) * lead
+
+
+def lookahead(
+    fast_optimizer: Transform, sync_period: int = 5, slow_step_size: float = 0.5
+) -> Transform:
+    """Every `sync_period` updates, move slow weights toward the fast ones and restart there.
+
+    Zhang et al. 2019. The parameters are the fast weights, and the slow ones live in the state.
+    """
+    return chain(fast_optimizer, pull_back(sync_period, slow_step_size))
+
+
+def _ema(update: Array, param: Array, state: Slots, decay: float) -> Array:
+    old = state.initial("average", param)
+    state.average = old + (1 - decay) / (1 - decay**state.count) * (param + update - old)
+    return update
+
+
+class _Ema(Stage):
+    def averaged(self, state: State, params: Params) -> Leaves:
+        return {name: state["average"][name] for name in params.leaves}
+
+
+@checked
+def track_average(decay: Fraction = 0.999) -> Stage:
+    return _Ema(_ema, {"decay": decay})
+
+
+def with_ema(inner: Transform, decay: float = 0.999) -> Transform:
+    """`inner`, and for `eval_params` a moving average of the weights, free of start-up bias."""
+    return chain(inner, track_average(decay))
+
+
+def _schedule_free(
+    update: Array, param: Array, state: Slots, rate: float, b1: float, weight_lr_power: float
+) -> Array:
+    state.max_rate = np.maximum(state.max_rate, rate)
+    weight = state.max_rate**weight_lr_power
+    state.total_weight = state.total_weight + weight
+    share = select(state.total_weight == 0, 0.0, weight / state.total_weight)
+    z = state.initial("z", param)
+    state.z = z + update
+    # The parameters are y = b1·x + (1 − b1)·z, and the average x moves by `share` toward the new z.
+    return share * (state.z - param) + (1 - share) * (1 - b1) * update
+
+
+class _ScheduleFree(Stage):
+    def averaged(self, state: State, params: Params) -> Leaves:
+        b1 = self.settings_at(max(state["count"] - 1, 0))["b1"]
+        return {
+            name: y + (1 - b1) / b1 * (y - state["z"][name]) for name, y in params.leaves.items()
+        }
+
+
+@checked
+def interpolate_average(
+    learning_rate: Any, b1: Interpolation = 0.9, weight_lr_power: NonNegative = 2.0
+) -> Stage:
+    # optax weighs update t by the schedule at t + 1.
+    rate = (lambda count: learning_rate(count + 1)) if callable(learning_rate) else learning_rate
+    settings = {"rate": rate, "b1": b1, "weight_lr_power": weight_lr_power}
+    return _ScheduleFree(_schedule_free, settings)
+
+
+def schedule_free(
+    base_optimizer: Transform, learning_rate: Any, b1: float = 0.9, weight_lr_power: float = 2.0
+) -> Transform:
+    """Take gradients between the iterate and its average, which `eval_params` returns.
+
+    Defazio et al. 2024. `base_optimizer` should have no momentum of its own.
+    """
+    return chain(base_optimizer, interpolate_average(learning_rate, b1, weight_lr_power))

@@ -1,0 +1,125 @@
+"""Transforms that scale, clip, decay or add momentum."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.optim.combinators import masked
+from toolkit.optim.rules import Slots, Stage, stage
+from toolkit.optim.state import norm_of
+from toolkit.optim.transform import Leaves, Mask, Params, State, Transform, no_change, select
+from toolkit.schedules import Schedule
+from toolkit.settings import Finite, Fraction, NonNegative, Positive, checked
+
+
+@stage
+def identity(update: Array, param: Array, state: Slots) -> Array:
+    """Change nothing."""
+    return update
+
+
+@stage
+def set_to_zero(update: Array, param: Array, state: Slots) -> Array:
+    """Replace every update by zero, even one that is NaN."""
+    return no_change(update)
+
+
+@stage
+def scale(update: Array, param: Array, state: Slots, step_size: Finite) -> Array:
+    """step_size·u."""
+    return step_size * update
+
+
+def scale_by_schedule(step_size_fn: Schedule) -> Stage:
+    """step_size_fn(t)·u, with t counted from 0."""
+    return Stage(scale(1.0).rule, {"step_size": step_size_fn})
+
+
+@stage
+def _learning_rate(update: Array, param: Array, state: Slots, learning_rate: NonNegative) -> Array:
+    return -learning_rate * update
+
+
+def scale_by_learning_rate(learning_rate: Any) -> Stage:
+    """−learning_rate·u, for a number or a schedule. The rate is reported as `lr`."""
+    transform = _learning_rate(learning_rate)
+    transform.logged["learning_rate"] = "lr"
+    return transform
+
+
+@stage
+def decay_weights(update: Array, param: Array, state: Slots, weight_decay: NonNegative) -> Array:
+    return update + weight_decay * param
+
+
+def add_decayed_weights(weight_decay: Any = 0.0, mask: Mask = None) -> Transform:
+    """u + weight_decay·p, on the leaves that `mask` selects (all by default)."""
+    transform = decay_weights(weight_decay) if weight_decay != 0 else identity()
+    return transform if mask is None else masked(transform, mask)
+
+
+@stage
+def clip(update: Array, param: Array, state: Slots, max_delta: NonNegative) -> Array:
+    """Hold each element within ±max_delta."""
+    return np.clip(update, -max_delta, max_delta)
+
+
+@stage
+def clip_by_block_rms(update: Array, param: Array, state: Slots, threshold: Positive) -> Array:
+    """Shrink each tensor until its root mean square is at most `threshold`."""
+    return update * (1 / np.maximum(1, np.sqrt(np.mean(update * update)) / threshold))
+
+
+class _GlobalClip(Stage):
+    def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
+        limit, norm = self.settings_at(state["count"])["max_norm"], norm_of(updates)
+        factor = select(norm <= limit, 1.0, limit / norm)
+        _, state = super().apply({}, state, params)
+        return {name: update * factor for name, update in updates.items()}, state
+
+
+@checked
+def clip_by_global_norm(max_norm: Positive) -> Stage:
+    """Shrink all tensors alike, until their joint norm is at most `max_norm`."""
+
+    def clip_by_global_norm(update: Array, param: Array, state: Slots, max_norm: float) -> Array:
+        return update
+
+    return _GlobalClip(clip_by_global_norm, {"max_norm": max_norm})
+
+
+@stage
+def trace(
+    update: Array, param: Array, state: Slots, decay: Fraction, nesterov: bool = False
+) -> Array:
+    """Momentum: m = u + decay·m. Returns m, or with `nesterov`, u + decay·m."""
+    state.trace = update + decay * state.trace
+    return update + decay * state.trace if nesterov else state.trace
+
+
+@stage
+def scale_by_trust_ratio(
+    update: Array,
+    param: Array,
+    state: Slots,
+    min_norm: NonNegative = 0.0,
+    trust_coefficient: Positive = 1.0,
+    eps: NonNegative = 0.0,
+) -> Array:
+    """u·trust_coefficient·‖p‖/(‖u‖ + eps) for each tensor, or u if either norm is 0.
+
+    You et al. 2017 (LARS) and 2019 (LAMB).
+    """
+    param_norm = np.maximum(np.sqrt(np.sum(param * param)), min_norm)
+    update_norm = np.maximum(np.sqrt(np.sum(update * update)), min_norm)
+    ratio = trust_coefficient * param_norm / (update_norm + eps)
+    return update * select((param_norm == 0) | (update_norm == 0), 1.0, ratio)
+
+
+@stage
+def scale_by_param_block_rms(
+    update: Array, param: Array, state: Slots, min_scale: NonNegative = 1e-3
+) -> Array:
+    """u times the root mean square of its parameter, or times `min_scale` if that is more."""
+    return update * np.maximum(np.sqrt(np.mean(param * param)), min_scale)

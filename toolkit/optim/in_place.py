@@ -1,0 +1,86 @@
+"""A transform bound to a model's flat buffers, as training uses it."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit import trees
+from toolkit.backend import Backend, FlatBuffer
+from toolkit.backend.passes import Place
+from toolkit.backend.program import Program
+from toolkit.backend.symbols import Symbol, constant
+from toolkit.optim.state import SEPARATOR, apply_updates
+from toolkit.optim.transform import Params, State, Transform
+
+
+class Optimizer:
+    """`step()` moves `params` by what is in `grads`: in fused passes, or by the array code."""
+
+    def __init__(
+        self, transform: Transform, params: FlatBuffer, grads: FlatBuffer, backend: Backend
+    ) -> None:
+        self.transform, self.params, self.grads = transform, params, grads
+        first = transform.init(params.views)
+        fields = trees.flatten(first, SEPARATOR)
+        self._structure = trees.unflatten(first, dict.fromkeys(fields), SEPARATOR)
+        self._kinds = {path: type(x) for path, x in fields.items() if isinstance(x, int | float)}
+        shapes = {path: x.shape for path, x in fields.items() if path not in self._kinds}
+        self._arrays = FlatBuffer(shapes, params.flat.dtype, backend.xp)
+        self.state = first
+        self.program = self._trace(backend.threads) if backend.fused and backend.xp is np else None
+
+    @property
+    def state(self) -> State:
+        """The transform's state. Its arrays are views, which the next step overwrites."""
+        numbers = zip(self._kinds.items(), self._numbers, strict=True)
+        return self._nested(
+            {path: kind(value) for (path, kind), value in numbers}, self._arrays.views
+        )
+
+    @state.setter
+    def state(self, state: State) -> None:
+        fields = trees.flatten(state, SEPARATOR)
+        self._arrays.assign(fields)
+        self._numbers = [np.float64(float(fields[path])) for path in self._kinds]
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def step(self) -> None:
+        if self.program:
+            self._numbers = self.program.run(*self._numbers)
+        else:
+            updates, self.state = self.transform.update(
+                self.grads.views, self.state, self.params.views
+            )
+            apply_updates(self.params.views, updates, in_place=True)
+
+    def _nested(self, numbers: dict[str, Any], arrays: dict[str, Any]) -> State:
+        state: State = trees.unflatten(self._structure, numbers | arrays, SEPARATOR)
+        return state
+
+    def _trace(self, threads: int) -> Program:
+        buffers = {"params": self.params, "grads": self.grads, "state": self._arrays}
+        params, grads, arrays = (_symbols(name, buffer) for name, buffer in buffers.items())
+        numbers = {path: Symbol("input") for path in self._kinds}
+        key = self.transform.name
+        state = self._nested(numbers, arrays)[key]
+        updates, state = self.transform.apply(grads, state, Params(params, self.params.views))
+        new = {
+            path: value if isinstance(value, Symbol) else constant(value)
+            for path, value in trees.flatten({key: state}, SEPARATOR).items()
+        }
+        stores = {param: param + updates[name] for name, param in params.items()}
+        stores |= {old: new[path] for path, old in arrays.items() if new[path] is not old}
+        flats = {name: buffer.flat for name, buffer in buffers.items()}
+        return Program(flats, stores, {old: new[path] for path, old in numbers.items()}, threads)
+
+
+def _symbols(name: str, buffer: FlatBuffer) -> dict[str, Symbol]:
+    return {
+        path: Symbol(
+            "input",
+            dims=view.shape,
+            payload=Place(name, buffer.offsets[path]),
+            owner=path.rpartition(SEPARATOR)[2],
+        )
+        for path, view in buffer.views.items()
+    }

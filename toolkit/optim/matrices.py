@@ -1,0 +1,92 @@
+"""Rules that see a tensor as a matrix. What is not elementwise in them runs on whole arrays."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.backend.symbols import on_arrays
+from toolkit.errors import UserError
+from toolkit.optim.adaptive import average, first_moment
+from toolkit.optim.rules import Slots, stage
+from toolkit.settings import Count, Fraction, NonNegative, Positive
+
+
+@stage
+def scale_by_factored_rms(
+    update: Array,
+    param: Array,
+    state: Slots,
+    factored: bool = True,
+    decay_rate: Positive = 0.8,
+    *,
+    min_dim_size_to_factor: Count = 128,
+    epsilon: NonNegative = 1e-30,
+) -> Array:
+    """g/√v, where v averages g² + epsilon with the decay 1 − t^(−decay_rate).
+
+    A large matrix keeps only the means of v's rows and of its columns. Shazeer and Stern 2018.
+    """
+    decay = 1 - state.count**-decay_rate
+    axes = sorted(range(update.ndim), key=lambda axis: update.shape[axis])[-2:]
+    if not factored or len(axes) < 2 or update.shape[axes[0]] < min_dim_size_to_factor:
+        state.nu = average(state.nu, update * update + epsilon, decay)
+        return update / np.sqrt(state.nu)
+
+    def scale(g: Array, rows: Array, columns: Array, decay: float, eps: float) -> tuple[Array, ...]:
+        square = g * g + eps
+        rows = average(rows, square.mean(axes[1], keepdims=True), decay)
+        columns = average(columns, square.mean(axes[0], keepdims=True), decay)
+        shares = rows / rows.mean(axes[0], keepdims=True)
+        return g / np.sqrt(shares) / np.sqrt(columns), rows, columns
+
+    result, state.rows, state.columns = on_arrays(
+        scale, update, state.rows, state.columns, decay, epsilon
+    )
+    return result
+
+
+@stage
+def scale_by_muon(
+    update: Array,
+    param: Array,
+    state: Slots,
+    *,
+    ns_steps: Count = 5,
+    beta: Fraction = 0.95,
+    eps: NonNegative = 1e-8,
+    nesterov: bool = True,
+    consistent_rms: Positive | None = None,
+    output_axis: int = -1,
+) -> Array:
+    """Momentum, made nearly orthogonal and scaled by √max(1, fan-out/fan-in). Jordan et al. 2024.
+
+    All axes but `output_axis` are flattened into the fan-in. With `consistent_rms` the scale is
+    that number times √max(fan-in, fan-out) instead (Liu et al. 2025).
+    """
+    if update.ndim < 2:
+        raise UserError(
+            f"Muon works on matrices, and got a tensor of shape {update.shape}. "
+            "Give vectors to another rule with a mask or a group, as the muon preset does."
+        )
+    fan_out = update.shape[output_axis]
+    fan_in = update.size // fan_out
+    if consistent_rms is None:
+        gain = math.sqrt(max(1, fan_out / fan_in))
+    else:
+        gain = consistent_rms * math.sqrt(max(fan_in, fan_out))
+    orthogonalize = partial(_orthogonalize, axis=output_axis, steps=ns_steps)
+    return gain * on_arrays(orthogonalize, first_moment(update, state, beta, nesterov), eps)
+
+
+def _orthogonalize(tensor: Array, eps: float, axis: int, steps: int) -> Array:
+    """The quintic Newton-Schulz iteration, on the side that gives the smaller Gram matrix."""
+    moved = np.moveaxis(tensor, axis, 0)
+    x = moved.reshape(len(moved), -1)
+    tall = x.shape[0] > x.shape[1]
+    x = (x.T if tall else x) / (np.linalg.norm(x) + eps)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    return np.moveaxis((x.T if tall else x).reshape(moved.shape), 0, axis)

@@ -1,0 +1,309 @@
+"""Optimizers, each a short chain. `learning_rate` and other numbers may be schedules."""
+
+from typing import Any, TypeAlias
+
+from toolkit import schedules, trees
+from toolkit.backend import Array
+from toolkit.optim import adaptive
+from toolkit.optim.averaging import schedule_free
+from toolkit.optim.basic import (
+    add_decayed_weights,
+    clip_by_block_rms,
+    identity,
+    scale,
+    scale_by_learning_rate,
+    scale_by_param_block_rms,
+    scale_by_trust_ratio,
+    trace,
+)
+from toolkit.optim.combinators import chain, masked, multi_transform
+from toolkit.optim.matrices import scale_by_factored_rms, scale_by_muon
+from toolkit.optim.rules import Slots, stage
+from toolkit.optim.transform import Mask, Transform
+from toolkit.settings import Fraction, NonNegative, checked
+from toolkit.trees import Tree
+
+Rate: TypeAlias = float | schedules.Schedule
+
+
+def _momentum(decay: Any, nesterov: bool = False) -> Transform:
+    return trace(decay, nesterov) if decay else identity()
+
+
+def sgd(learning_rate: Rate, momentum: float | None = 0.0, nesterov: bool = False) -> Transform:
+    """Gradient descent, with heavy-ball or Nesterov momentum."""
+    return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate))
+
+
+def adam(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    *,
+    nesterov: bool = False,
+) -> Transform:
+    """See `scale_by_adam`."""
+    rule = adaptive.scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov)
+    return chain(rule, scale_by_learning_rate(learning_rate))
+
+
+def adamw(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    *,
+    weight_decay: float = 0.01,
+    mask: Mask = None,
+    nesterov: bool = False,
+) -> Transform:
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019), at PyTorch's default."""
+    return chain(
+        adaptive.scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def amsgrad(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+) -> Transform:
+    """See `scale_by_amsgrad`."""
+    rule = adaptive.scale_by_amsgrad(b1, b2, eps, eps_root)
+    return chain(rule, scale_by_learning_rate(learning_rate))
+
+
+def rmsprop(
+    learning_rate: Rate,
+    decay: float = 0.9,
+    eps: float = 1e-8,
+    *,
+    centered: bool = False,
+    momentum: float | None = 0.0,
+    nesterov: bool = False,
+) -> Transform:
+    """PyTorch's RMSprop: eps is outside the root, and momentum comes before the rate."""
+    return chain(
+        adaptive.scale_by_rms(decay, eps, centered=centered),
+        _momentum(momentum, nesterov),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def adagrad(
+    learning_rate: Rate, initial_accumulator_value: float = 0.0, eps: float = 1e-8
+) -> Transform:
+    """See `scale_by_rss`."""
+    rule = adaptive.scale_by_rss(initial_accumulator_value, eps)
+    return chain(rule, scale_by_learning_rate(learning_rate))
+
+
+def adabelief(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-16,
+    eps_root: float = 1e-16,
+    *,
+    nesterov: bool = False,
+) -> Transform:
+    """See `scale_by_belief`."""
+    rule = adaptive.scale_by_belief(b1, b2, eps, eps_root, nesterov=nesterov)
+    return chain(rule, scale_by_learning_rate(learning_rate))
+
+
+def lamb(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-6,
+    eps_root: float = 0.0,
+    weight_decay: float = 0.01,
+    mask: Mask = None,
+) -> Transform:
+    """AdamW's direction, scaled to each tensor's own norm. You et al. 2019."""
+    return chain(
+        adaptive.scale_by_adam(b1, b2, eps, eps_root),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_trust_ratio(),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def radam(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    threshold: float = 5.0,
+    *,
+    nesterov: bool = False,
+) -> Transform:
+    """See `scale_by_radam`."""
+    rule = adaptive.scale_by_radam(b1, b2, eps, eps_root, threshold, nesterov=nesterov)
+    return chain(rule, scale_by_learning_rate(learning_rate))
+
+
+def yogi(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-3) -> Transform:
+    """See `scale_by_yogi`."""
+    return chain(adaptive.scale_by_yogi(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def lion(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.99,
+    *,
+    weight_decay: float = 1e-3,
+    mask: Mask = None,
+) -> Transform:
+    """See `scale_by_lion`."""
+    return chain(
+        adaptive.scale_by_lion(b1, b2),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def lars(
+    learning_rate: Rate,
+    weight_decay: float = 0.0,
+    weight_decay_mask: Mask = True,
+    trust_coefficient: float = 0.001,
+    eps: float = 0.0,
+    trust_ratio_mask: Mask = True,
+    momentum: float = 0.9,
+    nesterov: bool = False,
+) -> Transform:
+    """The gradient, scaled to each tensor's norm; momentum follows the rate. You et al. 2017."""
+    return chain(
+        add_decayed_weights(weight_decay, weight_decay_mask),
+        masked(scale_by_trust_ratio(0.0, trust_coefficient, eps), trust_ratio_mask),
+        scale_by_learning_rate(learning_rate),
+        _momentum(momentum, nesterov),
+    )
+
+
+@stage
+def _smooth(update: Array, param: Array, state: Slots, momentum: Fraction) -> Array:
+    state.mu = adaptive.average(state.mu, update, momentum)
+    return state.mu
+
+
+def adafactor(
+    learning_rate: Rate | None = None,
+    min_dim_size_to_factor: int = 128,
+    decay_rate: float = 0.8,
+    *,
+    multiply_by_parameter_scale: bool = True,
+    clipping_threshold: float | None = 1.0,
+    momentum: float | None = None,
+    weight_decay_rate: float | None = None,
+    eps: float = 1e-30,
+    factored: bool = True,
+    weight_decay_mask: Mask = None,
+) -> Transform:
+    """See `scale_by_factored_rms`. As in optax, the rate does not multiply the weight decay."""
+    return chain(
+        scale_by_factored_rms(
+            factored, decay_rate, min_dim_size_to_factor=min_dim_size_to_factor, epsilon=eps
+        ),
+        identity() if clipping_threshold is None else clip_by_block_rms(clipping_threshold),
+        scale_by_learning_rate(1.0 if learning_rate is None else learning_rate),
+        scale_by_param_block_rms() if multiply_by_parameter_scale else identity(),
+        _smooth(momentum) if momentum else identity(),
+        # The update already points downhill, so the decay is added between two changes of sign.
+        scale(-1.0),
+        add_decayed_weights(weight_decay_rate or 0.0, weight_decay_mask),
+        scale(-1.0),
+    )
+
+
+def adadelta(
+    learning_rate: Rate = 1.0,
+    rho: float = 0.9,
+    eps: float = 1e-6,
+    weight_decay: float = 0.0,
+    weight_decay_mask: Mask = None,
+) -> Transform:
+    """See `scale_by_adadelta`. The decay is added to the gradient."""
+    return chain(
+        add_decayed_weights(weight_decay, weight_decay_mask),
+        adaptive.scale_by_adadelta(rho, eps),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def muon(
+    learning_rate: Rate,
+    *,
+    ns_steps: int = 5,
+    beta: float = 0.95,
+    eps: float = 1e-8,
+    weight_decay: float = 0.0,
+    weight_decay_mask: Mask = None,
+    nesterov: bool = True,
+    adam_b1: float = 0.9,
+    adam_b2: float = 0.999,
+    adam_weight_decay: float = 0.0,
+    adam_learning_rate: Rate | None = None,
+    consistent_rms: float | None = None,
+    output_axis: int = -1,
+) -> Transform:
+    """Muon for the leaves of rank 2, and AdamW for the rest.
+
+    Matrices are taken as [in, out], as in optax. For this toolkit's layers pass `output_axis=0`.
+    """
+
+    def labels(params: Tree) -> dict[str, str]:
+        return {
+            name: "muon" if x.ndim == 2 else "adam" for name, x in trees.flatten(params).items()
+        }
+
+    rule = scale_by_muon(
+        ns_steps=ns_steps,
+        beta=beta,
+        eps=eps,
+        nesterov=nesterov,
+        consistent_rms=consistent_rms,
+        output_axis=output_axis,
+    )
+    decay = add_decayed_weights(weight_decay, weight_decay_mask)
+    adam_rate = learning_rate if adam_learning_rate is None else adam_learning_rate
+    rest = adamw(
+        adam_rate, adam_b1, adam_b2, eps, weight_decay=adam_weight_decay, nesterov=nesterov
+    )
+    matrices = chain(rule, decay, scale_by_learning_rate(learning_rate))
+    return multi_transform({"muon": matrices, "adam": rest}, labels)
+
+
+@checked
+def schedule_free_adamw(
+    learning_rate: NonNegative | schedules.Schedule = 0.0025,
+    warmup_steps: int | None = None,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    weight_decay: float = 0.0,
+    weight_lr_power: float = 2.0,
+) -> Transform:
+    """AdamW with averaging in place of momentum and a schedule. Evaluate with `eval_params`."""
+    peak, ramp = learning_rate, schedules.warmup_linear(0.0, 1.0, warmup_steps or 0)
+
+    def rate(count: int) -> float:
+        return ramp(count) * (peak(count) if callable(peak) else peak)
+
+    base = chain(
+        adaptive.scale_by_rms(b2, eps, bias_correction=True),
+        add_decayed_weights(weight_decay),
+        scale_by_learning_rate(rate),
+    )
+    return schedule_free(base, rate, b1, weight_lr_power)

@@ -1,0 +1,86 @@
+"""Helpers on whole trees of parameters, updates and state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from toolkit import trees
+from toolkit.backend import Array, namespace, to_host
+from toolkit.errors import UserError
+from toolkit.optim.transform import Leaves, State, require_same_structure
+from toolkit.trees import Tree
+
+SEPARATOR = "/"
+"""Joins the keys of a state, since the names of its leaves hold dots."""
+
+
+def apply_updates(params: Tree, updates: Tree, *, in_place: bool = False) -> Tree:
+    """params + updates. Structure, shapes and dtypes must be the same."""
+    leaves, changes = trees.flatten(params), trees.flatten(updates)
+    require_same_structure(leaves, changes, "updates")
+    for name, leaf in leaves.items():
+        if leaf.dtype != changes[name].dtype:
+            raise UserError(
+                f"the update is {changes[name].dtype} and the parameter {leaf.dtype}. "
+                "Convert one to the other's dtype.",
+                name,
+            )
+    if not in_place:
+        sums = {
+            name: namespace(leaf).asarray(leaf + changes[name]) for name, leaf in leaves.items()
+        }
+        return trees.unflatten(params, sums)
+    for name, leaf in leaves.items():
+        leaf[...] += changes[name]
+    return params
+
+
+def norm_of(leaves: Leaves) -> Any:
+    return np.sqrt(sum(np.sum(leaf * leaf) for leaf in leaves.values()))
+
+
+def global_norm(tree: Tree) -> Any:
+    """The root of the sum of all squares, in float32 or wider."""
+    leaves = trees.flatten(tree).items()
+    return norm_of({name: x.astype(np.promote_types(x.dtype, np.float32)) for name, x in leaves})
+
+
+def step_count(state: State) -> int:
+    """The number of updates applied. Those that a wrapper held back or skipped do not count."""
+    fields = trees.flatten(state, SEPARATOR).items()
+    counts = (n for path, n in fields if path.endswith(SEPARATOR + "count") and isinstance(n, int))
+    return min(counts, default=0)
+
+
+def save_state(state: State) -> dict[str, Array]:
+    """A copy of the state as NumPy arrays by name, ready for safetensors or `np.savez`."""
+    return {path: to_host(value).copy() for path, value in trees.flatten(state, SEPARATOR).items()}
+
+
+def restore_state(like: State, saved: Mapping[str, Array]) -> State:
+    """The saved state, with the structure of `like`: a state that `init` has just made."""
+    fields = trees.flatten(like, SEPARATOR)
+    missing, foreign = [path for path in fields if path not in saved], set(saved) - set(fields)
+    if missing or foreign:
+        faults = [f"lacks '{path}'" for path in missing[:1]]
+        faults += [f"has '{path}', which this optimizer has not" for path in sorted(foreign)[:1]]
+        raise UserError(
+            f"the saved state {' and '.join(faults)}. Restore it with the chain and the "
+            "parameters that it was saved from."
+        )
+    restored = {}
+    for path, fresh in fields.items():
+        value = saved[path]
+        if value.shape != np.shape(fresh):
+            raise UserError(
+                f"saved with shape {value.shape}, but {np.shape(fresh)} is needed.", path
+            )
+        if isinstance(fresh, int | float):
+            restored[path] = type(fresh)(value)
+        elif value.dtype != fresh.dtype:
+            raise UserError(f"saved as {value.dtype}, but {fresh.dtype} is needed.", path)
+        else:
+            restored[path] = namespace(fresh).array(value)
+    state: State = trees.unflatten(like, restored, SEPARATOR)
+    return state

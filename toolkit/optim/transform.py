@@ -1,0 +1,164 @@
+"""What every gradient transform is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from toolkit import trees
+from toolkit.backend import Array, namespace
+from toolkit.backend.symbols import Symbol
+from toolkit.errors import UserError, listing
+from toolkit.trees import Tree
+
+Leaves: TypeAlias = dict[str, Array]
+State: TypeAlias = dict[str, Any]
+Mask: TypeAlias = Tree | Callable[[Tree], Tree]
+"""A value for each leaf or subtree of the parameters, or a function of them that gives one."""
+
+
+class Params(NamedTuple):
+    """The leaves that a transform is to touch, and the whole tree, on which masks are decided."""
+
+    leaves: Leaves
+    tree: Tree
+
+    def only(self, names: list[str]) -> "Params":
+        return Params(pick(self.leaves, names), self.tree)
+
+    def look_up(self, mask: Mask) -> dict[str, Any]:
+        """Each leaf's entry in a mask or in a tree of labels."""
+        entries = trees.flatten(mask(self.tree) if callable(mask) else mask)
+        found, unused = {}, set(entries)
+        for name in (names := trees.flatten(self.tree)):
+            parts = name.split(".")
+            parents = (".".join(parts[:depth]) for depth in range(len(parts), -1, -1))
+            if (parent := next((each for each in parents if each in entries), None)) is None:
+                raise UserError(f"the mask or the labels have no entry for '{name}'. Add one.")
+            found[name] = entries[parent]
+            unused.discard(parent)
+        if unused and names:
+            raise UserError(
+                f"the mask or the labels name '{min(unused)}', which is not a parameter. "
+                f"The parameters are: {listing(names)}."
+            )
+        return pick(found, list(self.leaves))
+
+    def selected(self, mask: Mask) -> list[str]:
+        return [name for name, chosen in self.look_up(mask).items() if chosen]
+
+
+class Transform(ABC):
+    """Turns gradients into updates. State is nested dicts of arrays and numbers.
+
+    Subclasses work on flat dicts of leaves, which are arrays or the symbols of a trace. Each of
+    `parts` keeps its state under its own key.
+    """
+
+    name: str
+    parts: Mapping[str, "Transform"] = MappingProxyType({})
+
+    def init(self, params: Tree) -> State:
+        """The state before the first update."""
+        with np.errstate(all="ignore"):
+            return {self.name: self.start(Params(_widened(trees.flatten(params)), params))}
+
+    def update(self, updates: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        """The updates to add to the parameters, and the next state. No argument is changed."""
+        given = trees.flatten(updates)
+        if params is None:
+            known = Params(dict.fromkeys(given), updates)
+        else:
+            known = Params(_widened(trees.flatten(params)), params)
+            require_same_structure(known.leaves, given, "gradients")
+        # Both sides of a `where` are worked out, and the one that is dropped may be 0/0.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            result, inner = self.apply(_widened(given), state[self.name], known)
+        narrowed = {name: cast(result[name], leaf) for name, leaf in given.items()}
+        return trees.unflatten(updates, narrowed), {self.name: inner}
+
+    def metrics(self, state: State) -> dict[str, float]:
+        """Figures of the latest update, such as the rate `lr` that was applied."""
+        return {name: float(value) for name, value in self.report(state[self.name]).items()}
+
+    def eval_params(self, state: State, params: Tree) -> Tree:
+        """The weights to validate and predict with: averaged ones, if the chain keeps any."""
+        given = trees.flatten(params)
+        averaged = self.averaged(state[self.name], Params(given, params))
+        return trees.unflatten(params, {name: cast(averaged[name], given[name]) for name in given})
+
+    @abstractmethod
+    def start(self, params: Params) -> State: ...
+
+    @abstractmethod
+    def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]: ...
+
+    def report(self, state: State) -> dict[str, Any]:
+        reports = [part.report(state[key]) for key, part in self.parts.items()]
+        return {name: value for each in reports for name, value in each.items()}
+
+    def averaged(self, state: State, params: Params) -> Leaves:
+        for key, part in self.parts.items():
+            params = params._replace(leaves=part.averaged(state[key], params))
+        return params.leaves
+
+    def frozen(self, params: Params) -> set[str]:
+        """The leaves that must not move, whatever else is in the chain."""
+        return {name for part in self.parts.values() for name in part.frozen(params)}
+
+
+def pick(leaves: Mapping[str, Any], names: list[str]) -> Leaves:
+    return {name: leaves[name] for name in names}
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`np.where` for a condition that is one number. It never widens float32."""
+    if isinstance(condition, Symbol):
+        return if_true if if_true is if_false else np.where(condition, if_true, if_false)
+    return plain_number(if_true if condition else if_false)
+
+
+def plain_number(value: Any) -> Any:
+    """A NumPy scalar as Python's, which takes on the precision of the array that it meets."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def no_change(leaf: Array) -> Array:
+    """−0.0, since adding +0.0 would change the bits of a parameter that is −0.0."""
+    return cast(-0.0, leaf)
+
+
+def cast(value: Any, like: Array) -> Array:
+    """`value` with the shape and the dtype of `like`."""
+    if isinstance(like, Symbol):
+        return value if getattr(value, "dims", None) == like.dims else value * np.ones_like(like)
+    xp = namespace(like)
+    value = xp.asarray(value, like.dtype)
+    return value if value.shape == like.shape else xp.broadcast_to(value, like.shape).copy()
+
+
+def require_same_structure(params: Leaves, others: Leaves, what: str) -> None:
+    if odd := params.keys() ^ others.keys():
+        side = "parameters" if min(odd) in params else what
+        raise UserError(
+            f"the {what} and the parameters differ in structure: only the {side} have '{min(odd)}'."
+        )
+    for name, param in params.items():
+        if param.shape != others[name].shape:
+            raise UserError(
+                f"the {what} have shape {others[name].shape} and the parameter {param.shape}.", name
+            )
+
+
+def _widened(leaves: Leaves) -> Leaves:
+    """State and norms are float32 or wider: in float16, small squares vanish and sums overflow."""
+    for name, leaf in leaves.items():
+        if getattr(getattr(leaf, "dtype", None), "kind", None) != "f":
+            found = getattr(leaf, "dtype", type(leaf).__name__)
+            raise UserError(f"expected an array of floats, got {found}.", name)
+    return {
+        name: leaf.astype(np.float32) if leaf.dtype.itemsize < 4 else leaf
+        for name, leaf in leaves.items()
+    }

@@ -1,0 +1,122 @@
+"""Transforms that decide when an inner one runs, or that watch it."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit import trees
+from toolkit.errors import UserError
+from toolkit.optim.combinators import require_transform
+from toolkit.optim.state import SEPARATOR, norm_of
+from toolkit.optim.transform import (
+    Leaves,
+    Params,
+    State,
+    Transform,
+    cast,
+    no_change,
+    plain_number,
+    select,
+)
+from toolkit.settings import Count, Natural, checked
+
+
+class _Wrapper(Transform):
+    def __init__(self, inner: Transform) -> None:
+        require_transform(inner)
+        self.inner, self.key = inner, f"inner_{inner.name}"
+        self.parts = {self.key: inner}
+
+    def apply_inner_if(
+        self, condition: Any, updates: Leaves, state: State, params: Params
+    ) -> tuple[Leaves, State]:
+        """The inner transform's outcome, or else no update and its state as it was."""
+        results, new = self.inner.apply(updates, state[self.key], params)
+        before, after = trees.flatten(state[self.key], SEPARATOR), trees.flatten(new, SEPARATOR)
+        chosen = {path: select(condition, after[path], before[path]) for path in after}
+        return (
+            {name: select(condition, each, no_change(each)) for name, each in results.items()},
+            {self.key: trees.unflatten(new, chosen, SEPARATOR)},
+        )
+
+
+class _MultiSteps(_Wrapper):
+    name = "multi_steps"
+
+    def __init__(self, inner: Transform, every: int) -> None:
+        super().__init__(inner)
+        self.every = every
+
+    def start(self, params: Params) -> State:
+        totals = {name: np.zeros_like(param) for name, param in params.leaves.items()}
+        return {"gathered": 0, "total": totals, self.key: self.inner.start(params)}
+
+    def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
+        totals = {name: cast(state["total"][name] + each, each) for name, each in updates.items()}
+        due = state["gathered"] + 1 == self.every
+        means = {name: total / self.every for name, total in totals.items()}
+        results, inner = self.apply_inner_if(due, means, state, params)
+        totals = {name: select(due, np.zeros_like(each), each) for name, each in totals.items()}
+        return results, {
+            "gathered": select(due, 0, state["gathered"] + 1),
+            "total": totals,
+            **inner,
+        }
+
+
+@checked
+def multi_steps(inner: Transform, every: Count) -> Transform:
+    """Give zeros, then at each `every`-th call `inner` on the mean gradient."""
+    return _MultiSteps(inner, every)
+
+
+class _IfFinite(_Wrapper):
+    name = "apply_if_finite"
+
+    def __init__(self, inner: Transform, limit: int) -> None:
+        super().__init__(inner)
+        self.limit = limit
+
+    def start(self, params: Params) -> State:
+        return {"in_a_row": 0, "non_finite": 0, self.key: self.inner.start(params)}
+
+    def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
+        finite = sum(np.sum(~np.isfinite(each)) for each in updates.values()) == 0
+        in_a_row = select(finite, 0, state["in_a_row"] + 1)
+        results, inner = self.apply_inner_if(
+            finite | (in_a_row > self.limit), updates, state, params
+        )
+        non_finite = state["non_finite"] + select(finite, 0, 1)
+        return results, {"in_a_row": in_a_row, "non_finite": non_finite, **inner}
+
+    def report(self, state: State) -> dict[str, Any]:
+        return super().report(state) | {"non_finite_gradients": state["non_finite"]}
+
+
+@checked
+def apply_if_finite(inner: Transform, max_consecutive_errors: Natural = 10) -> Transform:
+    """Skip gradients that hold NaN or infinity; after too many in a row, let them through."""
+    return _IfFinite(inner, max_consecutive_errors)
+
+
+class _Stats(_Wrapper):
+    name = "with_gradient_stats"
+    _NORMS = ("grad_norm", "update_norm", "param_norm")
+
+    def start(self, params: Params) -> State:
+        return dict.fromkeys(self._NORMS, 0.0) | {self.key: self.inner.start(params)}
+
+    def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
+        if any(param is None for param in params.leaves.values()):
+            raise UserError(f"{self.name} needs the parameters. Call update(grads, state, params).")
+        results, inner = self.inner.apply(updates, state[self.key], params)
+        norms = (plain_number(norm_of(each)) for each in (updates, results, params.leaves))
+        return results, dict(zip(self._NORMS, norms, strict=True)) | {self.key: inner}
+
+    def report(self, state: State) -> dict[str, Any]:
+        return super().report(state) | {name: state[name] for name in self._NORMS}
+
+
+def with_gradient_stats(inner: Transform) -> Transform:
+    """`inner`, with the metrics `grad_norm`, `update_norm` and `param_norm` (before the update)."""
+    return _Stats(inner)

@@ -1,0 +1,215 @@
+"""Schedules: functions of the update number, counted from 0."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+from toolkit.errors import UserError
+from toolkit.settings import Count, Finite, Natural, NonNegative, Positive, Share, checked
+
+Schedule: TypeAlias = Callable[[int], float]
+CycleMode: TypeAlias = Literal["triangular", "triangular2"]
+
+
+def _progress(count: float, length: float) -> float:
+    return min(max(count / length, 0.0), 1.0) if length else 1.0
+
+
+def _half_cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _require_rising(steps: Sequence[float], name: str) -> None:
+    if any(later < earlier for earlier, later in itertools.pairwise([0, *steps])):
+        raise UserError(f"expected numbers that rise from 0, got {list(steps)}.", name)
+
+
+@checked
+def constant(value: Finite) -> Schedule:
+    return lambda count: value
+
+
+@checked
+def exponential_decay(
+    init_value: Finite, transition_steps: Positive, decay_rate: Positive, *, staircase: bool = False
+) -> Schedule:
+    """init_value·decay_rate^(t/T); with `staircase`, t/T is rounded down."""
+
+    def schedule(count: int) -> float:
+        periods = count // transition_steps if staircase else count / transition_steps
+        return init_value * math.pow(decay_rate, periods)
+
+    return schedule
+
+
+@checked
+def polynomial_decay(
+    init_value: Finite, end_value: Finite, power: Positive, transition_steps: Count
+) -> Schedule:
+    """end_value + (init_value − end_value)·(1 − t/T)^power, then end_value."""
+    span = init_value - end_value
+    return lambda count: end_value + span * math.pow(1 - _progress(count, transition_steps), power)
+
+
+@checked
+def cosine_decay(init_value: Finite, decay_steps: Count, alpha: NonNegative = 0.0) -> Schedule:
+    """Half a cosine from init_value to alpha·init_value, where it stays."""
+    return lambda count: init_value * _half_cosine(1.0, alpha, _progress(count, decay_steps))
+
+
+@checked
+def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, float]) -> Schedule:
+    """init_value, and from each boundary on, its value. The values are rates, not multipliers."""
+    boundaries = sorted(boundaries_and_values)
+    values = [init_value, *(boundaries_and_values[step] for step in boundaries)]
+    return lambda count: values[bisect.bisect_right(boundaries, count)]
+
+
+@checked
+def warmup_linear(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
+    """A straight line to the peak, where it stays."""
+    return lambda count: init_value + (peak_value - init_value) * _progress(count, warmup_steps)
+
+
+@checked
+def warmup_half_cosine(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
+    """Half a cosine up to the peak, where it stays."""
+    return lambda count: _half_cosine(init_value, peak_value, _progress(count, warmup_steps))
+
+
+def join(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
+    """One schedule after another. Each later one starts at its own 0."""
+    if len(schedules) != len(boundaries) + 1:
+        raise UserError(
+            f"{len(schedules)} schedules need {len(schedules) - 1} boundaries, "
+            f"got {len(boundaries)}.",
+            "boundaries",
+        )
+    _require_rising(boundaries, "boundaries")
+    starts = [0, *boundaries]
+
+    def schedule(count: int) -> float:
+        part = bisect.bisect_right(boundaries, count)
+        return schedules[part](count - starts[part])
+
+    return schedule
+
+
+@checked
+def warmup_cosine(
+    init_value: Finite,
+    peak_value: Finite,
+    warmup_steps: Natural,
+    decay_steps: Count,
+    end_value: Finite = 0.0,
+) -> Schedule:
+    """A line up and half a cosine down. As in optax, `decay_steps` includes the warm-up."""
+    if warmup_steps >= decay_steps:
+        raise UserError(
+            f"a warm-up of {warmup_steps} steps leaves none of the {decay_steps} for the decay. "
+            "Shorten it, or train for longer.",
+            "warmup_steps",
+        )
+
+    def fall(count: int) -> float:
+        return _half_cosine(peak_value, end_value, _progress(count, decay_steps - warmup_steps))
+
+    return join([warmup_linear(init_value, peak_value, warmup_steps), fall], [warmup_steps])
+
+
+@checked
+def warmup_stable_decay(
+    init_value: Finite,
+    peak_value: Finite,
+    warmup_steps: Natural,
+    stable_steps: Natural,
+    decay_steps: Natural,
+    end_value: Finite = 0.0,
+) -> Schedule:
+    """A line up, a plateau, and a line down, of the three given lengths."""
+    rise = warmup_linear(init_value, peak_value, warmup_steps)
+    fall = warmup_linear(peak_value, end_value, decay_steps)
+    return join([rise, fall], [warmup_steps + stable_steps])
+
+
+@checked
+def step_decay(init_value: Finite, step_size: Count, gamma: Positive = 0.1) -> Schedule:
+    """Multiply by gamma every `step_size` updates, as PyTorch's StepLR does."""
+    return exponential_decay(init_value, step_size, gamma, staircase=True)
+
+
+@checked
+def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 0.1) -> Schedule:
+    """Multiply by gamma at each milestone, as PyTorch's MultiStepLR does."""
+    _require_rising(milestones, "milestones")
+    return lambda count: init_value * math.pow(gamma, bisect.bisect_right(milestones, count))
+
+
+@checked
+def cosine_restarts(
+    init_value: Finite, period: Count, period_factor: Count = 1, alpha: NonNegative = 0.0
+) -> Schedule:
+    """`cosine_decay` over and over, each time `period_factor` times as long (SGDR)."""
+
+    def schedule(count: int) -> float:
+        length = period
+        count = count % period if period_factor == 1 else count
+        while count >= length:
+            count, length = count - length, length * period_factor
+        return init_value * _half_cosine(1.0, alpha, count / length)
+
+    return schedule
+
+
+@checked
+def one_cycle(
+    transition_steps: Count,
+    peak_value: Finite,
+    pct_start: Share = 0.3,
+    div_factor: Positive = 25.0,
+    final_div_factor: Positive = 1e4,
+) -> Schedule:
+    """Half a cosine up from peak/div_factor, then one down to that over final_div_factor."""
+    start, turn = peak_value / div_factor, int(pct_start * transition_steps)
+    rise = warmup_half_cosine(start, peak_value, turn)
+    fall = warmup_half_cosine(peak_value, start / final_div_factor, transition_steps - turn)
+    return join([rise, fall], [turn])
+
+
+@checked
+def cyclic(
+    base_value: Finite,
+    peak_value: Finite,
+    step_size_up: Count,
+    step_size_down: Count | None = None,
+    mode: CycleMode = "triangular",
+) -> Schedule:
+    """Lines up and down, as PyTorch's CyclicLR. With `triangular2` each cycle is half as high."""
+    down = step_size_down or step_size_up
+
+    def schedule(count: int) -> float:
+        cycle, place = divmod(count, step_size_up + down)
+        height = min(place / step_size_up, (step_size_up + down - place) / down)
+        height *= math.pow(0.5, cycle) if mode == "triangular2" else 1
+        return base_value + (peak_value - base_value) * height
+
+    return schedule
+
+
+@checked
+def inverse_sqrt(peak_value: Finite, warmup_steps: Count) -> Schedule:
+    """A line from 0 to the peak, then peak_value·√(warmup_steps/t)."""
+
+    def schedule(count: int) -> float:
+        ratio = count / warmup_steps
+        return peak_value * (ratio if ratio < 1 else 1 / math.sqrt(ratio))
+
+    return schedule
+
+
+@checked
+def per_epoch(schedule: Schedule, steps_per_epoch: Positive) -> Schedule:
+    """Advance `schedule` once an epoch. Its lengths are then counted in epochs."""
+    return lambda count: schedule(int(count // steps_per_epoch))

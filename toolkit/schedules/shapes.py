@@ -1,0 +1,144 @@
+"""The schedulers of the config: multipliers that peak at 1 and take their length from the run.
+
+The runner passes `steps`. Positions are shares of it, so that the scheduler, the rate and the
+length of a run can be swept independently.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from toolkit.errors import UserError
+from toolkit.schedules import curves, feedback
+from toolkit.schedules.curves import CycleMode, Schedule
+from toolkit.settings import Count, Fraction, Natural, NonNegative, Positive, Share
+
+
+def _warmup(steps: int, share: float, exact: int | None) -> int:
+    return min(round(share * steps), steps - 1) if exact is None else exact
+
+
+def positions(steps: int, shares: Sequence[float], name: str) -> list[int]:
+    if list(shares) != sorted(shares):
+        raise UserError(f"expected rising shares of the run, got {list(shares)}.", name)
+    return [max(1, round(share * steps)) if share else 0 for share in shares]
+
+
+def constant() -> Schedule:
+    return curves.constant(1.0)
+
+
+def cosine(steps: int, final: NonNegative = 0.0) -> Schedule:
+    return curves.cosine_decay(1.0, steps, final)
+
+
+def warmup_cosine(
+    steps: int,
+    warmup: Fraction = 0.05,
+    warmup_steps: Natural | None = None,
+    final: NonNegative = 0.0,
+) -> Schedule:
+    return curves.warmup_cosine(0.0, 1.0, _warmup(steps, warmup, warmup_steps), steps, final)
+
+
+def warmup_linear(
+    steps: int, warmup: Share = 0.05, warmup_steps: Natural | None = None
+) -> Schedule:
+    return curves.warmup_linear(0.0, 1.0, _warmup(steps, warmup, warmup_steps))
+
+
+def warmup_half_cosine(
+    steps: int, warmup: Share = 0.05, warmup_steps: Natural | None = None
+) -> Schedule:
+    return curves.warmup_half_cosine(0.0, 1.0, _warmup(steps, warmup, warmup_steps))
+
+
+def warmup_stable_decay(
+    steps: int,
+    warmup: Fraction = 0.05,
+    warmup_steps: Natural | None = None,
+    decay: Share = 0.2,
+    final: NonNegative = 0.0,
+) -> Schedule:
+    rise, fall = _warmup(steps, warmup, warmup_steps), int(decay * steps)
+    if rise + fall > steps:
+        raise UserError(
+            f"{rise} steps of warm-up and {fall} of decay do not fit in {steps}. Shorten one.",
+            "decay",
+        )
+    return curves.warmup_stable_decay(0.0, 1.0, rise, steps - rise - fall, fall, final)
+
+
+def exponential(steps: int, final: Positive = 0.01, stairs: Count | None = None) -> Schedule:
+    if stairs is None:
+        return curves.exponential_decay(1.0, steps, final)
+    return lambda count: float(final ** (count * stairs // steps / stairs))
+
+
+def polynomial(steps: int, power: Positive = 1.0, final: NonNegative = 0.0) -> Schedule:
+    return curves.polynomial_decay(1.0, final, power, steps)
+
+
+def piecewise(
+    steps: int,
+    boundaries: Sequence[Share] = (0.5, 0.75),
+    values: Sequence[NonNegative] = (1.0, 0.3, 0.1),
+) -> Schedule:
+    if len(values) != len(boundaries) + 1:
+        raise UserError(
+            f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, got {len(values)}.",
+            "values",
+        )
+    changes = dict(zip(positions(steps, boundaries, "boundaries"), values[1:], strict=True))
+    return curves.piecewise_constant(values[0], changes)
+
+
+def step(steps: int, stairs: Count = 3, gamma: Positive = 0.1) -> Schedule:
+    return curves.step_decay(1.0, -(-steps // stairs), gamma)
+
+
+def multi_step(
+    steps: int, milestones: Sequence[Share] = (0.5, 0.75), gamma: Positive = 0.1
+) -> Schedule:
+    return curves.multi_step(1.0, positions(steps, milestones, "milestones"), gamma)
+
+
+def cosine_restarts(
+    steps: int, cycles: Count = 3, growth: Count = 1, final: NonNegative = 0.0
+) -> Schedule:
+    first_periods = sum(growth**cycle for cycle in range(cycles))
+    return curves.cosine_restarts(1.0, -(-steps // first_periods), growth, final)
+
+
+def one_cycle(
+    steps: int,
+    pct_start: Share = 0.3,
+    div_factor: Positive = 25.0,
+    final_div_factor: Positive = 1e4,
+) -> Schedule:
+    return curves.one_cycle(steps, 1.0, pct_start, div_factor, final_div_factor)
+
+
+def cyclic(
+    steps: int, cycles: Count = 4, base: NonNegative = 0.1, mode: CycleMode = "triangular"
+) -> Schedule:
+    return curves.cyclic(base, 1.0, -(-steps // (2 * cycles)), mode=mode)
+
+
+def inverse_sqrt(steps: int, warmup: Share = 0.05, warmup_steps: Count | None = None) -> Schedule:
+    return curves.inverse_sqrt(1.0, max(1, _warmup(steps, warmup, warmup_steps)))
+
+
+def plateau(
+    direction: Literal["min", "max"],
+    factor: feedback.Factor = 0.3,
+    patience: Natural = 3,
+    threshold: NonNegative = 1e-4,
+    cooldown: Natural = 0,
+    final: Share = 0.0,
+) -> Schedule:
+    return feedback.plateau(1.0, direction, factor, patience, threshold, cooldown, final)
+
+
+def join(steps: int, parts: Sequence[Schedule], boundaries: Sequence[Share] = ()) -> Schedule:
+    """The runner builds each of `parts` with the length that falls to it."""
+    return curves.join(parts, positions(steps, boundaries, "boundaries"))
