@@ -21,8 +21,23 @@ def _half_cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
+def _power(base: float, exponent: float) -> float:
+    """Growth ends in infinity, which a run reports as divergence, where Python would raise."""
+    try:
+        return math.pow(base, exponent)
+    except OverflowError:
+        return math.inf
+
+
+def _require_schedule(candidate: object, name: str) -> None:
+    if not callable(candidate):
+        raise UserError(
+            f"expected a schedule, got {candidate!r}. For a number, use schedules.constant.", name
+        )
+
+
 def _require_rising(steps: Sequence[float], name: str) -> None:
-    if any(later < earlier for earlier, later in itertools.pairwise([0, *steps])):
+    if not all(later >= earlier for earlier, later in itertools.pairwise([0, *steps])):
         raise UserError(f"expected numbers that rise from 0, got {list(steps)}.", name)
 
 
@@ -39,7 +54,7 @@ def exponential_decay(
 
     def schedule(count: int) -> float:
         periods = count // transition_steps if staircase else count / transition_steps
-        return init_value * math.pow(decay_rate, periods)
+        return init_value * _power(decay_rate, periods)
 
     return schedule
 
@@ -64,6 +79,9 @@ def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, f
     """init_value, and from each boundary on, its value. The values are rates, not multipliers."""
     boundaries = sorted(boundaries_and_values)
     values = [init_value, *(boundaries_and_values[step] for step in boundaries)]
+    _require_rising(boundaries, "boundaries_and_values")
+    if not all(map(math.isfinite, values)):
+        raise UserError(f"expected finite values, got {values[1:]}.", "boundaries_and_values")
     return lambda count: values[bisect.bisect_right(boundaries, count)]
 
 
@@ -88,11 +106,13 @@ def join(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
             "boundaries",
         )
     _require_rising(boundaries, "boundaries")
-    starts = [0, *boundaries]
+    for each in schedules:
+        _require_schedule(each, "schedules")
+    parts, starts = list(schedules), [0, *boundaries]
 
     def schedule(count: int) -> float:
-        part = bisect.bisect_right(boundaries, count)
-        return schedules[part](count - starts[part])
+        part = bisect.bisect_right(starts, count, lo=1) - 1
+        return parts[part](count - starts[part])
 
     return schedule
 
@@ -144,7 +164,8 @@ def step_decay(init_value: Finite, step_size: Count, gamma: Positive = 0.1) -> S
 def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 0.1) -> Schedule:
     """Multiply by gamma at each milestone, as PyTorch's MultiStepLR does."""
     _require_rising(milestones, "milestones")
-    return lambda count: init_value * math.pow(gamma, bisect.bisect_right(milestones, count))
+    steps = list(milestones)
+    return lambda count: init_value * _power(gamma, bisect.bisect_right(steps, count))
 
 
 @checked
@@ -212,4 +233,5 @@ def inverse_sqrt(peak_value: Finite, warmup_steps: Count) -> Schedule:
 @checked
 def per_epoch(schedule: Schedule, steps_per_epoch: Positive) -> Schedule:
     """Advance `schedule` once an epoch. Its lengths are then counted in epochs."""
+    _require_schedule(schedule, "schedule")
     return lambda count: schedule(int(count // steps_per_epoch))

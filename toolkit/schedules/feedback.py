@@ -33,7 +33,8 @@ class Plateau:
 
     def observe(self, metric: float) -> None:
         """Take in the metric of one validation."""
-        if self._improves(metric):
+        metric = float(metric)
+        if math.isfinite(metric) and self._improves(metric):
             self._best, self._stalled = metric, 0
         else:
             self._stalled += 1
@@ -45,7 +46,7 @@ class Plateau:
 
     def _improves(self, metric: float) -> bool:
         if self._best is None:
-            return math.isfinite(metric)
+            return True
         gain = self._best - metric if self.mode == "min" else metric - self._best
         return gain > self.threshold * abs(self._best)
 
