@@ -34,10 +34,12 @@ def ctc(
     if log_probs.ndim != 3:
         raise UserError(f"expected shape [N, T, C], got {log_probs.shape}.", "log_probs")
     batch, frames, classes = log_probs.shape
-    if not 0 <= blank < classes:
+    if blank not in range(classes):
         raise UserError(f"expected a class from 0 to {classes - 1}, got {blank}.", "blank")
     input_lengths = _lengths(input_lengths, batch, frames, "input_lengths")
     targets = to_host(targets)
+    if targets.ndim not in (1, 2):
+        raise UserError(f"expected shape [N, S] or [ΣS], got shape {targets.shape}.", "targets")
     target_lengths = _lengths(target_lengths, batch, targets.shape[-1], "target_lengths")
     # Each target with a blank before, between and after its labels.
     states = np.full((batch, 2 * target_lengths.max(initial=0) + 1), blank, np.int64)
@@ -91,11 +93,13 @@ def alignment_loss(
     batch, steps, classes = log_probs.shape
     place = xp.arange(states.shape[1])
     live = (xp.arange(steps) < frames[:, None])[..., None]
-    emitted = xp.take_along_axis(log_probs, states[:, None, :], -1)
+    # The sums reach the thousands, where float32 would leave the gradient three good digits.
+    wide = np.promote_types(log_probs.dtype, np.float64)
+    emitted = xp.take_along_axis(log_probs, states[:, None, :], -1).astype(wide)
     emitted = xp.where(live & ~(emitted.real < _NEVER), emitted, _NEVER)
     # A path may jump over a blank, unless the labels on both sides of it are the same.
     jumps = (place >= 2) & (states != xp.roll(states, 2, 1))
-    never = xp.full(states.shape, _NEVER, log_probs.dtype)
+    never = xp.full(states.shape, _NEVER, wide)
 
     def moved(values: Array, by: int) -> Array:
         return xp.where((place >= by) & (place - by < len(place)), xp.roll(values, by, 1), never)
@@ -117,10 +121,10 @@ def alignment_loss(
             on = beta + emitted[:, t]
             new = _log_sum(on, moved(on, -1), moved(xp.where(jumps, on, never), -2))
             beta = xp.where(live[:, t], new, beta)
-        by_class = visits @ one_hot(states, classes).astype(visits.dtype)
+        by_class = visits.astype(log_probs.dtype) @ one_hot(states, classes).astype(log_probs.dtype)
         return (by_class * -xp.where(impossible, 0, dy).reshape(batch, 1, 1),)
 
-    return xp.where(impossible, if_impossible, -total), backward
+    return xp.where(impossible, if_impossible, -total).astype(log_probs.dtype), backward
 
 
 def _log_sum(*terms: Array) -> Array:

@@ -110,7 +110,7 @@ def _against_shares(logits: Operand, shares: Operand, weight: Array, smoothing: 
 
 
 def _as_labels(target: Any, input: Operand) -> Array:
-    labels = namespace(value_of(input)).asarray(target)
+    labels = namespace(value_of(input)).asarray(value_of(target))
     if input.ndim == 0 or labels.dtype.kind not in "iu" or labels.shape != input.shape[:-1]:
         raise UserError(
             f"the labels are {labels.dtype} with shape {labels.shape}, but whole numbers with "

@@ -13,6 +13,9 @@ from toolkit.ops.activations import logistic
 from toolkit.ops.arithmetic import real_sign
 from toolkit.settings import NonNegative, Positive, checked
 
+# PyTorch holds this bound in single precision.
+_LEAST_SPREAD = float(np.float32(1e-12))
+
 
 def mse(input: Operand, target: Operand, *, reduction: Reduction = "mean") -> Operand:
     """(input − target)²."""
@@ -45,7 +48,9 @@ def hinge(
 ) -> Operand:
     """max(0, margin − input·target), for targets of +1 and −1."""
     input, target = paired(input, target)
-    _require_within(abs(value_of(target)), 1, 1, "targets must be ±1 (from 0 and 1, take 2·y − 1)")
+    signs = value_of(target)
+    rule = "targets must be ±1 (from 0 and 1, take 2·y − 1)"
+    _require_within(signs, -1, 1, rule, ends_only=True)
     return reduce(ops.relu(float(margin) - input * target), reduction)
 
 
@@ -59,12 +64,18 @@ def softplus(x: Operand) -> Differentiated:
 
 
 @op
-def surprise(p: Operand) -> Differentiated:
-    """−log p, at most 100, with PyTorch's bound of 1e12 on the slope."""
+def surprise(p: Operand, of_complement: bool = False) -> Differentiated:
+    """−log p or −log(1 − p), at most 100. As in PyTorch, the slope divides by 1e-12 or more."""
     xp = namespace(p)
-    floor = p.real <= np.exp(-100.0)
-    y = xp.where(floor, 100, -xp.log(xp.where(floor, 1, p)))
-    return y, lambda dy: (-dy / xp.where(p.real < 1e-12, 1e-12, p),)
+    # The rest is never taken from 1 − p, which has lost all of a small p.
+    chance, rest = (1 - p, -p) if of_complement else (p, 1 - p)
+    floor = chance.real <= np.exp(-100.0)
+    inside = xp.where(floor, 0.5, p)
+    y = xp.where(floor, 100, -(xp.log1p(-inside) if of_complement else xp.log(inside)))
+    spread = p * (1 - p)
+    return y, lambda dy: (
+        -dy * rest / xp.where(spread.real < _LEAST_SPREAD, _LEAST_SPREAD, spread),
+    )
 
 
 @checked
@@ -85,7 +96,7 @@ def bce(
     _require_within(value_of(target), 0, 1, "targets must be from 0 to 1")
     if inputs == "probs":
         _require_within(value_of(input), 0, 1, "with inputs='probs', inputs must be from 0 to 1")
-        if_true, if_false = surprise(input), surprise(1 - input)
+        if_true, if_false = surprise(input), surprise(input, of_complement=True)
     else:
         if_true, if_false = softplus(-input), softplus(input)
     if pos_weight is not None:
@@ -145,9 +156,13 @@ def l1(input: Operand, *, strength: NonNegative = 1.0, reduction: Reduction = "s
     return reduce(float(strength) * ops.abs(as_floats(input)), reduction)
 
 
-def _require_within(values: Array, low: float, high: float, rule: str) -> None:
+def _require_within(
+    values: Array, low: float, high: float, rule: str, ends_only: bool = False
+) -> None:
     """Checked on the host only, since the answer from a device would have to be waited for."""
     if namespace(values) is np:
         outside = (values.real < low) | (values.real > high)
+        if ends_only:
+            outside |= (values.real > low) & (values.real < high)
         if outside.any():
             raise UserError(f"{rule}, but one is {np.asarray(values)[outside].flat[0].real:g}.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, Tensor, op, value_of
-from toolkit.backend import namespace
+from toolkit.backend import Array, namespace
 from toolkit.errors import UserError, suggest
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -27,7 +27,13 @@ def reduce(losses: Operand, reduction: str, count: Any = None) -> Operand:
 
 @op
 def widen(x: Operand) -> Differentiated:
-    return x.astype(np.float32), lambda dy: (dy.astype(x.dtype),)
+    """float16 as float32. A finite gradient that float16 cannot hold becomes its largest value."""
+    xp, limit = namespace(x), float(np.finfo(x.dtype).max)
+
+    def backward(dy: Array) -> tuple[Array]:
+        return (xp.where(xp.isinf(dy), dy, xp.clip(dy, -limit, limit)).astype(x.dtype),)
+
+    return x.astype(np.float32), backward
 
 
 def as_floats(x: Operand) -> Operand:
