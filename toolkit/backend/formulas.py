@@ -1,6 +1,6 @@
 """How each elementwise NumPy function is written for one element, in Python and so in Numba."""
 
-_TRUTHS = {
+TRUTHS = {
     "greater": "{0} > {1}",
     "greater_equal": "{0} >= {1}",
     "less": "{0} < {1}",
@@ -41,5 +41,5 @@ FORMULAS = {
     "sign": "real(1) if {0} > 0 else real(-1) if {0} < 0 else abs({0})",
     "where": "{1} if {0} else {2}",
     # A truth is 0 or 1 in the working precision, so that arithmetic on it never widens.
-    **{name: f"real({formula})" for name, formula in _TRUTHS.items()},
+    **{name: f"real({formula})" for name, formula in TRUTHS.items()},
 }

@@ -14,8 +14,30 @@ import numpy as np
 
 from toolkit import trees
 from toolkit.backend.arrays import Shape
-from toolkit.backend.formulas import FORMULAS
+from toolkit.backend.formulas import FORMULAS, TRUTHS
 from toolkit.errors import UserError
+
+_BOOL = np.dtype(bool)
+_BITWISE = ("bitwise_and", "bitwise_or", "invert")
+# What NumPy's arithmetic means when it is done on arrays of truths.
+_ON_TRUTHS = {
+    np.add: np.logical_or,
+    np.maximum: np.logical_or,
+    np.multiply: np.logical_and,
+    np.minimum: np.logical_and,
+    np.bitwise_xor: np.not_equal,
+}
+
+
+class _Memory:
+    """What an array holds now. All its names share one, so that each sees `x += y`.
+
+    `overlapping` has those of the array and its views. A write to one empties the others.
+    """
+
+    def __init__(self, holds: "Symbol") -> None:
+        self.holds: Symbol | None = holds
+        self.overlapping = [self]
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
@@ -23,7 +45,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     `op` is a key of FORMULAS or one of `input`, `constant`, `sum`, `call` and `result` (one
     output of a call). `dims` is None for a number, as opposed to an array. `owner` names the
-    tensor from which an array derives.
+    tensor from which an array derives. Every value is stored as a float of the working
+    `precision`; `exact` is the dtype of one that stands for truths or whole numbers.
     """
 
     def __init__(
@@ -33,9 +56,15 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         dims: Shape | None = None,
         payload: Any = None,
         owner: str = "",
+        *,
+        precision: Any = None,
+        exact: Any = None,
     ) -> None:
+        args = tuple(arg.current for arg in args)
         self.op, self.args, self.dims, self.payload = op, args, dims, payload
-        self.owner: str = owner or next((arg.owner for arg in args if arg.is_array), "")
+        self.owner: str = owner or next((a.owner for a in args if a.is_array and a.owner), "")
+        self.precision: Any = precision or next((a.precision for a in args if a.precision), None)
+        self.exact, self._memory = exact, _Memory(self)
         waits = op == "sum" or (op == "call" and any(arg.is_array for arg in args))
         self.phase: int = max((arg.phase for arg in args), default=0) + waits
         """How many passes over memory must end before this value can be had."""
@@ -55,6 +84,31 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         )
 
     __int__ = __index__ = __float__
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise UserError(
+            "a fused stage cannot assign to some elements of a tensor. "
+            "Write x = np.where(chosen, new, x) in place of x[chosen] = new."
+        )
+
+    @property
+    def current(self) -> "Symbol":
+        """The node that this name stands for, after any changes in place."""
+        if self._memory.holds is None:
+            raise UserError(
+                "a fused stage cannot follow a change in place between a tensor and a view of it. "
+                "Write x = x * y in place of x *= y."
+            )
+        return self._memory.holds
+
+    def settled(self) -> "Symbol":
+        """`current`, as a node that may be handed on: it stands for nothing but itself."""
+        node = self.current
+        return node if node._memory.holds is node else self._passed_on(self.exact)
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(self.exact or self.precision or float)
 
     @property
     def is_array(self) -> bool:
@@ -81,7 +135,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return on_arrays(np.transpose, self)
 
     def __getitem__(self, index: Any) -> Any:
-        return on_arrays(lambda array: array[index], self)
+        return _deferred(operator.getitem, (self, index), {})
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -90,23 +144,48 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         """Array methods, such as `x.mean()`, as the NumPy functions of the same name."""
         if name in ("sum", "mean", "max", "min", "std", "var", "clip", "all", "any", "ravel"):
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
-        if name in ("reshape", "transpose", "flatten"):
-            return lambda *args: on_arrays(operator.methodcaller(name, *args), self)
+        if name in ("item", "tolist"):
+            return self.__float__
+        if not name.startswith("_") and callable(method := getattr(np.ndarray, name, None)):
+            return lambda *args, **kwargs: _deferred(method, (self, *args), kwargs)
         raise AttributeError(f"a tensor in a fused stage has no attribute '{name}'")
 
     def copy(self) -> "Symbol":
-        return self
+        if not self.is_array:
+            return self
+        twin = self._passed_on(self.exact)
+        twin._memory.holds = self.current
+        return twin
+
+    def astype(self, dtype: Any) -> Any:
+        if np.dtype(dtype) in (np.dtype(float), np.dtype(self.precision or float)):
+            return self._passed_on(None)
+        return on_arrays(lambda array: np.asarray(array).astype(dtype), self)
+
+    def _passed_on(self, exact: Any) -> "Symbol":
+        return Symbol("positive", (self,), self.dims, exact=exact)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         # `x += y` arrives with out=x, and rebinds x to the result.
-        kwargs.pop("out", None)
+        if outs := kwargs.pop("out", None):
+            where = kwargs.pop("where", True) if method == "__call__" else True
+            result = getattr(ufunc, method)(*inputs, **kwargs)
+            return _write(outs[0], result if where is True else np.where(where, result, outs[0]))
+        if all(map(_is_truth, inputs)) and (self.is_array or ufunc is np.bitwise_xor):
+            ufunc = _ON_TRUTHS.get(ufunc, ufunc)
         if method != "__call__" or kwargs or ufunc.__name__ not in FORMULAS:
             return _deferred(getattr(ufunc, method), inputs, kwargs)
+        if ufunc.__name__ in _BITWISE and not all(map(_is_truth, inputs)):
+            raise UserError(
+                "in a fused stage &, | and ~ work on comparisons only. Write n % 2 for n & 1."
+            )
         if ufunc is np.power and isinstance(inputs[1], int | float) and inputs[1] in (2, 0.5):
             return _elementwise(np.square if inputs[1] == 2 else np.sqrt, inputs[0])
         return _elementwise(ufunc, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if (out := kwargs.pop("out", None)) is not None:
+            return _write(out, function(*args, **kwargs))
         rewrite = _REWRITES.get((function, len(args)))
         return rewrite(*args) if rewrite and not kwargs else _deferred(function, args, kwargs)
 
@@ -116,7 +195,7 @@ def constant(value: float, like: Symbol | None = None) -> Symbol:
     number = Symbol("constant", payload=float(value))
     if like is None or not like.is_array:
         return number
-    return Symbol("positive", (number,), like.dims, owner=like.owner)
+    return Symbol("positive", (number,), like.dims, owner=like.owner, precision=like.precision)
 
 
 def on_arrays(function: Callable[..., Any], *args: Any) -> Any:
@@ -126,18 +205,61 @@ def on_arrays(function: Callable[..., Any], *args: Any) -> Any:
     operands = tuple(arg for arg in args if isinstance(arg, Symbol))
 
     def call(*values: Any) -> Any:
-        given = iter(values)
+        given = map(_as_exact, operands, values)
         return function(*(next(given) if isinstance(arg, Symbol) else arg for arg in args))
 
-    with np.errstate(all="ignore"):
-        sample = call(*(np.ones(each.shape) if each.is_array else 1.0 for each in operands))
+    samples = [_sample(each) for each in operands]
+    sample = _try_out(call, operands, samples)
     outputs = tuple(sample) if isinstance(sample, tuple) else (sample,)
     node = Symbol("call", operands, payload=call)
-    results = tuple(
-        Symbol("result", (node,), np.shape(output) or None, index, node.owner)
-        for index, output in enumerate(outputs)
-    )
-    return results if isinstance(sample, tuple) else results[0]
+    results = []
+    for index, output in enumerate(map(np.asarray, outputs)):
+        exact = output.dtype if output.dtype.kind in "biu" else None
+        result = Symbol("result", (node,), output.shape or None, index, node.owner, exact=exact)
+        for operand, array in zip(operands, samples, strict=True):
+            if np.may_share_memory(output, array):
+                result._memory.overlapping = operand._memory.overlapping
+                result._memory.overlapping.append(result._memory)
+        results.append(result)
+    if isinstance(sample, tuple):
+        return getattr(type(sample), "_make", tuple)(results)
+    return results[0]
+
+
+def _as_exact(symbol: Symbol, value: Any) -> Any:
+    return value if symbol.exact is None else np.asarray(value, symbol.exact)[()]
+
+
+def _sample(symbol: Symbol) -> Any:
+    """A value that most functions accept: 0 is a valid index, and a square matrix is invertible."""
+    if symbol.exact is not None:
+        return np.zeros(symbol.shape, symbol.exact)
+    if symbol.ndim > 1 and symbol.shape[-1] == symbol.shape[-2]:
+        return np.ones(symbol.shape) + np.eye(symbol.shape[-1])
+    return np.ones(symbol.shape) if symbol.is_array else 1.0
+
+
+@np.errstate(all="ignore")
+def _try_out(call: Callable[..., Any], operands: tuple[Symbol, ...], samples: list[Any]) -> Any:
+    """What `call` gives on samples, from which the shapes of its results are read."""
+
+    def shapes(result: Any) -> list[Shape]:
+        return [np.shape(leaf) for leaf in trees.flatten(result).values()]
+
+    result = call(*samples)
+    if result is None:
+        raise UserError(
+            "a fused stage cannot use a function that only changes its argument, such as "
+            "np.copyto or x.fill. Assign a new value instead."
+        )
+    if any(map(_is_truth, operands)):
+        flipped = [~x if _is_truth(each) else x for each, x in zip(operands, samples, strict=True)]
+        if shapes(call(*flipped)) != shapes(result):
+            raise UserError(
+                "a fused stage cannot make a tensor whose shape changes while it trains. "
+                "Write np.where(chosen, x, 0) in place of x[chosen]."
+            )
+    return result
 
 
 def on_numbers(function: Callable[[Any], float], number: Any) -> Any:
@@ -179,7 +301,26 @@ def _elementwise(function: Any, *inputs: Any) -> Any:
     if len(shapes) > 1 or any(not isinstance(each, Symbol) and np.ndim(each) for each in inputs):
         return on_arrays(function, *inputs)  # A loop over one index cannot broadcast.
     args = tuple(each if isinstance(each, Symbol) else constant(each) for each in inputs)
-    return Symbol(function.__name__, args, shapes.pop() if shapes else None)
+    name = function.__name__
+    truth = name in TRUTHS or (name == "where" and all(map(_is_truth, inputs[1:])))
+    return Symbol(name, args, shapes.pop() if shapes else None, exact=_BOOL if truth else None)
+
+
+def _is_truth(value: Any) -> bool:
+    return isinstance(value, bool) or getattr(value, "dtype", float) == _BOOL
+
+
+def _write(out: Any, result: Any) -> Any:
+    """Make `result` what every name of the array `out` stands for."""
+    if not isinstance(out, Symbol) or not out.is_array:
+        return result
+    if getattr(result, "dims", None) != out.dims:
+        result = result * constant(1, out)
+    for memory in out._memory.overlapping:
+        memory.holds = None
+    result._memory = out._memory
+    out._memory.holds = result
+    return result
 
 
 def _deferred(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from toolkit.backend import Array
 from toolkit.optim.combinators import chain
 from toolkit.optim.rules import Slots, Stage, stage
 from toolkit.optim.transform import Leaves, Params, State, Transform, select
+from toolkit.schedules import Schedule
 from toolkit.settings import Count, Fraction, NonNegative, Range, Share, checked
 
 Interpolation = Annotated[float, Range("a number above 0 and at most 1", lambda x: 0 < x <= 1)]
@@ -45,7 +46,7 @@ def _ema(update: Array, param: Array, state: Slots, decay: float) -> Array:
 
 class _Ema(Stage):
     def averaged(self, state: State, params: Params) -> Leaves:
-        return {name: state["average"][name] for name in params.leaves}
+        return {name: state["average"][name] if y.size else y for name, y in params.leaves.items()}
 
 
 @checked
@@ -75,13 +76,16 @@ class _ScheduleFree(Stage):
     def averaged(self, state: State, params: Params) -> Leaves:
         b1 = self.settings_at(max(state["count"] - 1, 0))["b1"]
         return {
-            name: y + (1 - b1) / b1 * (y - state["z"][name]) for name, y in params.leaves.items()
+            name: y + (1 - b1) / b1 * (y - state["z"][name]) if y.size else y
+            for name, y in params.leaves.items()
         }
 
 
 @checked
 def interpolate_average(
-    learning_rate: Any, b1: Interpolation = 0.9, weight_lr_power: NonNegative = 2.0
+    learning_rate: NonNegative | Schedule,
+    b1: Interpolation = 0.9,
+    weight_lr_power: NonNegative = 2.0,
 ) -> Stage:
     # optax weighs update t by the schedule at t + 1.
     rate = (lambda count: learning_rate(count + 1)) if callable(learning_rate) else learning_rate

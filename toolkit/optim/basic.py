@@ -8,7 +8,7 @@ from toolkit.backend import Array
 from toolkit.optim.combinators import masked
 from toolkit.optim.rules import Slots, Stage, stage
 from toolkit.optim.state import norm_of
-from toolkit.optim.transform import Leaves, Mask, Params, State, Transform, no_change, select
+from toolkit.optim.transform import Leaves, Mask, Params, State, Transform, cast, no_change, select
 from toolkit.schedules import Schedule
 from toolkit.settings import Finite, Fraction, NonNegative, Positive, checked
 
@@ -76,7 +76,7 @@ class _GlobalClip(Stage):
         limit, norm = self.settings_at(state["count"])["max_norm"], norm_of(updates)
         factor = select(norm <= limit, 1.0, limit / norm)
         _, state = super().apply({}, state, params)
-        return {name: update * factor for name, update in updates.items()}, state
+        return {name: cast(update * factor, update) for name, update in updates.items()}, state
 
 
 @checked

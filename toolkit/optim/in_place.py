@@ -57,6 +57,7 @@ class Optimizer:
         state: State = trees.unflatten(self._structure, numbers | arrays, SEPARATOR)
         return state
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def _trace(self, threads: int) -> Program:
         buffers = {"params": self.params, "grads": self.grads, "state": self._arrays}
         params, grads, arrays = (_symbols(name, buffer) for name, buffer in buffers.items())
@@ -81,6 +82,7 @@ def _symbols(name: str, buffer: FlatBuffer) -> dict[str, Symbol]:
             dims=view.shape,
             payload=Place(name, buffer.offsets[path]),
             owner=path.rpartition(SEPARATOR)[2],
+            precision=view.dtype.name,
         )
         for path, view in buffer.views.items()
     }

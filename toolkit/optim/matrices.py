@@ -70,13 +70,18 @@ def scale_by_muon(
             f"Muon works on matrices, and got a tensor of shape {update.shape}. "
             "Give vectors to another rule with a mask or a group, as the muon preset does."
         )
+    if not -update.ndim <= output_axis < update.ndim:
+        raise UserError(
+            f"expected an axis of a tensor of shape {update.shape}, got {output_axis}.",
+            "output_axis",
+        )
     fan_out = update.shape[output_axis]
     fan_in = update.size // fan_out
     if consistent_rms is None:
         gain = math.sqrt(max(1, fan_out / fan_in))
     else:
         gain = consistent_rms * math.sqrt(max(fan_in, fan_out))
-    orthogonalize = partial(_orthogonalize, axis=output_axis, steps=ns_steps)
+    orthogonalize = partial(_orthogonalize, axis=output_axis, steps=int(ns_steps))
     return gain * on_arrays(orthogonalize, first_moment(update, state, beta, nesterov), eps)
 
 

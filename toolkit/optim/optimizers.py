@@ -20,7 +20,7 @@ from toolkit.optim.combinators import chain, masked, multi_transform
 from toolkit.optim.matrices import scale_by_factored_rms, scale_by_muon
 from toolkit.optim.rules import Slots, stage
 from toolkit.optim.transform import Mask, Transform
-from toolkit.settings import Fraction, NonNegative, checked
+from toolkit.settings import Fraction, NonNegative, Positive, checked
 from toolkit.trees import Tree
 
 Rate: TypeAlias = float | schedules.Schedule
@@ -30,7 +30,8 @@ def _momentum(decay: Any, nesterov: bool = False) -> Transform:
     return trace(decay, nesterov) if decay else identity()
 
 
-def sgd(learning_rate: Rate, momentum: float | None = 0.0, nesterov: bool = False) -> Transform:
+@checked
+def sgd(learning_rate: Rate, momentum: Fraction | None = 0.0, nesterov: bool = False) -> Transform:
     """Gradient descent, with heavy-ball or Nesterov momentum."""
     return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate))
 
@@ -80,13 +81,14 @@ def amsgrad(
     return chain(rule, scale_by_learning_rate(learning_rate))
 
 
+@checked
 def rmsprop(
     learning_rate: Rate,
     decay: float = 0.9,
     eps: float = 1e-8,
     *,
     centered: bool = False,
-    momentum: float | None = 0.0,
+    momentum: Fraction | None = 0.0,
     nesterov: bool = False,
 ) -> Transform:
     """PyTorch's RMSprop: eps is outside the root, and momentum comes before the rate."""
@@ -173,6 +175,7 @@ def lion(
     )
 
 
+@checked
 def lars(
     learning_rate: Rate,
     weight_decay: float = 0.0,
@@ -180,7 +183,7 @@ def lars(
     trust_coefficient: float = 0.001,
     eps: float = 0.0,
     trust_ratio_mask: Mask = True,
-    momentum: float = 0.9,
+    momentum: Fraction = 0.9,
     nesterov: bool = False,
 ) -> Transform:
     """The gradient, scaled to each tensor's norm; momentum follows the rate. You et al. 2017."""
@@ -198,16 +201,17 @@ def _smooth(update: Array, param: Array, state: Slots, momentum: Fraction) -> Ar
     return state.mu
 
 
+@checked
 def adafactor(
     learning_rate: Rate | None = None,
     min_dim_size_to_factor: int = 128,
     decay_rate: float = 0.8,
     *,
     multiply_by_parameter_scale: bool = True,
-    clipping_threshold: float | None = 1.0,
-    momentum: float | None = None,
-    weight_decay_rate: float | None = None,
-    eps: float = 1e-30,
+    clipping_threshold: Positive | None = 1.0,
+    momentum: Fraction | None = None,
+    weight_decay_rate: NonNegative | None = None,
+    eps: NonNegative = 1e-30,
     factored: bool = True,
     weight_decay_mask: Mask = None,
 ) -> Transform:
@@ -242,6 +246,7 @@ def adadelta(
     )
 
 
+@checked
 def muon(
     learning_rate: Rate,
     *,
@@ -251,10 +256,10 @@ def muon(
     weight_decay: float = 0.0,
     weight_decay_mask: Mask = None,
     nesterov: bool = True,
-    adam_b1: float = 0.9,
-    adam_b2: float = 0.999,
-    adam_weight_decay: float = 0.0,
-    adam_learning_rate: Rate | None = None,
+    adam_b1: Fraction = 0.9,
+    adam_b2: Fraction = 0.999,
+    adam_weight_decay: NonNegative = 0.0,
+    adam_learning_rate: NonNegative | schedules.Schedule | None = None,
     consistent_rms: float | None = None,
     output_axis: int = -1,
 ) -> Transform:
@@ -290,7 +295,7 @@ def schedule_free_adamw(
     learning_rate: NonNegative | schedules.Schedule = 0.0025,
     warmup_steps: int | None = None,
     b1: float = 0.9,
-    b2: float = 0.999,
+    b2: Fraction = 0.999,
     eps: float = 1e-8,
     weight_decay: float = 0.0,
     weight_lr_power: float = 2.0,

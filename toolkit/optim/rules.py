@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, NoReturn, ParamSpec
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from toolkit.backend import Array, namespace
 from toolkit.backend.symbols import Symbol, on_numbers
 from toolkit.errors import UserError, suggest
 from toolkit.optim.transform import Leaves, Params, State, Transform, cast, plain_number
-from toolkit.settings import annotations, range_checker
+from toolkit.settings import annotations, conform, range_checker
 
 P = ParamSpec("P")
+
+_MOST_TRIALS = 32
 
 
 class Slots:
@@ -24,8 +26,8 @@ class Slots:
     """
 
     def __init__(self, count: Any, kept: Mapping[str, Array] | None) -> None:
-        """With nothing `kept`, this is the trial run that finds the slots and how they start."""
-        vars(self).update(count=count, _kept=kept, _starts={})
+        """With nothing `kept`, this is a trial run that finds the slots and how they start."""
+        vars(self).update(count=count, _kept=kept, _starts={}, _shaped={}, _assigned=set())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -34,17 +36,37 @@ class Slots:
 
     def initial(self, name: str, value: Any) -> Any:
         """The slot `name`, which starts at `value`: a number, or an array such as the parameter."""
-        if name not in vars(self):
-            if self._kept is None:
-                self._starts[name] = value
-            vars(self)[name] = _copy(value if self._kept is None else self._kept[name])
+        if name in vars(self):
+            return vars(self)[name]
+        if self._kept is None:
+            self._starts[name] = _copy(value)
+            value = self._shaped.get(name, value)
+        elif name in self._kept:
+            value = self._kept[name]
+        else:
+            raise _unknown_slot(name)
+        # As in a fused pass, dividing by a number that is 0 gives infinity and does not raise.
+        vars(self)[name] = np.float64(value) if isinstance(value, int | float) else _copy(value)
         return vars(self)[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("count", "applied", "initial") or name.startswith("_"):
             raise UserError(f"state.{name} is reserved. Give the slot another name.")
         vars(self)[name] = value
-        vars(self).setdefault("_assigned", set()).add(name)
+        self._assigned.add(name)
+
+
+class _NoParameter(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for a parameter that was not given. NumPy would take None for NaN in places."""
+
+    def __init__(self, rule: str) -> None:
+        self._rule = rule
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UserError(f"{self._rule} needs the parameters. Call update(grads, state, params).")
+
+    __array__ = __array_ufunc__ = __array_function__ = _refuse
+    __getattr__ = __getitem__ = __len__ = _refuse
 
 
 class Stage(Transform):
@@ -66,22 +88,29 @@ class Stage(Transform):
         settings = self.settings_at(0)
         state: State = {"count": 0, "applied": dict.fromkeys(self.logged, 0.0)}
         for leaf, param in params.leaves.items():
-            slots = Slots(1, None)
-            result = self.rule(np.zeros_like(param), param.copy(), slots, **settings)
-            if result is None or np.shape(result) not in (param.shape, ()):
-                found = "nothing" if result is None else f"shape {np.shape(result)}"
-                raise UserError(
-                    f"{self.name} returned {found} for '{leaf}'. It must return the new update, "
-                    f"of shape {param.shape}."
-                )
-            for name, start in self._starts(slots, param).items():
-                state.setdefault(name, {})[leaf] = start
+            if param.size:
+                for name, start in self._find_slots(leaf, param, settings).items():
+                    state.setdefault(name, {})[leaf] = start
         return state
 
+    def _find_slots(self, leaf: str, param: Array, settings: dict[str, Any]) -> Leaves:
+        """Try the rule until the shapes settle, since one slot may be filled from another."""
+        starts: Leaves = {}
+        for _ in range(_MOST_TRIALS):
+            slots = Slots(1, None)
+            slots._shaped.update(starts)
+            result = self.rule(np.zeros_like(param), param.copy(), slots, **settings)
+            before, starts = starts, self._starts(slots, param)
+            shapes = [np.shape(start) for start in starts.values()]
+            if set(shapes) <= {param.shape} or shapes == [np.shape(x) for x in before.values()]:
+                self._require_update(result, leaf, param)
+                return starts
+        raise UserError(f"the state of {self.name} keeps changing shape. Give each slot one shape.")
+
     def _starts(self, slots: Slots, param: Array) -> Leaves:
-        assigned = vars(slots).get("_assigned", set())
+        assigned = slots._assigned
         for name, start in slots._starts.items():
-            if name not in assigned and not np.ndim(start):
+            if name not in assigned and type(start) in (int, float):
                 hint = suggest(name, sorted(assigned)) if assigned else "Assign it, or drop it."
                 raise UserError(f"{self.name} reads state.{name} but never assigns it. {hint}")
         starts = {}
@@ -92,32 +121,35 @@ class Stage(Transform):
             starts[name] = float(start) if is_number else xp.full(shape, start, param.dtype)
         return starts
 
+    def _require_update(self, result: Any, leaf: str, like: Array) -> None:
+        if result is None or np.shape(result) not in (like.shape, ()):
+            found = "nothing" if result is None else f"shape {np.shape(result)}"
+            raise UserError(
+                f"{self.name} returned {found} for '{leaf}'. It must return the new update, "
+                f"of shape {like.shape}."
+            )
+
     def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
         settings, count = self.settings_at(state["count"]), state["count"] + 1
         new: State = {"count": count, "applied": {name: settings[name] for name in self.logged}}
-        results = {}
+        results = dict(updates)
         for leaf, update in updates.items():
-            kept = self.slots_of(leaf, state)
+            if not update.size:
+                continue
+            kept, param = self.slots_of(leaf, state), params.leaves[leaf]
             slots = Slots(count, kept)
-            result = self._call(_copy(update), _copy(params.leaves[leaf]), slots, settings)
-            results[leaf] = cast(result, update)
+            param = _NoParameter(self.name) if param is None else param.copy()
+            result = self.rule(update.copy(), param, slots, **settings)
+            self._require_update(result, leaf, update)
+            if late := slots._assigned - kept.keys():
+                raise _unknown_slot(min(late))
+            results[leaf] = cast(_settled(result), update)
             for name, old in kept.items():
-                new.setdefault(name, {})[leaf] = _like(vars(slots).get(name, old), old)
-            if late := vars(slots).get("_assigned", set()) - kept.keys():
-                raise UserError(
-                    f"{self.name} must assign state.{min(late)} at the first update too."
-                )
+                value = vars(slots).get(name, old)
+                # The caller may edit its updates, which must not reach the state.
+                value = _copy(value) if value is result else value
+                new.setdefault(name, {})[leaf] = _like(_settled(value), old, name)
         return results, new
-
-    def _call(self, update: Array, param: Array, slots: Slots, settings: dict[str, Any]) -> Array:
-        try:
-            return self.rule(update, param, slots, **settings)
-        except (TypeError, AttributeError) as error:
-            if param is None and "NoneType" in str(error):
-                raise UserError(
-                    f"{self.name} needs the parameters. Call update(grads, state, params)."
-                ) from error
-            raise
 
     @staticmethod
     def slots_of(leaf: str, state: State) -> Leaves:
@@ -150,6 +182,9 @@ def stage(rule: Callable[Concatenate[Array, Array, Slots, P], Array]) -> Callabl
     @functools.wraps(rule)
     def make(*args: P.args, **kwargs: P.kwargs) -> Stage:
         bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if isinstance(value, str | None) and value is not signature.parameters[name].default:
+                conform(value, annotated.get(name, Any), name)
         bound.apply_defaults()
         check(bound.arguments)
         return Stage(rule, {name: plain_number(value) for name, value in bound.arguments.items()})
@@ -167,7 +202,23 @@ def _copy(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else value
 
 
-def _like(value: Any, old: Any) -> Any:
+def _settled(value: Any) -> Any:
+    return value.settled() if isinstance(value, Symbol) else value
+
+
+def _like(value: Any, old: Any, name: str) -> Any:
+    if np.shape(value) not in (np.shape(old), ()):
+        raise UserError(
+            f"state.{name} has shape {np.shape(old)} and is given shape {np.shape(value)}. A slot "
+            "keeps its shape, and the state must come from init on the same parameters."
+        )
     if isinstance(old, float):
         return float(value)
     return value if isinstance(old, Symbol) and not old.is_array else cast(value, old)
+
+
+def _unknown_slot(name: str) -> UserError:
+    return UserError(
+        f"the state has no '{name}' for this tensor. A rule must assign state.{name} at the "
+        "first update too, and the state must come from init on the same parameters."
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from toolkit import trees
 from toolkit.backend import Array, namespace, to_host
 from toolkit.errors import UserError
-from toolkit.optim.transform import Leaves, State, require_same_structure
+from toolkit.optim.transform import Leaves, State, require_floats, require_same_structure
 from toolkit.trees import Tree
 
 SEPARATOR = "/"
@@ -18,6 +18,8 @@ SEPARATOR = "/"
 def apply_updates(params: Tree, updates: Tree, *, in_place: bool = False) -> Tree:
     """params + updates. Structure, shapes and dtypes must be the same."""
     leaves, changes = trees.flatten(params), trees.flatten(updates)
+    require_floats(leaves)
+    require_floats(changes)
     require_same_structure(leaves, changes, "updates")
     for name, leaf in leaves.items():
         if leaf.dtype != changes[name].dtype:

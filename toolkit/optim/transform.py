@@ -47,7 +47,12 @@ class Params(NamedTuple):
         return pick(found, list(self.leaves))
 
     def selected(self, mask: Mask) -> list[str]:
-        return [name for name, chosen in self.look_up(mask).items() if chosen]
+        entries = self.look_up(mask)
+        for name, chosen in entries.items():
+            if np.ndim(chosen) or chosen not in (False, True):
+                found = f"an array of shape {chosen.shape}" if np.ndim(chosen) else repr(chosen)
+                raise UserError(f"the mask must hold true or false for '{name}', got {found}.")
+        return [name for name, chosen in entries.items() if chosen]
 
 
 class Transform(ABC):
@@ -73,11 +78,21 @@ class Transform(ABC):
         else:
             known = Params(_widened(trees.flatten(params)), params)
             require_same_structure(known.leaves, given, "gradients")
+        if not self._fits(state, self.name):
+            raise UserError("the state is not this transform's. Get the first one from its init.")
         # Both sides of a `where` are worked out, and the one that is dropped may be 0/0.
         with np.errstate(divide="ignore", invalid="ignore"):
             result, inner = self.apply(_widened(given), state[self.name], known)
-        narrowed = {name: cast(result[name], leaf) for name, leaf in given.items()}
+        narrowed = {
+            name: leaf.copy() if result[name] is leaf else cast(result[name], leaf)
+            for name, leaf in given.items()
+        }
         return trees.unflatten(updates, narrowed), {self.name: inner}
+
+    def _fits(self, outer: State, key: str) -> bool:
+        if not isinstance(outer, Mapping) or key not in outer:
+            return False
+        return all(part._fits(outer[key], inner) for inner, part in self.parts.items())
 
     def metrics(self, state: State) -> dict[str, float]:
         """Figures of the latest update, such as the rate `lr` that was applied."""
@@ -131,9 +146,13 @@ def no_change(leaf: Array) -> Array:
 
 
 def cast(value: Any, like: Array) -> Array:
-    """`value` with the shape and the dtype of `like`."""
+    """`value` with the shape and the dtype of `like`.
+
+    Every leaf that is handed on goes through this, since maths on a 0-d array gives a scalar.
+    """
     if isinstance(like, Symbol):
-        return value if getattr(value, "dims", None) == like.dims else value * np.ones_like(like)
+        fits = isinstance(value, Symbol) and value.dims == like.dims and value.exact is None
+        return value if fits else value * np.ones_like(like)
     xp = namespace(like)
     value = xp.asarray(value, like.dtype)
     return value if value.shape == like.shape else xp.broadcast_to(value, like.shape).copy()
@@ -152,12 +171,16 @@ def require_same_structure(params: Leaves, others: Leaves, what: str) -> None:
             )
 
 
-def _widened(leaves: Leaves) -> Leaves:
-    """State and norms are float32 or wider: in float16, small squares vanish and sums overflow."""
+def require_floats(leaves: Leaves) -> None:
     for name, leaf in leaves.items():
         if getattr(getattr(leaf, "dtype", None), "kind", None) != "f":
             found = getattr(leaf, "dtype", type(leaf).__name__)
             raise UserError(f"expected an array of floats, got {found}.", name)
+
+
+def _widened(leaves: Leaves) -> Leaves:
+    """State and norms are float32 or wider: in float16, small squares vanish and sums overflow."""
+    require_floats(leaves)
     return {
         name: leaf.astype(np.float32) if leaf.dtype.itemsize < 4 else leaf
         for name, leaf in leaves.items()

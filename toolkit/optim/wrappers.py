@@ -34,10 +34,11 @@ class _Wrapper(Transform):
         results, new = self.inner.apply(updates, state[self.key], params)
         before, after = trees.flatten(state[self.key], SEPARATOR), trees.flatten(new, SEPARATOR)
         chosen = {path: select(condition, after[path], before[path]) for path in after}
-        return (
-            {name: select(condition, each, no_change(each)) for name, each in results.items()},
-            {self.key: trees.unflatten(new, chosen, SEPARATOR)},
-        )
+        results = {
+            name: cast(select(condition, each, no_change(each)), each)
+            for name, each in results.items()
+        }
+        return results, {self.key: trees.unflatten(new, chosen, SEPARATOR)}
 
 
 class _MultiSteps(_Wrapper):
@@ -54,7 +55,7 @@ class _MultiSteps(_Wrapper):
     def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
         totals = {name: cast(state["total"][name] + each, each) for name, each in updates.items()}
         due = state["gathered"] + 1 == self.every
-        means = {name: total / self.every for name, total in totals.items()}
+        means = {name: cast(total / self.every, total) for name, total in totals.items()}
         results, inner = self.apply_inner_if(due, means, state, params)
         totals = {name: select(due, np.zeros_like(each), each) for name, each in totals.items()}
         return results, {

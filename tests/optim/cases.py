@@ -1,0 +1,93 @@
+"""The optimizers and the made-up training runs that the tests of this folder share."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from toolkit import optim, schedules, trees
+from toolkit.backend import Backend, FlatBuffer, jit
+from toolkit.optim.in_place import Optimizer
+
+SHAPES = {"layer.weight": (6, 4), "layer.bias": (4,), "kernel": (3, 2, 5), "gain": ()}
+RATE = schedules.cosine_decay(0.05, 10, 0.1)
+OPTIONS = {
+    "sgd": {"momentum": 0.9},
+    "rmsprop": {"momentum": 0.5, "centered": True},
+    "adafactor": {"min_dim_size_to_factor": 3},
+}
+OPTIMIZERS = sorted(
+    name for name in optim.__all__ if getattr(optim, name).__module__.endswith(".optimizers")
+)
+
+
+def preset(name, rate=RATE):
+    return getattr(optim, name)(rate, **OPTIONS.get(name, {}))
+
+
+def draw(seed, dtype="float64", shapes=SHAPES):
+    rng = np.random.default_rng(seed)
+    return {name: rng.normal(size=shape).astype(dtype) for name, shape in shapes.items()}
+
+
+def updates_of(tx, grads, param=1.0):
+    """The updates of one number, for each gradient in turn."""
+    params, seen = np.array(param), []
+    state = tx.init(params)
+    for grad in grads:
+        update, state = tx.update(np.array(float(grad)), state, params)
+        params = optim.apply_updates(params, update)
+        seen.append(float(update))
+    return seen
+
+
+def bound(tx, dtype="float64", shapes=SHAPES, **backend):
+    params = FlatBuffer(shapes, dtype)
+    params.assign(draw(1000, dtype, shapes))
+    return Optimizer(tx, params, params.zeros_like(), Backend(dtype=dtype, **backend))
+
+
+def train(optimizer, steps):
+    shapes = {name: view.shape for name, view in optimizer.grads.views.items()}
+    for step in steps:
+        optimizer.grads.assign(draw(step, shapes=shapes))
+        optimizer.grads.flat[:] *= step != 2
+        optimizer.step()
+    return optimizer
+
+
+def snapshot(optimizer):
+    """Weights, state, metrics and averaged weights, as arrays by name."""
+    tx, state, params = optimizer.transform, optimizer.state, optimizer.params.views
+    parts = {"param": params, "metric": tx.metrics(state), "eval": tx.eval_params(state, params)}
+    return optim.save_state(parts | {"state": state})
+
+
+def bits(tree):
+    return {name: np.asarray(leaf).tobytes() for name, leaf in trees.flatten(tree).items()}
+
+
+def assert_fused_equals_plain(tx, dtype="float64", shapes=SHAPES, threads=1):
+    fused = snapshot(train(bound(tx, dtype, shapes, threads=threads), range(8)))
+    plain = snapshot(train(bound(tx, dtype, shapes, fused=False), range(8)))
+    assert fused.keys() == plain.keys()
+    tolerance = 1e-10 if dtype == "float64" else 5e-5
+    for name, expected in plain.items():
+        np.testing.assert_allclose(
+            fused[name], expected, tolerance, tolerance, False, name, strict=True
+        )
+
+
+@contextmanager
+def interpreted():
+    """Run generated kernels as plain Python. It tests the trace and the plan without compiling."""
+
+    def load(source, dtype):
+        scope = {"np": np, "exp": np.exp, "tanh": np.tanh, "accumulate": np.add}
+        scope |= {"real": np.dtype(dtype).type, "TINY": np.finfo(dtype).tiny}
+        exec(source, scope := scope | {"kernel": lambda function: function})
+        return SimpleNamespace(run=scope["run"])
+
+    with mock.patch.object(jit, "load", load):
+        yield
