@@ -1,0 +1,340 @@
+"""Every optimizer, transform and combinator against optax or PyTorch, in float64."""
+
+import inspect
+from functools import partial
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import torch
+
+from tests.optim import test_stages, test_state
+from toolkit import optim, schedules, trees
+
+STEPS = 50
+SHAPES = {"tall": (6, 4), "wide": (3, 5), "cube": (4, 2, 5), "zero": (4,), "idle": (3,), "one": ()}
+MASK = {name: name in ("tall", "zero", "one") for name in SHAPES}
+LABELS = {name: "a" if chosen else "b" for name, chosen in MASK.items()}
+PEAKS = (0.03, 4.0)
+# Each program runs for microseconds, so nearly all the time would go into optimising it.
+QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+def problem(poisoned=()):
+    """`zero` starts at 0, `idle` never has a gradient, and updates 0 and 20 have none at all."""
+    rng = np.random.default_rng(0)
+    params = {name: rng.normal(size=shape) for name, shape in SHAPES.items()}
+    sizes = 10 ** rng.uniform(-2, 1, STEPS)
+    sizes[[0, 20]] = 0
+    grads = {
+        name: np.stack([size * rng.normal(0.3, 1, shape) for size in sizes])
+        for name, shape in SHAPES.items()
+    }
+    params["zero"][:] = grads["idle"][:] = 0
+    for step in poisoned:
+        grads["wide"][step, 1, 2] = np.nan if step % 2 else np.inf
+    return params, grads
+
+
+def our_schedule(peak):
+    return schedules.cosine_decay(peak, 40, 0.1)
+
+
+def their_schedule(peak):
+    # On an int32 count optax's schedules compute in float32.
+    return lambda count: optax.cosine_decay_schedule(peak, 40, 0.1)(jnp.int64(count))
+
+
+def stacked(history):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *history)
+
+
+def run_ours(tx, params, grads):
+    state, history = tx.init(params), []
+    for step in range(STEPS):
+        updates, state = tx.update({k: g[step, ...] for k, g in grads.items()}, state, params)
+        params = optim.apply_updates(params, updates)
+        history.append({"update": updates, "param": params, "eval": tx.eval_params(state, params)})
+    return stacked(history)
+
+
+def optax_runner(make, evaluate=lambda state, params: params):
+    """All 50 steps as one program, which serves every peak rate."""
+
+    @partial(jax.jit, compiler_options=QUICK_COMPILE)
+    def run(peak, params, grads):
+        tx = make(their_schedule(peak))
+
+        def step(carry, grad):
+            updates, state = tx.update(grad, carry[1], carry[0])
+            new = optax.apply_updates(carry[0], updates)
+            return (new, state), {"update": updates, "param": new, "eval": evaluate(state, new)}
+
+        return jax.lax.scan(step, (params, tx.init(params)), grads)[1]
+
+    return run
+
+
+def assert_same(ours, theirs, tolerance=1e-10):
+    """Each element at each step, relative to the largest element of its tensor so far."""
+    ours = trees.flatten(ours)
+    for name, expected in trees.flatten(theirs).items():
+        expected = np.asarray(expected).reshape(STEPS, -1)
+        actual = ours[name].reshape(STEPS, -1)
+        assert actual.dtype == expected.dtype == np.float64
+        size = np.maximum.accumulate(np.nan_to_num(abs(expected), posinf=0).max(1))[:, None]
+        size = np.maximum(size, 1e-4)
+        np.testing.assert_allclose(actual / size, expected / size, 0, tolerance, err_msg=name)
+
+
+def optax_scale_by_rms(decay=0.9, eps=1e-8, centered=False, bias_correction=False):
+    rule = optax.scale_by_stddev if centered else optax.scale_by_rms
+    return rule(decay, eps, eps_in_sqrt=False, bias_correction=bias_correction)
+
+
+# optax under our names, and with our defaults where those are PyTorch's.
+THEIRS = SimpleNamespace(
+    **vars(optax)
+    | {
+        "adamw": partial(optax.adamw, weight_decay=0.01),
+        "lamb": partial(optax.lamb, weight_decay=0.01),
+        "adafactor": partial(optax.adafactor, dtype_momentum=jnp.float64),
+        "muon": optax.contrib.muon,
+        "schedule_free": optax.contrib.schedule_free,
+        "schedule_free_adamw": optax.contrib.schedule_free_adamw,
+        "scale_by_rms": optax_scale_by_rms,
+        "multi_steps": partial(optax.MultiSteps, accumulator_dtype=jnp.float64),
+    }
+)
+BETAS = {"b1": 0.8, "b2": 0.95}
+ADAM = BETAS | {"eps": 1e-3, "eps_root": 1e-5}
+DECAY = {"weight_decay": 0.1, "mask": MASK}
+
+# Each is run with its defaults, and with each set of options.
+OPTIMIZERS = {
+    "sgd": [{"momentum": 0.9}, {"momentum": 0.8, "nesterov": True}],
+    "adam": [ADAM | {"nesterov": True}],
+    "adamw": [ADAM | DECAY | {"nesterov": True}],
+    "amsgrad": [ADAM],
+    "adabelief": [ADAM | {"nesterov": True}],
+    "lamb": [ADAM | DECAY],
+    "radam": [ADAM | {"threshold": 4.0, "nesterov": True}],
+    "yogi": [BETAS | {"eps": 1e-5}],
+    "lion": [BETAS | DECAY],
+    "lars": [
+        {"weight_decay": 0.1, "trust_coefficient": 0.02, "eps": 1e-3, "momentum": 0.5},
+        {"weight_decay": 0.1, "weight_decay_mask": MASK, "trust_ratio_mask": MASK},
+        {"nesterov": True},
+    ],
+    "adadelta": [{"rho": 0.7, "eps": 1e-3, "weight_decay": 0.1, "weight_decay_mask": MASK}],
+    "adafactor": [
+        {"min_dim_size_to_factor": 3},
+        {"min_dim_size_to_factor": 4, "decay_rate": 0.6, "momentum": 0.8, "eps": 1e-6},
+        {"min_dim_size_to_factor": 2, "factored": False, "clipping_threshold": 0.5},
+        {"multiply_by_parameter_scale": False, "clipping_threshold": None},
+        {"weight_decay_rate": 0.1, "weight_decay_mask": MASK},
+    ],
+    "muon": [
+        {"ns_steps": 3, "beta": 0.8, "eps": 1e-4, "nesterov": False, "consistent_rms": 0.2},
+        {"weight_decay": 0.1, "adam_weight_decay": 0.05, "adam_learning_rate": 0.01},
+        {"adam_b1": 0.7, "adam_b2": 0.9},
+    ],
+    "schedule_free_adamw": [BETAS | {"eps": 1e-4, "weight_decay": 0.1, "weight_lr_power": 1.0}],
+}
+TRANSFORMS = {
+    "scale_by_adam": [ADAM | {"nesterov": True}],
+    "scale_by_amsgrad": [ADAM],
+    "scale_by_belief": [ADAM | {"nesterov": True}],
+    "scale_by_radam": [ADAM | {"threshold": 8.0, "nesterov": True}],
+    "scale_by_yogi": [ADAM | {"initial_accumulator_value": 0.1}],
+    "scale_by_lion": [BETAS],
+    "scale_by_adadelta": [{"rho": 0.7, "eps": 1e-3}],
+    "scale_by_rms": [
+        {"decay": 0.7, "eps": 1e-3, "bias_correction": True},
+        {"centered": True},
+        {"centered": True, "bias_correction": True},
+    ],
+    "scale_by_factored_rms": [{"decay_rate": 0.5, "min_dim_size_to_factor": 2, "epsilon": 1e-8}],
+    "scale_by_param_block_rms": [{"min_scale": 0.5}],
+    "add_decayed_weights": [DECAY, DECAY | {"mask": lambda p: {k: p[k].ndim > 1 for k in p}}],
+    "identity": [],
+    "set_to_zero": [],
+}
+# Each is built alike from either library `o`, with the schedule `s`.
+EXPRESSIONS = {
+    "scale": lambda o, s: o.scale(-0.3),
+    "scale_by_schedule": lambda o, s: o.scale_by_schedule(s),
+    "scale_by_learning_rate": lambda o, s: o.scale_by_learning_rate(s),
+    "clip": lambda o, s: o.clip(0.5),
+    "clip_by_block_rms": lambda o, s: o.clip_by_block_rms(0.5),
+    "clip_by_global_norm": lambda o, s: o.clip_by_global_norm(2.0),
+    # A whole step would put a lone number on 0 give or take rounding, where the rule jumps.
+    "scale_by_trust_ratio": lambda o, s: o.chain(o.scale_by_trust_ratio(), o.scale(0.5)),
+    "scale_by_trust_ratio-options": lambda o, s: o.scale_by_trust_ratio(0.5, 0.1, 1e-2),
+    "trace": lambda o, s: o.trace(0.8),
+    "trace-nesterov": lambda o, s: o.trace(0.8, nesterov=True),
+    # optax puts eps inside the root, so the two agree only where it is 0.
+    "scale_by_rss": lambda o, s: o.scale_by_rss(0.1, 0.0),
+    "adafactor-no_rate": lambda o, s: o.adafactor(),
+    # optax ramps in float32, which holds these rates exactly.
+    "schedule_free_adamw-warmup": lambda o, s: o.schedule_free_adamw(0.125, 8),
+    "schedule_free": lambda o, s: o.schedule_free(o.sgd(s), s, 0.7, 1.5),
+    "chain": lambda o, s: o.chain(o.clip_by_global_norm(1.0), o.adamw(s), o.clip(0.5)),
+    "masked": lambda o, s: o.masked(o.chain(o.clip_by_global_norm(1.0), o.adam(s)), MASK),
+    "freeze": lambda o, s: o.chain(o.adamw(s), o.freeze(MASK)),
+    "multi_transform": lambda o, s: o.multi_transform({"a": o.lamb(s), "b": o.sgd(s, 0.9)}, LABELS),
+    "multi_steps": lambda o, s: o.multi_steps(o.adamw(s), 3),
+    "multi_steps-1": lambda o, s: o.multi_steps(o.sgd(s, 0.9), 1),
+    "apply_if_finite": lambda o, s: o.apply_if_finite(o.adamw(s), 2),
+}
+
+
+def _with_options(name, options, takes_rate):
+    return lambda o, s: getattr(o, name)(*[s][:takes_rate], **options)
+
+
+ROWS = EXPRESSIONS | {
+    "-".join([name, *options]) + f"-{place}": _with_options(name, options, table is OPTIMIZERS)
+    for table in (OPTIMIZERS, TRANSFORMS)
+    for name, variants in table.items()
+    for place, options in enumerate([{}, *variants])
+}
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_updates_and_weights_match_optax(row):
+    # Two bad gradients in a row are skipped, and the third gets through.
+    params, grads = problem((5, 10, 11, 45, 46, 47) if row == "apply_if_finite" else ())
+    averaged = [optax.contrib.schedule_free_eval_params] * row.startswith("schedule_free")
+    theirs = optax_runner(partial(ROWS[row], THEIRS), *averaged)
+    tolerance = 1e-6 if "factor" in row else 1e-10
+    for peak in PEAKS:
+        ours = run_ours(ROWS[row](optim, our_schedule(peak)), params, grads)
+        assert_same(ours, theirs(peak, params, grads), tolerance)
+
+
+def test_a_parity_check_fails_on_a_rule_that_is_slightly_off():
+    params, grads = problem()
+    ours = run_ours(optim.adam(our_schedule(0.03), eps=1.01e-8), params, grads)
+    with pytest.raises(AssertionError):
+        assert_same(ours, optax_runner(optax.adam)(0.03, params, grads))
+
+
+@pytest.mark.parametrize("output_axis", [0, 1, -1])
+def test_scale_by_muon_flattens_other_axes_as_optax_dimension_numbers_do(output_axis):
+    params, grads = ({k: x[k] for k in ("tall", "wide", "cube")} for x in problem())
+
+    def numbers(x):
+        out = output_axis % x.ndim
+        return optax.contrib.MuonDimensionNumbers(tuple(set(range(x.ndim)) - {out}), out)
+
+    layout = jax.tree.map(numbers, params)
+    theirs = optax_runner(partial(optax.contrib.muon, muon_weight_dimension_numbers=layout))
+    rule = optim.scale_by_muon(output_axis=output_axis)
+    ours = run_ours(optim.chain(rule, optim.sgd(our_schedule(0.03))), params, grads)
+    assert_same(ours, theirs(0.03, params, grads))
+
+
+def test_scheduled_hyperparameters_match_optax_injection():
+    def theirs(rate):
+        scheduled = {"b1": their_schedule(0.9), "weight_decay": their_schedule(0.2)}
+        return optax.inject_hyperparams(optax.adamw)(rate, **scheduled)
+
+    params, grads = problem()
+    ours = optim.adamw(our_schedule(0.03), our_schedule(0.9), weight_decay=our_schedule(0.2))
+    assert_same(run_ours(ours, params, grads), optax_runner(theirs)(0.03, params, grads))
+
+
+@pytest.mark.parametrize("peak", PEAKS)
+@pytest.mark.parametrize(("period", "share"), [(5, 0.5), (3, 0.2), (1, 1.0)])
+def test_lookahead_moves_as_the_fast_weights_of_optax(peak, period, share):
+    params, grads = problem()
+    pair = optax.LookaheadParams.init_synced(params)
+    run = optax_runner(lambda rate: optax.lookahead(optax.adamw(rate), period, share))
+    theirs = {key: each.fast for key, each in run(peak, pair, grads).items()}
+    fast = optim.adamw(our_schedule(peak), weight_decay=1e-4)
+    assert_same(run_ours(optim.lookahead(fast, period, share), params, grads), theirs)
+
+
+@pytest.mark.parametrize("decay", [0.0, 0.9, 0.999])
+def test_with_ema_evaluates_with_the_debiased_ema_of_optax(decay):
+    params, grads = problem()
+    theirs = optax_runner(optax.adam)(0.03, params, grads)
+    ema = optax_runner(lambda rate: optax.ema(decay))
+    theirs["eval"] = ema(0.0, params, theirs["param"])["update"]
+    ours = optim.with_ema(optim.adam(our_schedule(0.03)), decay)
+    assert_same(run_ours(ours, params, grads), theirs)
+
+
+def test_with_gradient_stats_and_global_norm_give_the_norms_of_optax():
+    params, grads = problem()
+    grads = {name: each[1, ...] for name, each in grads.items()}
+    tx = optim.with_gradient_stats(optim.adam(0.1))
+    updates, state = tx.update(grads, tx.init(params), params)
+    for name, tree in {"grad": grads, "update": updates, "param": params}.items():
+        expected = pytest.approx(float(optax.tree.norm(tree)), rel=1e-10)
+        assert tx.metrics(state)[f"{name}_norm"] == expected
+        assert optim.global_norm(tree) == expected
+
+
+RMSPROP = partial(torch.optim.RMSprop, alpha=0.9)
+ADAGRAD = partial(torch.optim.Adagrad, eps=1e-8)
+TORCH = [
+    ("rmsprop", {}, RMSPROP),
+    ("rmsprop", {"momentum": 0.8}, RMSPROP),
+    ("rmsprop", {"centered": True, "momentum": 0.5, "eps": 1e-3}, RMSPROP),
+    ("rmsprop", {"decay": 0.99}, lambda params, decay: RMSPROP(params, alpha=decay)),
+    ("adagrad", {}, ADAGRAD),
+    ("adagrad", {"initial_accumulator_value": 0.1, "eps": 1e-3}, ADAGRAD),
+    ("sgd", {"momentum": 0.9, "nesterov": True}, torch.optim.SGD),
+    ("adam", {}, torch.optim.Adam),
+    ("adamw", {}, torch.optim.AdamW),
+    ("adadelta", {"weight_decay": 0.1}, torch.optim.Adadelta),
+]
+
+
+@pytest.mark.parametrize("peak", PEAKS)
+@pytest.mark.parametrize(("name", "options", "make"), TORCH)
+def test_weights_match_pytorch(name, options, make, peak):
+    params, grads = problem()
+    tensors = {key: torch.tensor(value) for key, value in params.items()}
+    peer, history = make(list(tensors.values()), **options), []
+    for step in range(STEPS):
+        peer.param_groups[0]["lr"] = our_schedule(peak)(step)
+        for key, tensor in tensors.items():
+            tensor.grad = torch.tensor(grads[key][step])
+        peer.step()
+        history.append({key: tensor.numpy().copy() for key, tensor in tensors.items()})
+    ours = run_ours(getattr(optim, name)(our_schedule(peak), **options), params, grads)
+    assert_same(ours, {"param": stacked(history)})
+
+
+def test_rmsprop_with_nesterov_matches_optax_with_momentum_before_the_rate():
+    params, grads = problem()
+    theirs = optax_runner(lambda s: optax.chain(optax_scale_by_rms(), optax.sgd(s, 0.8, True)))
+    ours = optim.rmsprop(our_schedule(0.03), momentum=0.8, nesterov=True)
+    assert_same(run_ours(ours, params, grads), theirs(0.03, params, grads))
+
+
+ELSEWHERE = {
+    "scale_by_muon": test_scale_by_muon_flattens_other_axes_as_optax_dimension_numbers_do,
+    "lookahead": test_lookahead_moves_as_the_fast_weights_of_optax,
+    "with_ema": test_with_ema_evaluates_with_the_debiased_ema_of_optax,
+    "with_gradient_stats": test_with_gradient_stats_and_global_norm_give_the_norms_of_optax,
+    "global_norm": test_with_gradient_stats_and_global_norm_give_the_norms_of_optax,
+    "stage": test_stages.test_a_rule_keeps_what_it_assigns_and_counts_from_one,
+    "apply_updates": test_state.test_apply_updates_adds_in_a_copy_or_in_place,
+    "step_count": test_state.test_step_count_counts_the_updates_of_every_optimizer,
+    "save_state": test_state.test_saving_and_restoring_midway_changes_no_bit,
+    "restore_state": test_state.test_saving_and_restoring_midway_changes_no_bit,
+}
+
+
+def test_every_public_name_has_a_parity_row_or_a_named_test():
+    covered = {row.split("-")[0] for row in ROWS} | {name for name, _, _ in TORCH}
+    assert covered | ELSEWHERE.keys() | {"Transform"} == set(optim.__all__)
+    for name, test in ELSEWHERE.items():
+        assert f"optim.{name}" in inspect.getsource(test)
