@@ -89,6 +89,8 @@ def range_checker(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]],
                 raise _refusal(value, annotated[name], name)
             if name in ranges and isinstance(value, numbers.Real) and not ranges[name].holds(value):
                 raise UserError(f"expected {ranges[name].wording}, got {value}.", name)
+            if name in ranges and isinstance(value, str | None):
+                conform(value, annotated[name], name)
 
     return check
 

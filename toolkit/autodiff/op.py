@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
-from toolkit.autodiff.tape import Backward, recording_tape
+from toolkit.autodiff.tape import Backward, Record, recording_tape
 from toolkit.autodiff.tensor import OPS, Tensor
 from toolkit.backend import Array, active_backend
 
@@ -52,7 +52,7 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
         if not tracked or (tape := recording_tape()) is None:
             return value
         result = Tensor(value)
-        tape.records.append((result, args, backward))
+        tape.records.append(Record(name, result, args, backward))
         return result
 
     OPS[name] = call

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from toolkit.autodiff.tensor import Tensor
 from toolkit.backend import Array
@@ -18,6 +18,13 @@ _RECORDING: ContextVar["Tape | None"] = ContextVar("tape", default=None)
 recording_tape = _RECORDING.get
 
 
+class Record(NamedTuple):
+    name: str
+    result: Tensor
+    args: Sequence[Any]
+    backward: Backward
+
+
 class Tape:
     """Records the ops on tensors inside `with Tape() as tape`.
 
@@ -25,7 +32,7 @@ class Tape:
     """
 
     def __init__(self) -> None:
-        self.records: list[tuple[Tensor, Sequence[Any], Backward]] = []
+        self.records: list[Record] = []
 
     def __enter__(self) -> Self:
         self._token = _RECORDING.set(self)
@@ -58,7 +65,7 @@ class Tape:
         for tensor, seed in seeds.items():
             deliver(tensor, seed)
         while self.records:
-            result, args, backward = self.records.pop()
+            _, result, args, backward = self.records.pop()
             if result in pending:
                 for arg, gradient in zip(args, backward(pending.pop(result)), strict=False):
                     if gradient is not None and isinstance(arg, Tensor):

@@ -58,7 +58,7 @@ def _import_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise UserError(
-            "backend=cupy needs CuPy, which cannot be imported. Install the build for your CUDA "
+            "CuPy cannot be imported. Install the build for your CUDA "
             "version (pip install cupy-cuda12x or cupy-cuda13x), or use backend=numpy."
         ) from error
     try:

@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("HYDRA_FULL_ERROR", None)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory, whose modules are forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield tmp_path
+    for file in tmp_path.glob("*.py"):
+        sys.modules.pop(file.stem, None)
+
+
+@pytest.fixture
+def write(here):
+    def write(name, content):
+        file = here / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file
+
+    return write
+
+
+@pytest.fixture
+def plan(here):
+    from toolkit.runner.overrides import parse
+    from toolkit.runner.planning import Planner
+
+    return lambda *lines: Planner().plan([parse(line) for line in lines])
+
+
+@pytest.fixture
+def refusal(plan, here):
+    """The message with which planning refuses some overrides."""
+    from toolkit import UserError
+
+    def refusal(*lines):
+        with pytest.raises(UserError) as caught:
+            plan(*lines)
+        assert not (here / "outputs").exists()
+        return str(caught.value)
+
+    return refusal
+
+
+@pytest.fixture
+def train(here):
+    """A short run without MLflow."""
+    import toolkit
+
+    def train(*lines):
+        has_length = any(line.startswith(("trainer.steps", "debug=")) for line in lines)
+        length = [] if has_length else ["trainer.epochs=2"]
+        return toolkit.run([*length, "tracking.enabled=false", *lines])
+
+    return train
+
+
+@pytest.fixture
+def journal():
+    from toolkit.tracking.journal import read_journal
+
+    def journal(result, name):
+        lines = read_journal(result.path / "metrics.jsonl")[0]
+        return {line["step"]: line[name] for line in lines if name in line}
+
+    return journal
+
+
+@pytest.fixture
+def command(here):
+    """The real command, in a process of its own."""
+
+    def command(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, "-m", "toolkit", *arguments],
+            capture_output=True,
+            text=True,
+            env=os.environ | environment,
+            timeout=240,
+        )
+
+    return command

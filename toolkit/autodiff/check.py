@@ -1,0 +1,60 @@
+"""Derivatives by complex step, to hold the tape's gradients against.
+
+Im f(x + ih)/h has no subtraction in it, so h can be tiny and the result is exact to rounding.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from toolkit.backend import Array
+
+STEP = 1e-50
+COSINE_TOLERANCE = 1e-7
+
+
+class Agreement(NamedTuple):
+    """`excess` is the worst error as a multiple of what is allowed, and `error` that error."""
+
+    error: float
+    excess: float
+    cosine: float
+
+    @property
+    def holds(self) -> bool:
+        return self.excess <= 1 and abs(self.cosine - 1) <= COSINE_TOLERANCE
+
+
+def along(function: Callable[[], complex], x: Array, direction: Array) -> float:
+    """The derivative of `function` as the complex128 array `x`, which it reads, moves one way."""
+    x.imag = STEP * direction
+    try:
+        return float(np.imag(function())) / STEP
+    finally:
+        x.imag = 0
+
+
+def by_element(function: Callable[[], complex], x: Array) -> Array:
+    """The whole gradient of `function` for the complex128 array `x`, which it reads."""
+    gradient, direction = np.empty(x.shape), np.zeros(x.shape)
+    for place in np.ndindex(x.shape):
+        direction[place] = 1
+        gradient[place] = along(function, x, direction)
+        direction[place] = 0
+    return gradient
+
+
+def compare(gradient: Array, reference: Array, atol: float, rtol: float) -> Agreement:
+    """Each element may be off by max(atol, rtol·|reference|)."""
+    gradient, reference = (np.asarray(each, np.float64).ravel() for each in (gradient, reference))
+    errors = np.nan_to_num(abs(gradient - reference), nan=np.inf, posinf=np.inf)
+    excess = errors / np.fmax(atol, rtol * np.nan_to_num(abs(reference)))
+    worst = int(excess.argmax())
+    if not np.isfinite(errors).all():
+        return Agreement(np.inf, np.inf, np.nan)
+    # Rounding noise of size atol can turn a gradient of this length by the cosine's tolerance.
+    shortest = atol * np.sqrt(len(errors) / COSINE_TOLERANCE)
+    lengths = np.linalg.norm(gradient), np.linalg.norm(reference)
+    cosine = gradient @ reference / np.prod(lengths) if min(lengths) > shortest else 1.0
+    return Agreement(float(errors[worst]), float(excess[worst]), float(cosine))

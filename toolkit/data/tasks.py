@@ -1,0 +1,150 @@
+"""What is being predicted, and how a prediction is scored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from toolkit.backend import Array, to_host
+from toolkit.backend.arrays import Shape
+from toolkit.data import metrics
+from toolkit.errors import listing
+
+Direction: TypeAlias = Literal["min", "max"]
+
+_PLOTTED_POINTS = 2000
+_PLOTTED_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    name: ClassVar[str]
+    loss: ClassVar[str]
+    """The loss preset that is used when none is chosen."""
+    model: ClassVar[str] = "mlp"
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """The size of the last axis of the model's output."""
+
+    @property
+    @abstractmethod
+    def metrics(self) -> Mapping[str, Direction]:
+        """Which way each metric is better. The first one ranks checkpoints by default."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def predict(self, outputs: Array) -> Array:
+        """What `score` needs from one batch of the model's outputs, on the host."""
+
+    @abstractmethod
+    def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]: ...
+
+    def defined_on(self, targets: Array) -> set[str]:
+        """The metrics that these targets allow."""
+        return set(self.metrics)
+
+    def details(self, predictions: Array, targets: Array) -> dict[str, Any]:
+        """JSON for the plot that shows where the model goes wrong."""
+        return {}
+
+    def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
+        """The shape that the model must give for a batch. None stands for any size."""
+        return len(inputs), self.outputs
+
+    def sizes(self, example: Shape) -> dict[str, Any]:
+        """The arguments that a model gets, if it names them."""
+        features = int(np.prod(example))
+        return {"input_shape": example, "in_features": features, "out_features": self.outputs}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """Targets are indices into `classes`. With two, the second is the positive one."""
+
+    classes: tuple[str, ...]
+    name = "classification"
+    loss = "cross_entropy"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def metrics(self) -> Mapping[str, Direction]:
+        names = ["accuracy", "macro_f1", *(["auc"] if self.outputs == 2 else [])]
+        return dict.fromkeys(names, "max")
+
+    def describe(self) -> str:
+        return f"{self.outputs} classes ({listing(self.classes, 10)})"
+
+    def predict(self, outputs: Array) -> Array:
+        """The class, and the margin of the second class over the first."""
+        scores = to_host(outputs).astype(np.float64)
+        return np.stack([scores.argmax(axis=1), scores[:, 1] - scores[:, 0]], axis=1)
+
+    def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]:
+        chosen = predictions[:, 0].astype(np.int64)
+        return {
+            "accuracy": float(np.mean(chosen == targets)),
+            "macro_f1": metrics.macro_f1(targets, chosen),
+            "auc": metrics.auc(targets == 1, predictions[:, 1]) if self.outputs == 2 else None,
+        }
+
+    def defined_on(self, targets: Array) -> set[str]:
+        return set(self.metrics) - ({"auc"} if len(np.unique(targets)) < 2 else set())
+
+    def details(self, predictions: Array, targets: Array) -> dict[str, Any]:
+        if self.outputs > _PLOTTED_CLASSES:
+            return {}
+        counts = metrics.confusion_matrix(targets, predictions[:, 0].astype(np.int64), self.outputs)
+        return {"confusion": {"classes": list(self.classes), "counts": counts.tolist()}}
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """Targets are (value − mean)/scale, [N, columns]. Metrics are in the values' own units."""
+
+    columns: tuple[str, ...]
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    name = "regression"
+    loss = "mse"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.columns)
+
+    @property
+    def metrics(self) -> Mapping[str, Direction]:
+        return {"rmse": "min", "mae": "min", "r2": "max"}
+
+    def describe(self) -> str:
+        return f"regression of {listing(self.columns, 10)}"
+
+    def predict(self, outputs: Array) -> Array:
+        return to_host(outputs).astype(np.float64) * self.scale + self.mean
+
+    def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]:
+        actual = self.predict(targets)
+        return {
+            "rmse": float(np.sqrt(np.mean(np.square(predictions - actual)))),
+            "mae": float(np.mean(abs(predictions - actual))),
+            "r2": metrics.r2(actual, predictions),
+        }
+
+    def defined_on(self, targets: Array) -> set[str]:
+        return set(self.metrics) - ({"r2"} if metrics.r2(targets, targets) is None else set())
+
+    def details(self, predictions: Array, targets: Array) -> dict[str, Any]:
+        rows = slice(None, None, -(-len(targets) // _PLOTTED_POINTS))
+        actual, predicted = self.predict(targets[rows]).T.tolist(), predictions[rows].T.tolist()
+        return {"residuals": {"columns": self.columns, "actual": actual, "predicted": predicted}}

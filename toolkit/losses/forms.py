@@ -1,0 +1,80 @@
+"""Which tasks each loss suits, and the form in which it wants outputs and targets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit import ops
+from toolkit.autodiff import Operand, value_of
+from toolkit.backend import Array, namespace
+from toolkit.losses import alignment, categorical, pointwise
+
+IGNORED = -100
+"""The label of a position that is context or padding."""
+
+
+def _as_given(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return outputs, targets
+
+
+def _one_hot(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    if targets.dtype.kind in "iu":
+        targets = categorical.one_hot(targets, outputs.shape[-1])
+    return outputs, targets
+
+
+def _signs(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return outputs, 2 * _one_hot(outputs, targets, settings)[1] - 1
+
+
+def _sigmoids(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return _one_hot(
+        ops.sigmoid(outputs) if settings["inputs"] == "probs" else outputs, targets, settings
+    )
+
+
+def _softmax(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (ops.softmax if settings["inputs"] == "probs" else ops.log_softmax)(outputs), targets
+
+
+def _distributions(
+    outputs: Operand, targets: Array, settings: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    return _one_hot(ops.log_softmax(outputs), targets, settings)
+
+
+def _alignments(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    frames = namespace(value_of(outputs)).full(len(outputs), outputs.shape[1])
+    return ops.log_softmax(outputs), targets, frames, (targets != IGNORED).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Form:
+    """`arguments` makes the loss's positional arguments. The runner supplies those in `given`."""
+
+    tasks: tuple[str, ...]
+    arguments: Callable[[Operand, Array, Mapping[str, Any]], tuple[Any, ...]] = _as_given
+    given: tuple[str, ...] = ("input", "target")
+    by_label: bool = False
+    """Whether the mean divides by the weight of the labels, and not by the examples."""
+
+
+_NUMBERS, _CLASSES = ("regression", "classification"), ("classification",)
+_LABELS = ("classification", "sequence")
+
+FORMS: dict[Callable[..., Operand], Form] = {
+    categorical.cross_entropy: Form(_LABELS, by_label=True),
+    categorical.nll: Form(_LABELS, _softmax, by_label=True),
+    pointwise.mse: Form(_NUMBERS, _one_hot),
+    pointwise.mae: Form(_NUMBERS, _one_hot),
+    pointwise.huber: Form(_NUMBERS, _one_hot),
+    pointwise.hinge: Form(_CLASSES, _signs),
+    pointwise.bce: Form(_CLASSES, _sigmoids),
+    pointwise.focal: Form(_CLASSES, _one_hot),
+    pointwise.kl_div: Form(_CLASSES, _distributions, ("input", "target", "log_target")),
+    alignment.ctc: Form(
+        ("transcription",),
+        _alignments,
+        ("log_probs", "targets", "input_lengths", "target_lengths", "blank"),
+    ),
+}

@@ -1,0 +1,96 @@
+"""The loss of a run, as terms that add up right over any cut of a batch or of an epoch.
+
+Each term is a total over a count. Totals and counts add over parts; the count of a batch is known
+from its targets before any cut.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.autodiff import Operand, Tensor
+from toolkit.backend import Array
+from toolkit.losses.categorical import label_mass
+from toolkit.losses.forms import Form
+from toolkit.losses.pointwise import l1
+
+
+@dataclass(frozen=True)
+class Term(ABC):
+    """`summed` terms train on their total, and the others on their mean. Both report the mean."""
+
+    name: str
+    scale: float
+    summed: bool
+
+    @abstractmethod
+    def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
+        """A scalar, and the factor that makes it this part's total.
+
+        `batch` is the number of examples in the whole batch for its first part, and else 0.
+        """
+
+    def count(self, targets: Array) -> float:
+        return len(targets)
+
+
+@dataclass(frozen=True)
+class Fit(Term):
+    """A loss of outputs against targets."""
+
+    function: Callable[..., Operand]
+    settings: Mapping[str, Any]
+    form: Form
+
+    def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
+        arguments = self.form.arguments(outputs, targets, self.settings)
+        if self.form.by_label:
+            return self.function(*arguments, **{**self.settings, "reduction": "sum"}), 1
+        return self.function(*arguments, **self.settings), 1 if self.summed else len(targets)
+
+    def count(self, targets: Array) -> float:
+        if not self.form.by_label or targets.dtype.kind == "f":
+            return len(targets)
+        return float(label_mass(targets, self.settings["weight"], self.settings["ignore_index"]))
+
+
+@dataclass(frozen=True)
+class OutputPenalty(Term):
+    def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
+        return l1(outputs), 1 if self.summed else len(outputs) / outputs.size
+
+
+@dataclass(frozen=True)
+class WeightPenalty(Term):
+    """Added once for each batch, however it is cut."""
+
+    parameters: Sequence[Tensor]
+    divisor: int
+
+    def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
+        if not batch:
+            return 0.0, 0
+        return sum(l1(each) for each in self.parameters), batch / self.divisor
+
+
+class Tally:
+    """Totals and counts of each term over batches, in float64."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = terms
+        self.totals, self.counts = [0.0] * len(terms), [0.0] * len(terms)
+
+    def add(self, totals: Sequence[float], counts: Sequence[float]) -> None:
+        for place, (total, count) in enumerate(zip(totals, counts, strict=True)):
+            self.totals[place] += total
+            self.counts[place] += count
+
+    def means(self) -> dict[str, float]:
+        """`loss`, and `loss/<term>` before its scale if there are several terms."""
+        means = [
+            total / (count or 1) for total, count in zip(self.totals, self.counts, strict=True)
+        ]
+        pairs = list(zip(self.terms, means, strict=True))
+        each = {f"loss/{term.name}": mean for term, mean in pairs} if len(pairs) > 1 else {}
+        return {"loss": sum(term.scale * mean for term, mean in pairs), **each}

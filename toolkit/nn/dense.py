@@ -1,0 +1,83 @@
+"""Fully connected layers and the models made of them."""
+
+import itertools
+from collections.abc import Sequence
+
+from toolkit import ops
+from toolkit.autodiff import Operand
+from toolkit.nn import init
+from toolkit.nn.mode import training_pass
+from toolkit.nn.module import Module, Parameter
+from toolkit.ops.activations import ActivationName
+from toolkit.settings import Count, Fraction, checked
+
+
+class Linear(Module):
+    """activation(x·weightᵀ + bias) on the last axis. Both start within ±1/√in, as in PyTorch."""
+
+    @checked
+    def __init__(
+        self,
+        in_features: Count,
+        out_features: Count,
+        bias: bool = True,
+        *,
+        activation: ActivationName = "identity",
+        initializer: init.Initializer | None = None,
+    ) -> None:
+        default = init.uniform(in_features**-0.5)
+        self.weight = Parameter((out_features, in_features), initializer or default)
+        self.bias = (
+            Parameter((out_features,), init.zeros if initializer else default) if bias else None
+        )
+        self.activation = activation
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.dense(x, self.weight, self.bias, self.activation)
+
+
+class Dropout(Module):
+    """In training, zero each element with probability p and divide the rest by 1 − p."""
+
+    @checked
+    def __init__(self, p: Fraction = 0.5) -> None:
+        self.p = p
+
+    def __call__(self, x: Operand) -> Operand:
+        if not self.p or (current := training_pass()) is None:
+            return x
+        return ops.dropout(x, self.p, current.next_key("dropout"), current.first_example)
+
+
+class MLP(Module):
+    """Flattens each example, then applies dense layers with an activation and dropout."""
+
+    @checked
+    def __init__(
+        self,
+        in_features: Count,
+        out_features: Count,
+        hidden: Sequence[Count] = (128, 128),
+        activation: ActivationName = "relu",
+        dropout: Fraction = 0.0,
+    ) -> None:
+        sizes = [in_features, *hidden]
+        self.hidden = [Linear(a, b, activation=activation) for a, b in itertools.pairwise(sizes)]
+        self.dropout = Dropout(dropout)
+        self.output = Linear(sizes[-1], out_features)
+
+    def __call__(self, x: Operand) -> Operand:
+        x = ops.flatten(x)
+        for layer in self.hidden:
+            x = self.dropout(layer(x))
+        return self.output(x)
+
+
+class LinearModel(Module):
+    """Flattens each example, then applies one dense layer: linear or logistic regression."""
+
+    def __init__(self, in_features: Count, out_features: Count) -> None:
+        self.output = Linear(in_features, out_features)
+
+    def __call__(self, x: Operand) -> Operand:
+        return self.output(ops.flatten(x))

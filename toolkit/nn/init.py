@@ -1,0 +1,109 @@
+"""Initialisers: functions of a random key and a shape. Weights are [out, ...]."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from toolkit.backend import Array, random
+from toolkit.backend.arrays import Shape
+from toolkit.settings import Finite, NonNegative, checked
+
+__all__ = [
+    "constant",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "lecun_normal",
+    "normal",
+    "ones",
+    "orthogonal",
+    "truncated_normal",
+    "uniform",
+    "xavier_normal",
+    "xavier_uniform",
+    "zeros",
+]
+
+Initializer: TypeAlias = Callable[[int, Shape], Array]
+
+
+@checked
+def constant(value: Finite) -> Initializer:
+    return lambda key, shape: np.full(shape, value)
+
+
+zeros, ones = constant(0.0), constant(1.0)
+
+
+@checked
+def uniform(bound: NonNegative = 1.0) -> Initializer:
+    """Uniform between −bound and bound."""
+    return lambda key, shape: bound * (2 * random.uniform(key, shape) - 1)
+
+
+@checked
+def normal(std: NonNegative = 1.0) -> Initializer:
+    return lambda key, shape: std * random.normal(key, shape)
+
+
+@checked
+def truncated_normal(std: NonNegative = 1.0) -> Initializer:
+    """Normal, with values beyond two standard deviations drawn again."""
+
+    def draw(key: int, shape: Shape) -> Array:
+        values = random.normal(key, shape)
+        while (far := abs(values) > 2).any():
+            key = random.key(key, "again")
+            values = np.where(far, random.normal(key, shape), values)
+        return std * values
+
+    return draw
+
+
+def _fan_in(shape: Shape) -> int:
+    return math.prod(shape[1:])
+
+
+def _mean_fan(shape: Shape) -> float:
+    """A kernel [out, ..., in] feeds each input to `out` units at each of its positions."""
+    return (_fan_in(shape) + math.prod(shape[:-1])) / 2
+
+
+def _scaled(unit: Initializer, gain: float, fan: Callable[[Shape], float]) -> Initializer:
+    return lambda key, shape: gain / math.sqrt(fan(shape)) * unit(key, shape)
+
+
+def kaiming_normal(gain: float = math.sqrt(2)) -> Initializer:
+    """Standard deviation gain/√fan-in. He et al. 2015."""
+    return _scaled(normal(), gain, _fan_in)
+
+
+def kaiming_uniform(gain: float = math.sqrt(2)) -> Initializer:
+    return _scaled(uniform(math.sqrt(3)), gain, _fan_in)
+
+
+def lecun_normal() -> Initializer:
+    """Standard deviation 1/√fan-in."""
+    return kaiming_normal(1.0)
+
+
+def xavier_normal(gain: float = 1.0) -> Initializer:
+    """Standard deviation gain·√(2/(fan-in + fan-out)). Glorot and Bengio 2010."""
+    return _scaled(normal(), gain, _mean_fan)
+
+
+def xavier_uniform(gain: float = 1.0) -> Initializer:
+    return _scaled(uniform(math.sqrt(3)), gain, _mean_fan)
+
+
+def orthogonal(gain: float = 1.0) -> Initializer:
+    """Orthonormal rows or columns, whichever are fewer. Saxe et al. 2013."""
+
+    def draw(key: int, shape: Shape) -> Array:
+        rows, columns = shape[0], _fan_in(shape)
+        q, r = np.linalg.qr(random.normal(key, (max(rows, columns), min(rows, columns))))
+        q = q * np.sign(np.diagonal(r))
+        return gain * (q if rows >= columns else q.T).reshape(shape)
+
+    return draw

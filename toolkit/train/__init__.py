@@ -1,0 +1,1 @@
+"""The training loop. It knows nothing of config or MLflow, and reports to a sink."""

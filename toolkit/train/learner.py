@@ -1,0 +1,94 @@
+"""A model with its loss and its optimizer: what learns, as opposed to the loop that drives it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from toolkit.backend import Array, Backend, to_host
+from toolkit.data.dataset import Split
+from toolkit.data.tasks import Task
+from toolkit.losses.objective import Term
+from toolkit.nn.module import Module, Weights
+from toolkit.optim import save_state
+from toolkit.optim.in_place import Optimizer
+from toolkit.train.evaluation import Evaluation, evaluate
+from toolkit.train.step import BatchLoss, GradientStep
+
+
+@dataclass
+class Learner:
+    model: Module
+    weights: Weights
+    task: Task
+    terms: Sequence[Term]
+    gradient: GradientStep
+    optimizer: Optimizer
+    backend: Backend
+    eval_batch_size: int
+    skips_non_finite: bool = False
+    """Whether the chain itself deals with a batch whose loss is not finite."""
+
+    def update(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
+        """Learn from one batch. None means that training has diverged."""
+        loss = self.gradient(inputs, targets, step)
+        if math.isfinite(loss.value):
+            self.optimizer.step()
+            self.gradient.keep_statistics()
+            return loss
+        if not self.skips_non_finite:
+            return None
+        self.optimizer.step()
+        return loss if self.is_finite() else None
+
+    def is_finite(self) -> bool:
+        return bool(self.backend.xp.isfinite(self.weights.params.flat).all())
+
+    def evaluate(self, split: Split) -> Evaluation:
+        """With the weights that the chain offers for evaluation."""
+        with self.holding(self._averaged()):
+            return self.evaluate_as_it_is(split)
+
+    def evaluate_as_it_is(self, split: Split) -> Evaluation:
+        return evaluate(
+            self.model, self.terms, self.task, split, self.eval_batch_size, self.backend
+        )
+
+    @contextmanager
+    def holding(
+        self, params: Mapping[str, Array], statistics: Mapping[str, Array] | None = None
+    ) -> Iterator[None]:
+        """Put other values into the model for a while. Empty mappings change nothing."""
+        pairs = ((self.weights.params, params), (self.weights.statistics, statistics))
+        kept = [(buffer, buffer.flat.copy(), values) for buffer, values in pairs if values]
+        try:
+            for buffer, _, values in kept:
+                buffer.assign(values)
+            yield
+        finally:
+            for buffer, before, _ in kept:
+                buffer.flat[...] = before
+
+    def arrays(self) -> dict[str, Array]:
+        """Host copies of everything that training has changed, by checkpoint name."""
+        sections = {
+            "weights": self.weights.params.views,
+            "statistics": self.weights.statistics.views,
+            "averaged": self._averaged(),
+        }
+        copies = {
+            f"{section}/{name}": to_host(array).copy()
+            for section, arrays in sections.items()
+            for name, array in arrays.items()
+        }
+        return copies | {
+            f"optimizer/{name}": x for name, x in save_state(self.optimizer.state).items()
+        }
+
+    def _averaged(self) -> dict[str, Array]:
+        """Empty if the chain evaluates with the trained weights themselves."""
+        views = self.weights.params.views
+        offered: dict[str, Array] = self.optimizer.transform.eval_params(
+            self.optimizer.state, views
+        )
+        return {} if all(offered[name] is view for name, view in views.items()) else offered

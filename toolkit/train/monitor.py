@@ -1,0 +1,36 @@
+"""Which validation was the best, and when to stop waiting for a better one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolkit.data.tasks import Direction
+
+
+@dataclass
+class Monitor:
+    """Ranks by `metric`; ties go to the lower loss. `patience` counts validations."""
+
+    metric: str
+    direction: Direction
+    patience: int | None = None
+    best: dict[str, float] = field(default_factory=dict)
+    stalled: int = 0
+
+    def rank(self, metrics: Mapping[str, float]) -> tuple[float, float]:
+        """Lower is better."""
+        value = metrics[self.metric]
+        loss = metrics.get("val/loss", metrics.get("train/loss", 0.0))
+        return value if self.direction == "min" else -value, loss
+
+    def improved_by(self, metrics: Mapping[str, float]) -> bool:
+        improved = not self.best or self.rank(metrics) < self.rank(self.best)
+        self.best, self.stalled = (dict(metrics), 0) if improved else (self.best, self.stalled + 1)
+        return improved
+
+    @property
+    def out_of_patience(self) -> bool:
+        return self.patience is not None and self.stalled >= self.patience
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "stalled": self.stalled}
