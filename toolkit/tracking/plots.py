@@ -1,0 +1,139 @@
+"""The pictures of a run, drawn from its folder."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from toolkit.files import write_atomically
+from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.journal import read_journal
+
+_COLOURS = {"train": "#0072b2", "val": "#d55e00"}
+# Labels are the user's text: a dollar sign in one is not the start of a formula.
+_STYLE: Any = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-4, 7),
+    "legend.frameon": False,
+}
+
+
+def draw_plots(folder: RunFolder) -> list[Path]:
+    lines, details = read_journal(folder.journal)[0], folder.read("evaluation")
+    paths = []
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figures = {}
+        if lines:
+            monitor = folder.read_config()["trainer"]["monitor"]
+            figures["curves"] = _curves(lines, monitor, folder.read_result().best_step)
+        for name, draw in _DETAILS.items():
+            if name in details:
+                figures[name] = draw(details[name], details["split"])
+        for name, figure in figures.items():
+            picture = io.BytesIO()
+            figure.savefig(picture, format="png", dpi=110)
+            paths.append(folder.path / "plots" / f"{name}.png")
+            write_atomically(paths[-1], picture.getvalue())
+    return paths
+
+
+def _panels(count: int, width: float = 4.2, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    figure = Figure((width * count, height), layout="constrained")
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
+def _log_scale(axes: Axes, axis: str) -> None:
+    """With plain numbers as labels, since formulas are switched off."""
+    axes.set(**{f"{axis}scale": "log"})
+    getattr(axes, f"{axis}axis").set_major_formatter("{x:g}")
+    getattr(axes, f"{axis}axis").set_minor_formatter("")
+
+
+def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int | None) -> Figure:
+    def series(name: str) -> tuple[list[float], list[float]]:
+        having = [line for line in lines if name in line]
+        return [line["step"] for line in having], [line[name] for line in having]
+
+    groups = {"loss": ["train/loss", "val/loss"], monitor: [monitor], "learning rate": ["lr"]}
+    groups = {title: names for title, names in groups.items() if not title.endswith("/loss")}
+    figure, panels = _panels(len(groups))
+    panels[0].plot(*series("train/batch_loss"), color=_COLOURS["train"], alpha=0.25, label="batch")
+    for axes, (title, names) in zip(panels, groups.items(), strict=True):
+        for name in names:
+            steps, values = series(name)
+            split, marker = name.partition("/")[0], "." if len(steps) < 40 else ""
+            if steps:
+                axes.plot(
+                    steps, values, color=_COLOURS.get(split, "0.3"), marker=marker, label=split
+                )
+        if best_step is not None and names != ["lr"]:
+            axes.axvline(best_step, color="0.6", linestyle=":", label="best checkpoint")
+        axes.set(title=title, xlabel="step")
+    losses = series("train/batch_loss")[1] + series("val/loss")[1]
+    if losses and 0 < 30 * min(losses) < max(losses):
+        _log_scale(panels[0], "y")
+    panels[0].legend()
+    return figure
+
+
+def _confusion(content: Mapping[str, Any], split: str) -> Figure:
+    counts = np.array(content["counts"])
+    names = [name if len(name) <= 24 else f"{name[:23]}…" for name in content["classes"]]
+    side = min(4.2 + 0.2 * len(names), 16)
+    figure, [axes] = _panels(1, side, side)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    slanted = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
+    axes.set_xticks(range(len(names)), names, **slanted)  # type: ignore[arg-type]
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title=f"Confusion matrix ({split})", xlabel="predicted", ylabel="actual")
+    if len(names) <= 30:
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
+    return figure
+
+
+def _residuals(content: Mapping[str, Any], split: str) -> Figure:
+    shown = list(zip(content["columns"], content["actual"], content["predicted"], strict=True))[:3]
+    figure, panels = _panels(2 * len(shown), 4.8, 4)
+    dots: dict[str, Any] = {"s": 10, "alpha": 0.4, "linewidths": 0, "color": _COLOURS["train"]}
+    for (name, actual, predicted), fit, errors in zip(
+        shown, panels[::2], panels[1::2], strict=True
+    ):
+        fit.scatter(predicted, actual, **dots)
+        fit.axline((predicted[0], predicted[0]), slope=1, color="0.4", linewidth=1)
+        fit.set(title=f"{name} ({split})", xlabel="predicted", ylabel="actual")
+        errors.scatter(predicted, np.subtract(actual, predicted), **dots)
+        errors.axhline(0, color="0.4", linewidth=1)
+        errors.set(title="Residuals", xlabel="predicted", ylabel="actual − predicted")
+    for axes in panels:
+        axes.locator_params(nbins=5)
+    return figure
+
+
+def _range_test(content: Mapping[str, Any], split: str) -> Figure:
+    figure, [axes] = _panels(1, 6.4, 4)
+    rates, smoothed = content["rates"], content["smoothed"]
+    axes.plot(rates, content["losses"], color=_COLOURS["train"], alpha=0.25, label="batch")
+    axes.plot(rates, smoothed, color=_COLOURS["train"], label="smoothed")
+    if (rate := content["suggestion"]) is not None:
+        axes.axvline(rate, color=_COLOURS["val"], linestyle="--", label=f"suggested: {rate:g}")
+    _log_scale(axes, "x")
+    axes.set(title="Learning-rate range test", xlabel="learning rate", ylabel=f"{split} loss")
+    axes.set_ylim(top=min(axes.get_ylim()[1], smoothed[0] + abs(smoothed[0])))
+    axes.set_ylim(bottom=min(content["losses"]) - 0.05 * abs(smoothed[0]))
+    axes.legend()
+    return figure
+
+
+_DETAILS = {"confusion": _confusion, "residuals": _residuals, "range_test": _range_test}

@@ -1,0 +1,68 @@
+"""Where MLflow keeps runs. Nothing here imports MLflow."""
+
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolkit.errors import UserError
+
+_SQLITE = "sqlite:///"
+_SERVERS = re.compile(r"https?://[^/\s]|databricks")
+_DATABASES = re.compile(r"(postgresql|mysql|mssql)(\+\w+)?://")
+
+MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+"""Must be set before MLflow is imported, and for its server."""
+
+
+def redacted(text: str) -> str:
+    """`text` without the credentials of any URI in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?i)([?&;](?:password|pwd|token|secret|key)=)[^&;\s]*", r"\1***", text)
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+
+    @classmethod
+    def named(cls, uri: str | None) -> "Store":
+        """The given store, else that of MLFLOW_TRACKING_URI, else `outputs/mlflow.db`."""
+        key = "tracking.uri" if uri else "MLFLOW_TRACKING_URI"
+        uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}outputs/mlflow.db"
+        if uri.startswith(_SQLITE) and (path := uri.removeprefix(_SQLITE)):
+            return cls(f"{_SQLITE}{Path(path).expanduser().resolve()}")
+        if not (_SERVERS.match(uri) or _DATABASES.match(uri)):
+            raise UserError(
+                "expected a server such as http://localhost:5000, or a database such as "
+                f"sqlite:///outputs/mlflow.db, got '{redacted(uri)}'.",
+                key,
+            )
+        return cls(uri)
+
+    def __str__(self) -> str:
+        return redacted(self.uri)
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    @property
+    def is_server(self) -> bool:
+        return bool(_SERVERS.match(self.uri))
+
+    @property
+    def artifacts(self) -> Path:
+        """For a database. MLflow's own default would be a folder in the working directory."""
+        return (self.file.parent if self.file else Path("outputs").resolve()) / "mlartifacts"
+
+    def lock(self) -> AbstractContextManager[Any]:
+        """Hold it while opening the store: two processes that create one SQLite file both crash."""
+        if self.file is None:
+            return nullcontext()
+        from filelock import FileLock
+
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(f"{self.file}.lock")
