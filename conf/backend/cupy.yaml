@@ -1,0 +1,4 @@
+name: cupy
+dtype: float32
+threads: 1
+fused: true

@@ -1,0 +1,4 @@
+name: numpy
+dtype: float32
+threads: null       # null chooses by the work in a step
+fused: true         # false runs the plain array code

@@ -1,0 +1,7 @@
+# Disease progression of 442 patients, from scikit-learn.
+_target_: toolkit.data.diabetes
+val_fraction: 0.15
+test_fraction: 0.15
+split_seed: 0
+scale_inputs: true
+scale_target: true

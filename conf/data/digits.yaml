@@ -1,0 +1,6 @@
+# 1,797 handwritten digits of 8×8 pixels, from scikit-learn.
+_target_: toolkit.data.digits
+val_fraction: 0.15
+test_fraction: 0.15
+split_seed: 0
+scale_inputs: true

@@ -1,0 +1,1 @@
+_target_: toolkit.nn.LinearModel

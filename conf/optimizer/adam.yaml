@@ -1,0 +1,2 @@
+chain: [clip_norm, weight_decay, adam, lr]
+lr: 3e-3

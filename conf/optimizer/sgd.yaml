@@ -1,0 +1,2 @@
+chain: [clip_norm, weight_decay, momentum, lr]
+lr: 0.05

@@ -1,0 +1,174 @@
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+QUIET = "tracking.enabled=false"
+
+
+def test_a_run_shows_what_was_composed_then_progress_then_results(command):
+    done = command("train", "optimizer.clip_norm=1", "trainer.epochs=2", "hydra.run.dir=run")
+    assert (done.returncode, done.stderr) == (0, "")
+    parts = [
+        "1,257 train",
+        "26,122 parameters",
+        "clip_norm(1) → adam(",
+        "→ lr(0.003)",
+        "cosine over 40 steps",
+    ]
+    parts += [
+        "step 40/40  loss",
+        "steps/s",
+        "left",
+        "accuracy",
+        "folder     run\n",
+        "dashboard  toolkit ui",
+    ]
+    rest = done.stdout
+    for part in parts:
+        assert part in rest
+        rest = rest.partition(part)[2]
+    assert "\x1b" not in done.stdout
+
+
+def test_a_terminal_gets_a_bar_and_labels_stay_text(write):
+    write(
+        "t.csv",
+        "x,y\n" + "".join(f"{k},{['[bold]a', chr(27) + '[2Jb'][k % 2]}\n" for k in range(30)),
+    )
+    ours, theirs = pty.openpty()
+    arguments = [
+        sys.executable,
+        "-m",
+        "toolkit",
+        "data=table",
+        "data.path=t.csv",
+        "data.target=y",
+        QUIET,
+    ]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
+    with (
+        subprocess.Popen(arguments, stdout=theirs, env=environment) as process,
+        os.fdopen(ours, "rb", 0) as screen,
+    ):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # How a terminal ends on Linux.
+            while chunk := screen.read(4096):
+                shown += chunk
+    assert process.returncode == 0
+    assert "━" in shown.decode()
+    assert b"[bold]a" in shown
+    assert b"\x1b[2J" not in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["+trainer.epoch=1"], "trainer.epoch: there is no such setting. Did you mean 'epochs'?"),
+        (["-m", "optimizer.lr=1,-1"], "optimizer.lr: expected a number of at least 0, got -1."),
+        (["tarin"], "'tarin' is neither a command nor a key=value override. Did you mean 'train'?"),
+        (
+            ["--optimizer.lr=1"],
+            "there is no flag --optimizer.lr. Settings take no dashes: optimizer.lr=1",
+        ),
+        (["--cfg", "job", "sed=1"], "sed: there is no such setting. Did you mean 'seed'?"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(command, here, arguments, message):
+    done = command(*arguments)
+    assert (done.returncode, done.stdout, done.stderr) == (2, "", f"error: {message}\n")
+    assert not any(here.iterdir())
+
+
+def test_the_traceback_can_be_asked_for(command):
+    assert "Traceback" in command("sed=1", HYDRA_FULL_ERROR="1").stderr
+
+
+def test_divergence_gives_status_1(command):
+    done = command("optimizer=sgd", "optimizer.lr=1e6", "loss=mse", QUIET)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "diverged at step" in done.stdout
+
+
+def test_all_four_losses_sweep_on_one_classification_set(command, here):
+    done = command(
+        "-m",
+        "loss=mse,huber,nll,cross_entropy",
+        "loss.delta=0.5",
+        "trainer.epochs=10",
+        "hydra.sweep.dir=s",
+        QUIET,
+    )
+    assert done.returncode == 0
+    results = [
+        json.loads((here / "s" / str(k) / "result.json").read_text())["metrics"] for k in range(4)
+    ]
+    assert min(each["test/accuracy"] for each in results) > 0.93
+    assert results[2]["val/loss"] == pytest.approx(results[3]["val/loss"], rel=1e-4)
+    ranked = [float(line.split()[-2]) for line in done.stdout.splitlines() if " finished " in line]
+    assert len(ranked) == 4
+    assert ranked == sorted(ranked, reverse=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_an_interrupted_run(here, number):
+    arguments = [
+        sys.executable,
+        "-m",
+        "toolkit",
+        "trainer.epochs=100000",
+        "hydra.run.dir=run",
+        QUIET,
+    ]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("step"))
+        process.send_signal(number)
+        assert process.wait(60) == 128 + number
+    assert json.loads((here / "run" / "result.json").read_text())["status"] == "interrupted"
+    assert (here / "run" / "checkpoints" / "last.safetensors").exists()
+
+
+def test_help_lists_the_users_options_and_imports_nothing_heavy(command, write):
+    write("experiments/mine.yaml", "seed: 1")
+    done = command("--help", PYTHONPROFILEIMPORTTIME="1")
+    assert done.returncode == 0
+    assert "mine" in done.stdout
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "hydra" in imported
+    assert not imported & {"numpy", "numba", "mlflow", "matplotlib", "pyarrow", "sklearn", "rich"}
+
+
+def test_cfg_shows_every_stage_and_the_loss_that_the_data_chose(command, here):
+    config = yaml.safe_load(
+        command("data=diabetes", "--cfg", "job", "optimizer.adam.b2=0.5").stdout
+    )
+    assert config["loss"]["_target_"] == "toolkit.losses.mse"
+    assert (config["optimizer"]["adam"]["b2"], config["optimizer"]["momentum"]) == (0.5, 0.9)
+    assert "path: ???" in command("data=table", "--cfg", "job").stdout
+    assert not any(here.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("optimizer=adamw", "optimizer=adamw"),
+        ("model.hid", "model.hidden."),
+        ("exper", "experiment"),
+        ("loss=huber loss.d", "loss.delta="),
+    ],
+)
+def test_tab_completion(command, line, expected):
+    assert command("-sc", "query=bash", COMP_LINE=f"toolkit {line}").stdout.startswith(expected)
+
+
+def test_ui_without_runs_says_how_to_get_one(command):
+    done = command("ui")
+    assert done.returncode == 2
+    assert "there are no runs" in done.stderr

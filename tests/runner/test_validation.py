@@ -1,0 +1,97 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("lines", "key", "advice"),
+    [
+        ("optimzer=sgd", "optimzer", "Did you mean 'optimizer'?"),
+        ("optimizer=adamww", "optimizer", "Did you mean 'adamw'?"),
+        ("experiment=tiny", "experiment", "Did you mean 'bench/tiny'?"),
+        ("trainer.epoch=3", "trainer.epoch", "Did you mean 'epochs'?"),
+        ("+trainer.epoch=3", "trainer.epoch", "Did you mean 'epochs'?"),
+        ("++model.hiden=[3]", "model.hiden", "Did you mean 'hidden'?"),
+        ("+optimizer.adam.esp=1", "optimizer.adam.esp", "Did you mean 'eps'?"),
+        ("optimizer.learning_rate=1", "optimizer.learning_rate", "no such setting"),
+        ("optimizer.momentum=0.5", "optimizer.momentum", "momentum is not in the chain"),
+        ("optimizer=sgd optimizer.adam.b1=0.5", "optimizer.adam.b1", "adam is not in the chain"),
+        ("optimizer.chain=[adm,lr]", "optimizer.chain", "Did you mean 'adam'?"),
+        ("optimizer.chain=[adam]", "optimizer.chain", "lr exactly once"),
+        ("optimizer.chain=[lr,lr]", "optimizer.chain", "lr exactly once"),
+        ("optimizer.lr=nan", "optimizer.lr", "got nan"),
+        ("optimizer.lr=fast", "optimizer.lr", "got 'fast'"),
+        ("optimizer.lr=true", "optimizer.lr", "got true"),
+        ("optimizer.lr.x=1", "optimizer.lr.x", "is one value"),
+        ("optimizer.adam.b2=1", "optimizer.adam.b2", "below 1"),
+        ("optimizer.clip_norm=-1", "optimizer.clip_norm", "above 0"),
+        ("loss.delta=1", "loss.delta", "belongs to loss=huber"),
+        ("loss=huber loss.delta=0", "loss.delta", "above 0"),
+        ("loss.reduction=none", "loss.reduction", "must be a scalar"),
+        ("data=diabetes loss=nll", "loss", "These do: mse, mae, huber."),
+        ("model.hidden=64", "model.hidden", "in brackets"),
+        ("model.hidden=[64,0]", "model.hidden", "at least 1"),
+        ("model.activation=rellu", "model.activation", "Did you mean 'relu'?"),
+        ("model.dropout=1", "model.dropout", "below 1"),
+        ("model._target_=nowhere.Net", "model._target_", "no module 'nowhere'"),
+        ("model._target_=toolkit.nn.MPL", "model._target_", "Did you mean 'MLP'?"),
+        ("trainer.epochs=0", "trainer.epochs", "at least 1"),
+        ("trainer.epochs=1.5", "trainer.epochs", "whole number"),
+        ("trainer.micro_batches=0", "trainer.micro_batches", "at least 1"),
+        ("trainer.micro_batches=65", "trainer.micro_batches", "cannot be cut"),
+        ("trainer.epochs=1 trainer.steps=1", "trainer.steps", "not both"),
+        ("trainer.monitor=val/acc", "trainer.monitor", "Did you mean 'val/accuracy'?"),
+        ("trainer.monitor=test/accuracy", "trainer.monitor", "Did you mean 'val/accuracy'?"),
+        ("trainer=3", "trainer", "expected a mapping"),
+        (
+            "scheduler=warmup_cosine scheduler.warmup_steps=600",
+            "scheduler.warmup_steps",
+            "leaves none",
+        ),
+        ("backend.dtype=float16", "backend.dtype", "float32, float64"),
+        ("data=table", "data.path", "is required"),
+        ("data=table data.pth=x data.target=y", "data.pth", "Did you mean 'path'?"),
+        ("data=table data.path=x.csv data.target=y", "data.path", "no file 'x.csv'"),
+        ("data.val_fraction=0.9", "data.val_fraction", "nothing to train on"),
+        ("tracking.uri=./mlruns", "tracking.uri", "sqlite:///"),
+        ("hydra.run.dri=x", "hydra.run.dri", "Did you mean 'hydra.run.dir'?"),
+        ("seed=1,2", "seed", "add -m"),
+        ("seed=${nothing}", "seed", "'nothing' not found"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice):
+    message = refusal(*lines.split())
+    assert message.startswith(f"{key}: ")
+    assert advice in message
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("trainer: {epoch: 1}", "trainer.epoch: there is no such setting. Did you mean 'epochs'?"),
+        ("optimizer: {rms: {dekay: 1}}", "optimizer.rms.dekay: there is no such setting"),
+        ("optimizer: sgd", "defaults:"),
+        ("defaults: [override /optimizer: sgdd]", "Did you mean 'sgd'?"),
+        ("seed: 1\ntrainer: [", "mine.yaml, line"),
+        ("seed: 1\nseed: 2", "duplicate key"),
+        ("- seed", "not a list"),
+    ],
+)
+def test_a_mistake_in_a_file_is_refused_too(refusal, write, content, message):
+    write("experiments/mine.yaml", content)
+    assert message in refusal("experiment=mine")
+
+
+def test_a_model_of_the_wrong_size_is_refused_before_training(refusal, write):
+    write(
+        "mine.py",
+        "from toolkit import nn\ndef net(in_features):\n    return nn.MLP(in_features, 3)",
+    )
+    assert "gives shape (2, 3) for 2 examples, and this data needs (2, 10)" in refusal(
+        "model._target_=mine.net"
+    )
+
+
+def test_a_folder_in_use_is_never_overwritten(train, write):
+    kept = write("mine/notes.txt", "precious")
+    with pytest.raises(ValueError, match=r"hydra\.run\.dir: mine is already in use"):
+        train("hydra.run.dir=mine")
+    assert list(kept.parent.iterdir()) == [kept]

@@ -1,0 +1,104 @@
+import json
+import socket
+import subprocess
+
+import pytest
+import yaml
+from mlflow import MlflowClient
+
+import toolkit
+from toolkit.tracking.dashboard import serve
+from toolkit.tracking.journal import read_journal
+from toolkit.tracking.store import Store
+
+
+def only_run(client, experiment="toolkit"):
+    [run] = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    return run
+
+
+def history(client, run, name):
+    return [(point.step, point.value) for point in client.get_metric_history(run.info.run_id, name)]
+
+
+def test_a_run_arrives_whole_in_the_default_store(here, journal):
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
+    result = toolkit.run(["optimizer=sgd", "trainer.epochs=20", "trainer.log_every=1"])
+
+    client = MlflowClient(f"sqlite:///{here}/outputs/mlflow.db")
+    run = only_run(client)
+    assert run.info.status == "FINISHED"
+    assert run.info.run_name == "optimizer=sgd trainer.epochs=20 trainer.log_every=1"
+    for name in ("train/batch_loss", "val/accuracy", "lr"):
+        assert sorted(history(client, run, name)) == list(journal(result, name).items())
+    assert run.data.metrics["test/accuracy"] == result.metrics["test/accuracy"]
+    assert run.data.metrics["best/val/loss"] == result.metrics["val/loss"]
+    params, tags = run.data.params, run.data.tags
+    assert (params["optimizer"], params["optimizer.momentum"], params["model.hidden"]) == (
+        "sgd",
+        "0.9",
+        "[128, 128]",
+    )
+    assert not any("adam" in key for key in params)
+    assert (
+        tags["mlflow.source.git.commit"]
+        == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    )
+    assert tags["version.toolkit"] == toolkit.__version__
+    assert tags["toolkit.data_digest"].startswith(run.inputs.dataset_inputs[0].dataset.digest)
+    stored = here / "outputs" / "mlartifacts" / run.info.run_id / "artifacts"
+    assert (stored / "config.yaml").read_text() == (result.path / "config.yaml").read_text()
+    for plot in ("curves", "confusion"):
+        assert (stored / "plots" / f"{plot}.png").read_bytes().startswith(b"\x89PNG")
+    assert [each.name for each in here.iterdir() if each.name != ".git"] == ["outputs"]
+
+
+def test_a_run_arrives_at_a_real_server(here, journal, monkeypatch):
+    with serve(Store.named(f"sqlite:///{here}/server/runs.db"), 0) as (address, server):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        result = toolkit.run(["data=diabetes", "trainer.epochs=3", "tracking.experiment=l'été"])
+        client = MlflowClient(address)
+        run = only_run(client, "l'été")
+        assert history(client, run, "val/rmse") == list(journal(result, "val/rmse").items())
+        plots = {each.path for each in client.list_artifacts(run.info.run_id, "plots")}
+        assert plots == {"plots/curves.png", "plots/residuals.png"}
+    assert server.poll() is not None
+    assert not (here / "outputs" / "mlflow.db").exists()
+
+
+def test_a_server_that_is_down_costs_a_warning_and_leaks_no_password(here):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.warns(UserWarning, match=f"did not all reach http://{address}") as caught:
+            result = toolkit.run(["debug=one_batch", f"tracking.uri=http://ann:hunter2@{address}"])
+    assert result.status == "finished"
+    assert "hunter2" not in str(caught[0].message)
+    assert not any(b"hunter2" in file.read_bytes() for file in here.rglob("*") if file.is_file())
+
+
+def test_the_folder_is_complete_in_itself(train):
+    result = train("hydra.run.dir=my run")
+    stored = json.loads((result.path / "result.json").read_text())
+    assert result.path.name == "my run"
+    assert stored == {
+        "format": 1,
+        "status": "finished",
+        "steps": 40,
+        "best_step": result.best_step,
+        "weights_sha256": result.weights_sha256,
+        "metrics": result.metrics,
+    }
+    assert yaml.safe_load((result.path / "config.yaml").read_text())["trainer"]["epochs"] == 2
+    assert {file.name for file in (result.path / "checkpoints").iterdir()} == {
+        "best.safetensors",
+        "last.safetensors",
+    }
+
+
+def test_a_line_that_is_still_being_written_is_left_for_later(tmp_path):
+    file = tmp_path / "metrics.jsonl"
+    file.write_text('{"step": 1}\n{"step": 2')
+    assert read_journal(file) == ([{"step": 1}], 12)

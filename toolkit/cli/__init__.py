@@ -1,0 +1,1 @@
+"""The `toolkit` command. Each subcommand is imported only when it is run."""

@@ -1,0 +1,29 @@
+"""Flags, with mistakes reported as all others are."""
+
+import argparse
+from collections.abc import Sequence
+
+from toolkit.errors import UserError, suggest
+
+
+def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
+    """Flags may stand anywhere among the overrides."""
+
+    def refuse(message: str) -> None:
+        raise UserError(f"{message}. See {parser.prog} --help.")
+
+    vars(parser)["error"] = refuse
+    # Giving the usage spares argparse from working it out, for which Hydra scans its plugins.
+    parser.usage = parser.usage or parser.format_usage().removeprefix("usage: ")
+    flags, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        known = [name for action in parser._actions for name in action.option_strings]
+        setting = f"Settings take no dashes: {unknown[0].lstrip('-')}"
+        hint = (
+            setting
+            if "." in flag
+            else suggest(flag, [name for name in known if name.startswith("--")])
+        )
+        raise UserError(f"there is no flag {flag}. {hint}")
+    return flags

@@ -1,0 +1,165 @@
+"""The words for what was composed and for how it went."""
+
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from toolkit.runner.assembly import Assembly
+from toolkit.runner.planning import Plan
+from toolkit.runner.stages import Link
+from toolkit.tracking.folder import Result
+from toolkit.tracking.store import Store
+
+Rows: TypeAlias = list[tuple[str, str]]
+
+
+def number(value: float) -> str:
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 10 else f"{value:.4g}"
+
+
+def composition(assembly: Assembly) -> Rows:
+    config, trainer, chain = assembly.config, assembly.trainer, assembly.chain
+    data, choices, backend = trainer.data, config["choices"], trainer.learner.backend
+    shape = "×".join(map(str, data.train.inputs.shape[1:]))
+    splits = f"{len(data.train):,} train, {len(data.val):,} validation, {len(data.test):,} test"
+    rows = [("data", f"{choices['data']}: {splits}; {shape} inputs; {data.task.describe()}")]
+    rows += [("", note) for note in data.notes]
+    size = f"{trainer.learner.weights.params.flat.size:,} parameters"
+    rows.append(("model", f"{_named(choices['model'], config['model'])}: {size}"))
+    terms = trainer.learner.terms
+    weighted = " + ".join(
+        term.name if term.scale == 1 else f"{term.scale:g}·{term.name}" for term in terms
+    )
+    rows.append(("loss", weighted if len(terms) > 1 else _named(choices["loss"], config["loss"])))
+    for group in chain.groups:
+        stages = " → ".join(map(_stage, group.links))
+        if group is chain.groups[0]:
+            rows.append(("optimizer", f"{choices['optimizer']}: {stages}"))
+        else:
+            rows.append(("", f"group {group.name}, {len(group.parameters)} tensor(s): {stages}"))
+    rows += [("", f"{len(chain.frozen)} tensor(s) frozen")] if chain.frozen else []
+    steps, epochs = trainer.timetable.steps, trainer.timetable.steps / trainer.batches.per_epoch
+    length = f"{steps:,} steps of {trainer.batches.size} examples ({epochs:.3g} epochs)"
+    rows.append(("schedule", f"{_named(choices['scheduler'], config['scheduler'])} over {length}"))
+    path = "fused" if trainer.learner.optimizer.program else "plain"
+    machine = f"{backend.name}, {backend.dtype}, {backend.threads} thread(s), {path}"
+    rows.append(("backend", f"{machine}; seed {config['seed']}"))
+    return rows
+
+
+def outcome(plan: Plan, result: Result) -> Rows:
+    if result.status == "diverged":
+        status = (
+            f"diverged at step {result.steps:,}. Try a lower optimizer.lr, or optimizer.clip_norm=1"
+        )
+    else:
+        status = f"finished after {result.steps:,} steps"
+        patience = plan.config["trainer"]["patience"]
+        status += f" (patience {patience})" if patience else ""
+    rows = [("result", status)]
+    if result.best_step is not None:
+        rows.append(("best", f"step {result.best_step:,}, by {plan.config['trainer']['monitor']}"))
+    for split in ("train", "val", "test"):
+        if figures := figures_of(result.metrics, split):
+            rows.append((split, figures))
+    return rows
+
+
+def figures_of(metrics: Mapping[str, float], split: str) -> str:
+    own = {
+        name.partition("/")[2]: value
+        for name, value in metrics.items()
+        if name.startswith(f"{split}/")
+    }
+    return "  ".join(
+        f"{name} {number(value)}" for name, value in own.items() if name != "batch_loss"
+    )
+
+
+def dashboard(plan: Plan) -> str:
+    """How to see the run."""
+    assert plan.store is not None
+    if plan.store.is_server:
+        return str(plan.store)
+    usual = plan.store == Store.named(None)
+    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={plan.store}')}"
+
+
+def trial_labels(plans: Sequence[Plan]) -> list[str]:
+    """The overrides that set each trial apart."""
+    texts = [[each.text for each in plan.overrides] for plan in plans]
+    common = set.intersection(*map(set, texts))
+    return [
+        " ".join(text for text in own if text not in common) or plan.name
+        for own, plan in zip(texts, plans, strict=True)
+    ]
+
+
+def ranking(
+    plans: Sequence[Plan], labels: Sequence[str], results: Sequence[Result]
+) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each trial: best first, if they are all judged by one metric."""
+    monitors = list(dict.fromkeys(plan.config["trainer"]["monitor"] for plan in plans))
+    columns = [
+        *monitors,
+        *(name.replace("val/", "test/") for name in monitors if name.startswith("val/")),
+    ]
+    way = plans[0].data.task.metrics.get(monitors[0].partition("/")[2], "min")
+
+    def rank(place: int) -> tuple[bool, float, float]:
+        metrics = results[place].metrics if len(monitors) == 1 else {}
+        value = metrics.get(monitors[0], 0.0)
+        return (
+            results[place].status != "finished",
+            value if way == "min" else -value,
+            metrics.get("val/loss", math.inf),
+        )
+
+    rows = []
+    for place in sorted(range(len(plans)), key=rank):
+        metrics = results[place].metrics
+        figures = [number(metrics[name]) if name in metrics else "" for name in columns]
+        rows.append([str(place), labels[place], results[place].status, *figures])
+    return ["trial", "overrides", "status", *columns], rows
+
+
+def _settings(settings: Mapping[str, Any]) -> str:
+    """Those that are set to something."""
+    shown = {key: value for key, value in settings.items() if value and key != "_target_"}
+    return ", ".join(f"{key}={_value(value)}" for key, value in shown.items())
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        name = str(value.get("_target_", "")).rpartition(".")[2]
+        return _named(name, value) if name else f"{{{_settings(value)}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_value, value))}]"
+    return (
+        f"{value:g}"
+        if isinstance(value, float)
+        else str(value).lower()
+        if value is True
+        else str(value)
+    )
+
+
+def _named(name: str, settings: Mapping[str, Any]) -> str:
+    shown = _settings(
+        {key: value for key, value in settings.items() if (key, value) != ("reduction", "mean")}
+    )
+    return f"{name}({shown})" if shown else name
+
+
+def _stage(link: Link) -> str:
+    rest = {key: value for key, value in link.settings.items() if key != link.kind.number}
+    parts = [_value(link.settings[link.kind.number])] if link.kind.number else []
+    parts += [
+        _settings(rest),
+        "scheduled" if link.schedules else "",
+        f"on {_value(link.mask)}" if link.mask else "",
+    ]
+    return f"{link.name}({shown})" if (shown := ", ".join(filter(None, parts))) else link.name

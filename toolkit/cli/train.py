@@ -1,0 +1,37 @@
+"""`toolkit [train]`: one run, or with -m a sweep."""
+
+from collections.abc import Sequence
+
+from hydra._internal.utils import get_args_parser
+
+from toolkit.cli import hydra_flags
+from toolkit.cli.arguments import parse_flags
+from toolkit.cli.help import help_text
+from toolkit.errors import UserError
+from toolkit.runner.loader import Loader
+from toolkit.tracking.courier import Courier
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = get_args_parser()
+    parser.prog = parser.usage = "toolkit"
+    flags = parse_flags(parser, arguments)
+    if flags.config_path or flags.experimental_rerun:
+        raise UserError(
+            "put your files in ./conf and ./experiments, or name a folder with --config-dir."
+        )
+    if flags.help:
+        print(help_text(Loader(config_dir=flags.config_dir)))
+        return 0
+    if hydra_flags.wanted(flags):
+        hydra_flags.show(parser, flags, Loader(flags.config_name or "toolkit", flags.config_dir))
+        return 0
+    with Courier() as courier:
+        if "tracking.enabled=false" not in flags.overrides:
+            courier.start()  # Now, since importing MLflow takes longer than a small run.
+        from toolkit.cli import running
+
+        loader = Loader(flags.config_name or "toolkit", flags.config_dir)
+        return (running.sweep if flags.multirun else running.single)(
+            flags.overrides, loader, courier
+        )

@@ -1,0 +1,159 @@
+"""The loss from config: one loss or a weighted sum, each term in the form that the task needs."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from toolkit import losses
+from toolkit.backend import Array, Backend
+from toolkit.data import Dataset
+from toolkit.errors import UserError, listing, under
+from toolkit.losses.forms import FORMS, IGNORED, Form
+from toolkit.losses.objective import Fit, OutputPenalty, Term, WeightPenalty
+from toolkit.losses.reduction import Reduction
+from toolkit.runner.components import (
+    Component,
+    check_settings,
+    locate,
+    require_known,
+    require_mapping,
+)
+from toolkit.runner.layers import Config
+from toolkit.runner.patterns import Selector
+from toolkit.runner.presets import Presets, expand
+from toolkit.settings import Finite, NonNegative, conform
+
+_SUM = "toolkit.losses.weighted_sum"
+
+
+def _penalty_settings(
+    of: Literal["weights", "outputs"] = "weights",
+    match: str | list[str] = "kind:matrix",
+    reduction: Reduction = "sum",
+) -> None:
+    """The settings of `l1` in config. Its strength is the term's coefficient."""
+
+
+@dataclass
+class ObjectiveBuilder:
+    data: Dataset
+    selector: Selector
+    presets: Presets
+    backend: Backend
+
+    def build(self, values: Any, name: str) -> tuple[list[Term], Config]:
+        """The terms, and the settings that they were made with."""
+        values = require_mapping(values)
+        is_sum = values.get("_target_") == _SUM
+        built = self._sum(values) if is_sum else [self._term(name, values)]
+        config = (
+            {"_target_": _SUM, "terms": {term.name: own for term, own in built}}
+            if is_sum
+            else built[0][1]
+        )
+        terms = [term for term, _ in built]
+        if not any(isinstance(term, Fit) for term in terms):
+            # A penalty alone has nothing to do with the targets, so it joins the task's loss.
+            usual = self.data.task.loss
+            terms.insert(0, self._term(usual, self.presets("loss", usual))[0])
+        return terms, config
+
+    def _sum(self, values: Config) -> list[tuple[Term, Config]]:
+        require_known(values, ["_target_", "terms"])
+        built = []
+        with under("terms"):
+            for name, spec in require_mapping(values.get("terms") or {}).items():
+                with under(str(name)):
+                    spec = {"coefficient": spec} if isinstance(spec, int | float) else spec or {}
+                    named = (
+                        spec
+                        if isinstance(spec, str) or "_target_" in require_mapping(spec)
+                        else {"name": name, **spec}
+                    )
+                    built.append(self._term(str(name), expand(named, "loss", self.presets)))
+        return built
+
+    def _term(self, name: str, values: Config) -> tuple[Term, Config]:
+        values = dict(values)
+        coefficient = conform(values.pop("coefficient", 1), Finite, "coefficient")
+        if values.get("reduction") == "none":
+            raise UserError("the loss must be a scalar to train on. Use mean or sum.", "reduction")
+        with under("_target_"):
+            target = locate(conform(values.get("_target_"), str, ""))
+            if target is losses.weighted_sum:
+                raise UserError("a weighted sum cannot be a term of another. List its terms here.")
+        term, config = (self._penalty if target is losses.l1 else self._fit)(
+            name, coefficient, values
+        )
+        return term, config | ({"coefficient": coefficient} if coefficient != 1 else {})
+
+    def _penalty(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
+        path = values.pop("_target_")
+        settings = check_settings(_penalty_settings, values)
+        summed = settings["reduction"] == "sum"
+        if settings["of"] == "outputs":
+            del settings["match"]
+            return OutputPenalty(name, coefficient, summed), {"_target_": path, **settings}
+        with under("match"):
+            chosen = [
+                self.selector.parameters[each] for each in self.selector.select(settings["match"])
+            ]
+        divisor = 1 if summed else sum(each.size for each in chosen)
+        return WeightPenalty(name, coefficient, False, chosen, divisor), {
+            "_target_": path,
+            **settings,
+        }
+
+    def _fit(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
+        target, task = locate(values["_target_"]), self.data.task.name
+        is_class = inspect.isclass(target)
+        own = () if is_class else tuple(inspect.signature(target).parameters)[:2]
+        form = FORMS.get(target) or Form((task,), given=own)
+        if task not in form.tasks:
+            suitable = [each.__name__ for each, other in FORMS.items() if task in other.tasks]
+            raise UserError(
+                f"{target.__name__} does not suit this data, whose task is {task}. "
+                f"These do: {listing(suitable)}."
+            )
+        component = Component.read(values, form.given)
+        settings = {} if is_class else dict(component.settings)
+        if target in FORMS:
+            for key in settings.keys() & {"weight", "pos_weight"}:
+                with under(key):
+                    settings[key] = self._class_weights(settings[key], key == "pos_weight")
+            if task == "sequence":
+                if settings["ignore_index"] not in (None, IGNORED):
+                    raise UserError(
+                        "the data itself marks the positions to ignore. Leave it null.",
+                        "ignore_index",
+                    )
+                settings["ignore_index"] = IGNORED
+        summed = component.settings.get("reduction") == "sum"
+        function = component() if is_class else target
+        return Fit(name, coefficient, summed, function, settings, form), component.config
+
+    def _class_weights(self, given: Any, for_positives: bool) -> Array | None:
+        """From `balanced`, a list in the order of the classes, or a mapping by class name."""
+        given = conform(
+            given, Literal["balanced"] | list[NonNegative] | dict[str, NonNegative] | None, ""
+        )
+        if given is None:
+            return None
+        classes: tuple[str, ...] = getattr(self.data.task, "classes", ())
+        if given == "balanced":
+            labels = self.data.train.targets[self.data.train.targets >= 0]
+            counts = np.bincount(labels, minlength=len(classes))
+            total = (
+                len(labels) - counts if for_positives else len(labels) / np.count_nonzero(counts)
+            )
+            given = np.where(counts > 0, total / np.maximum(counts, 1), 1)
+        elif isinstance(given, dict):
+            require_known(given, classes)
+            given = [given.get(name, 1.0) for name in classes]
+        elif len(given) != len(classes):
+            raise UserError(
+                f"expected {len(classes)} weights, for {listing(classes, 10)}; got {len(given)}."
+            )
+        return self.backend.to_device(np.asarray(given, float))

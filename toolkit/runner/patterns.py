@@ -1,0 +1,56 @@
+"""Choosing parameters by name, as in `output.*`, or by kind, as in `kind:matrix`."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from toolkit.errors import UserError, listing, suggest
+from toolkit.nn import Parameter
+from toolkit.settings import conform
+
+
+class Selector:
+    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+        self.parameters = parameters
+        matrices = [name for name, each in parameters.items() if each.ndim >= 2]
+        declared = [name for name, each in parameters.items() if each.role == "output"]
+        self._kinds = {
+            "matrix": matrices,
+            "vector": [name for name in parameters if name not in matrices],
+            "embedding": [name for name, each in parameters.items() if each.role == "embedding"],
+            "output": declared or matrices[-1:],
+        }
+
+    def select(self, patterns: Any) -> list[str]:
+        """What any pattern matches, less what any `not:` pattern does, in the model's order."""
+        patterns = conform(patterns, str | list[str], "")
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        wanted = [each for each in patterns if not each.startswith("not:")]
+        barred = [each.removeprefix("not:") for each in patterns if each not in wanted]
+        chosen = self._matches(wanted) if wanted or not barred else set(self.parameters)
+        chosen -= self._matches(barred)
+        if not chosen:
+            raise self._nothing(f"[{listing(patterns)}]")
+        return [name for name in self.parameters if name in chosen]
+
+    def mask(self, patterns: Any) -> dict[str, bool]:
+        chosen = set(self.select(patterns))
+        return {name: name in chosen for name in self.parameters}
+
+    def _matches(self, patterns: list[str]) -> set[str]:
+        return {name for pattern in patterns for name in self._match(pattern)}
+
+    def _match(self, pattern: str) -> list[str]:
+        if pattern.startswith("kind:"):
+            if (kind := pattern.removeprefix("kind:")) not in self._kinds:
+                raise UserError(f"there is no kind '{kind}'. {suggest(kind, self._kinds)}")
+            return self._kinds[kind]
+        # A module's name stands for all that is in it.
+        globs = (pattern, f"{pattern}.*")
+        names = [name for name in self.parameters if any(fnmatchcase(name, each) for each in globs)]
+        if not names:
+            raise self._nothing(f"'{pattern}'")
+        return names
+
+    def _nothing(self, what: str) -> UserError:
+        return UserError(f"{what} matches no parameter. They are: {listing(self.parameters, 200)}.")

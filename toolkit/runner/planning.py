@@ -1,0 +1,188 @@
+"""Validating everything about a run before anything of it exists."""
+
+import functools
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from toolkit.data import Dataset
+from toolkit.errors import UnknownKeyError, UserError, under
+from toolkit.runner.assembly import Assembly, assemble
+from toolkit.runner.components import Component, require_known
+from toolkit.runner.layers import Config
+from toolkit.runner.loader import COMPONENTS, FOLDER_KEYS, GROUPS, Draft, Loader
+from toolkit.runner.overrides import Override
+from toolkit.runner.presets import Presets
+from toolkit.runner.sections import BackendSettings, TrackingSettings, TrainerSettings, read_section
+from toolkit.tracking.store import Store, redacted
+
+_SECTIONS = ("seed", *COMPONENTS, "trainer", "tracking")
+_NAME_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One valid run. `unused` has the error for each override that this run has no use for."""
+
+    config: Config
+    data: Dataset
+    overrides: list[Override]
+    unused: dict[str, UserError]
+    store: Store | None
+    draft: Draft
+    presets: Presets
+
+    @property
+    def name(self) -> str:
+        """What was overridden, unless `tracking.name` says otherwise."""
+        shown = [
+            each
+            for each in self.overrides
+            if not (each.is_under("hydra") or each.is_under("tracking"))
+        ]
+        words = [
+            f"data.path={Path(str(each.value)).name}" if each.key == "data.path" else each.text
+            for each in shown
+        ]
+        name = self.config["tracking"]["name"] or " ".join(words) or "defaults"
+        return name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…"
+
+    @property
+    def identity(self) -> str:
+        """The same for plans that would train the same."""
+        settings = {
+            key: value for key, value in self.config.items() if key not in ("tracking", "choices")
+        }
+        return json.dumps(settings, sort_keys=True, default=str)
+
+    def assemble(self) -> Assembly:
+        return assemble(self.config, self.data, self.presets)
+
+
+class Planner:
+    """Data is loaded once for all the plans that have the same data settings."""
+
+    def __init__(self, loader: Loader | None = None) -> None:
+        self.loader = loader or Loader()
+        self._presets = functools.cache(self.loader.preset)
+        self._datasets: dict[str, Dataset] = {}
+
+    def plan(self, overrides: Sequence[Override]) -> Plan:
+        """A single run, which must use every override."""
+        plan = self.plan_trial(overrides)
+        self.require_used([plan])
+        return plan
+
+    def plan_trial(self, overrides: Sequence[Override]) -> Plan:
+        """A run among others. It leaves out the overrides that are not for its choices."""
+        overrides = list(overrides)
+        unused: dict[str, UserError] = {}
+        while True:
+            try:
+                return self._plan(overrides, unused)
+            except UnknownKeyError as error:
+                culprits = [each for each in overrides if each.is_under(error.key)]
+                if not culprits:
+                    raise
+                unused |= {each.key: error for each in culprits}
+                overrides = [each for each in overrides if each not in culprits]
+            except UserError as error:
+                # A misspelt key may be the cause, as when data.pth leaves data.path unset.
+                slips = [each for each in unused.values() if "Did you mean" in each.problem]
+                raise (slips[0] if slips else error) from None
+
+    def require_used(self, plans: Sequence[Plan]) -> None:
+        used = {each.key for plan in plans for each in plan.overrides}
+        errors = [error for plan in plans for key, error in plan.unused.items() if key not in used]
+        if errors:
+            raise self._with_owners(max(errors, key=lambda error: "Did you mean" in error.problem))
+
+    def _plan(self, overrides: list[Override], unused: dict[str, UserError]) -> Plan:
+        for each in overrides:
+            if each.key.startswith("hydra") and each.key not in FOLDER_KEYS:
+                require_known({each.key: None}, FOLDER_KEYS)
+        draft = self.loader.draft(overrides)
+        config = draft.resolved()
+        require_known(config, dict.fromkeys([*_SECTIONS, *GROUPS]))
+        config = dict.fromkeys(_SECTIONS) | config
+        if misplaced := sorted(config.keys() - _SECTIONS):
+            raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
+        # The quick checks come before the data, which may be slow to read.
+        read_section(TrainerSettings, config, "trainer")
+        read_section(BackendSettings, config, "backend")
+        tracking = read_section(TrackingSettings, config, "tracking")
+        store = Store.named(tracking.uri) if tracking.enabled else None
+        with under("data"):
+            source = Component.read(config["data"])
+            data = self._load(source)
+
+        draft = self.loader.draft(overrides, {"model": data.task.model, "loss": data.task.loss})
+        config = draft.resolved()
+        config = {
+            "choices": self._choices(draft, config),
+            **{key: config.get(key) for key in _SECTIONS},
+            "data": source.config,
+            "tracking": asdict(tracking) | {"uri": tracking.uri and redacted(tracking.uri)},
+        }
+        assembly = assemble(config, data, self._presets)
+        idle = _idle(overrides, assembly)
+        overrides = [each for each in overrides if each.key not in idle]
+        return Plan(assembly.config, data, overrides, unused | idle, store, draft, self._presets)
+
+    def _load(self, source: Component) -> Dataset:
+        key = json.dumps(source.config, sort_keys=True, default=str)
+        if key not in self._datasets:
+            data = source()
+            if not isinstance(data, Dataset):
+                raise UserError(
+                    f"must return a Dataset, got {type(data).__name__}. "
+                    "toolkit.data.from_arrays(inputs, targets) makes one.",
+                    "_target_",
+                )
+            self._datasets[key] = data
+        return self._datasets[key]
+
+    def _choices(self, draft: Draft, config: Config) -> dict[str, str]:
+        """Each group's option, or its `_target_` where that has replaced the option's own."""
+        choices = {group: name for group, name in draft.choices.items() if name}
+        for group in ("data", "model", "loss", "scheduler"):
+            target = config[group].get("_target_") if isinstance(config[group], dict) else None
+            if target and target != self._presets(group, choices[group]).get("_target_", target):
+                choices[group] = str(target)
+        return choices
+
+    def _with_owners(self, error: UserError) -> UserError:
+        """Point to the options that do have the setting."""
+        group, _, name = error.key.partition(".")
+        if isinstance(error, UnknownKeyError) and group in ("data", "model", "loss", "scheduler"):
+            owners = [
+                each for each in self.loader.options(group) if name in self._presets(group, each)
+            ]
+            if owners:
+                choices = " or ".join(f"{group}={each}" for each in owners)
+                return UnknownKeyError(
+                    f"no run uses this setting. It belongs to {choices}.", error.key
+                )
+        return error
+
+
+def _idle(overrides: Sequence[Override], assembly: Assembly) -> dict[str, UserError]:
+    """The overrides for optimizer stages that are in no chain."""
+    keys, chain = assembly.chain.keys, [link.name for link in assembly.chain.groups[0].listed]
+    idle: dict[str, UserError] = {}
+    for each in overrides:
+        related = (each.is_under(key) or key.startswith(f"{each.key}.") for key in keys)
+        removes_group = each.is_under("optimizer.groups") and each.value is None
+        if each.key.startswith("optimizer.") and not removes_group and not any(related):
+            stage = re.sub(
+                r"^optimizer\.(groups\.\w+\.)?(masks\.|schedules\.|custom\.)?", "", each.key
+            )
+            stage = stage.partition(".")[0].replace("nesterov", "momentum")
+            idle[each.key] = UnknownKeyError(
+                f"no run uses this setting, since {stage} is not in the chain "
+                f"[{','.join(chain)}]. Add it to optimizer.chain, or choose another optimizer.",
+                each.key,
+            )
+    return idle
