@@ -1,0 +1,48 @@
+# Needs only Python 3.11 to 3.13 and make. Everything is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: run ui test test-peers test-wheel lint bench lock
+
+run: .venv/ready
+	$(BIN)/toolkit $(ARGS)
+
+ui: .venv/ready
+	$(BIN)/toolkit ui $(ARGS)
+
+test: .venv/ready
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+test-peers: .venv/peers
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/peers $(ARGS)
+
+test-wheel: .venv/ready
+	.ci/check-install wheel
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# These two variables hold a current OpenBLAS back, so no contender gets them.
+bench: .venv/peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+
+# Needs uv. The export has hashes and names no package index.
+lock:
+	uv export --quiet --no-emit-project --no-header --no-annotate --output-file requirements.lock
+
+.venv/ready: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13) and \
+		"Python 3.11 to 3.13 is needed. Name one, as in: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing the locked packages into .venv, which takes a minute or two."
+	$(BIN)/pip install --quiet --require-hashes --no-deps -r requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv/peers: .venv/ready requirements-peers.txt
+	$(BIN)/pip install --quiet -r requirements-peers.txt
+	touch $@
