@@ -52,11 +52,13 @@ def update(row: str) -> None:
     transform = getattr(optim, row)(RATE)
     if row == "adamw":
         transform = optim.chain(optim.clip_by_global_norm(MAX_NORM), transform)
-    optimizer = Optimizer(transform, params, grads, Backend(threads=usable_cores()))
-    for _ in range(CHECK_STEPS):
-        optimizer.step()
-    check = workloads.distance(params.views, first)
-    workloads.report(workloads.seconds_a_step(optimizer.step, 5), check)
+    backend = Backend(threads=usable_cores())
+    optimizer = Optimizer(transform, params, grads, backend)
+    with backend.active():
+        for _ in range(CHECK_STEPS):
+            optimizer.step()
+        check = workloads.distance(params.views, first)
+        workloads.report(workloads.seconds_a_step(optimizer.step, 5), check)
 
 
 if sys.argv[1] in workloads.TRAINING:

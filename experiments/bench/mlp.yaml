@@ -8,5 +8,5 @@ defaults:
 data: {shape: [784]}
 model: {hidden: [512, 256]}
 optimizer: {lr: 1e-3, clip_norm: 1.0}
-trainer: {steps: 3000, batch_size: 128}
+trainer: {steps: 6000, batch_size: 128}
 tracking: {experiment: bench}

@@ -8,5 +8,5 @@ defaults:
 data: {shape: [64]}
 model: {hidden: [128, 128]}
 optimizer: {lr: 1e-3, clip_norm: 1.0}
-trainer: {steps: 30000, batch_size: 64}
+trainer: {steps: 40000, batch_size: 64}
 tracking: {experiment: bench}

@@ -129,6 +129,7 @@ ROWS = [
     Row("bce", lambda x: losses.bce(x, MASK), [(3, 4)], None, [(3,)], scaled=True),
     Row("bce-probs", lambda x: losses.bce(x / 8, MASK, inputs="probs"), [(3, 4)], None, positive=True),
     Row("cross_entropy", lambda x: losses.cross_entropy(x, LABELS), [(2, 3, 4)], None, [(3, 4)], scaled=True),
+    Row("cross_entropy-sum", lambda x: losses.cross_entropy(x, LABELS, reduction="sum"), [(2, 3, 4)], None),
     Row("nll-probs", lambda x: losses.nll(x, LABELS, inputs="probs"), [(2, 3, 4)], None, positive=True, scaled=True),
     Row("ctc", ctc, [(2, 6, 3)], None, [(2, 3)]),
 ]

@@ -1,6 +1,6 @@
 """The optimizers and the made-up training runs that the tests of this folder share."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -45,15 +45,20 @@ def updates_of(tx, grads, param=1.0):
 def bound(tx, dtype="float64", shapes=SHAPES, **backend):
     params = FlatBuffer(shapes, dtype)
     params.assign(draw(1000, dtype, shapes))
-    return Optimizer(tx, params, params.zeros_like(), Backend(dtype=dtype, **backend))
+    backend = Backend(dtype=dtype, **backend)
+    optimizer = Optimizer(tx, params, params.zeros_like(), backend)
+    # The helper threads live only while their backend is active.
+    optimizer.helpers = backend.active if backend.threads > 1 else nullcontext
+    return optimizer
 
 
 def train(optimizer, steps):
     shapes = {name: view.shape for name, view in optimizer.grads.views.items()}
-    for step in steps:
-        optimizer.grads.assign(draw(step, shapes=shapes))
-        optimizer.grads.flat[:] *= step != 2
-        optimizer.step()
+    with optimizer.helpers():
+        for step in steps:
+            optimizer.grads.assign(draw(step, shapes=shapes))
+            optimizer.grads.flat[:] *= step != 2
+            optimizer.step()
     return optimizer
 
 
@@ -86,7 +91,9 @@ def interpreted():
     def load(source, dtype):
         scope = {"np": np, "exp": np.exp, "tanh": np.tanh, "accumulate": np.add}
         scope |= {"real": np.dtype(dtype).type, "TINY": np.finfo(dtype).tiny}
-        exec(source, scope := scope | {"kernel": lambda function: function})
+        scope |= {"kernel": lambda function: function, "portion": lambda count, *_: (0, count)}
+        scope |= {"job": lambda work: lambda arguments: lambda: work(*arguments, 0, 1)}
+        exec(source, scope := scope | {"share": lambda board, parts, job: job()})
         return SimpleNamespace(run=scope["run"])
 
     with mock.patch.object(jit, "load", load):

@@ -19,7 +19,6 @@ Operand: TypeAlias = Any
 Differentiated: TypeAlias = tuple[Array, Backward]
 
 FUSED: dict[str, Callable[..., Differentiated | None]] = {}
-_FUSED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def value_of(operand: Operand) -> Array:
@@ -80,6 +79,6 @@ def _fusable(x: Array) -> bool:
         backend is not None
         and backend.fused
         and type(x) is np.ndarray
-        and x.dtype in _FUSED_DTYPES
+        and x.dtype.char in "fd"
         and x.size > 0
     )

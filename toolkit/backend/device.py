@@ -3,14 +3,15 @@
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
 
+from toolkit.backend import kernels
 from toolkit.backend.arrays import Array
-from toolkit.backend.threads import limit_blas
+from toolkit.backend.threads import new_board, team
 from toolkit.errors import UserError
 from toolkit.settings import Count, checked
 
@@ -28,9 +29,15 @@ class Backend:
     ) -> None:
         self.name = name
         self.dtype = np.dtype(dtype)
-        self.threads = threads
+        self.board = new_board(threads)
         self.fused = fused
         self.xp: Any = np if name == "numpy" else _import_cupy()
+        self.owns_products = False
+        """While active: whether matrix products run on the team, with the BLAS on one thread."""
+
+    @property
+    def threads(self) -> int:
+        return len(self.board)
 
     def to_device(self, array: Array) -> Array:
         """A host array on this backend, with floats in its precision."""
@@ -39,14 +46,23 @@ class Backend:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        from threadpoolctl import threadpool_limits
+
         _keep_freed_memory()
-        token = _ACTIVE.set(self)
-        try:
+        with ExitStack() as stack:
+            if self.fused and self.xp is np:
+                self.owns_products = kernels.tiles.VECTOR_BYTES > 0
+            # Where the BLAS has the threads, a spinning team would only be in their way.
+            if self.owns_products:
+                stack.enter_context(kernels.subnormals.flushed())
+                stack.enter_context(team(self.board))
+            stack.enter_context(
+                threadpool_limits(1 if self.owns_products else self.threads, "blas")
+            )
             # Overflow is reported once, as divergence, and not by a warning from each op.
-            with limit_blas(self.threads), np.errstate(all="ignore"):
-                yield
-        finally:
-            _ACTIVE.reset(token)
+            stack.enter_context(np.errstate(all="ignore"))
+            stack.callback(_ACTIVE.reset, _ACTIVE.set(self))
+            yield
 
 
 _ACTIVE: ContextVar[Backend | None] = ContextVar("backend", default=None)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.backend import kernels
 from toolkit.backend.arrays import Array, aligned_zeros
 from toolkit.backend.formulas import FORMULAS
 from toolkit.backend.passes import SCRATCH, Place, Plan
@@ -23,10 +24,8 @@ class Program:
         buffers: Mapping[str, Array],
         stores: Mapping[Symbol, Symbol],
         numbers: Mapping[Symbol, Symbol],
-        threads: int,
+        board: Array,
     ) -> None:
-        from toolkit.backend.kernels.loops import Pass
-
         nodes = in_order([*stores.values(), *numbers.values()], lambda node: False)
         self._plan = plan = Plan(nodes, stores)
         scratch = aligned_zeros(plan.scratch_size, buffers["state"].dtype)
@@ -41,7 +40,9 @@ class Program:
                 if node.phase == phase and not node.is_array and node not in self._names:
                     self._names[node] = self._evaluate(node)
             if loops:
-                run = Pass(loops, plan.results, self._buffers, self._names.__getitem__, threads)
+                run = kernels.loops.Pass(
+                    loops, plan.results, self._buffers, self._names.__getitem__, board
+                )
                 self._names |= {total: f"sum{phase}_{k}" for k, total in enumerate(run.sums)}
                 self._scope[f"pass{phase}"] = run
                 self._lines.append(

@@ -1,13 +1,19 @@
-"""How many threads a run uses, and running compiled code on them."""
+"""How many threads a run uses, and the team of them that fused kernels share."""
 
-import functools
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-# Below this many multiply-adds in a forward pass, waking a second thread costs more than it saves.
+import numpy as np
+
+from toolkit.backend import kernels
+from toolkit.backend.arrays import Array, aligned_zeros
+
+IDLE, OFFERED, TAKEN, DISMISSED = range(4)
+"""The states of a seat on the board. `kernels.team` explains the protocol."""
+
+# Below this many multiply-adds in a forward pass, another thread brings more traffic than help.
 _WORK_PER_THREAD = 8_000_000
 
 
@@ -22,26 +28,29 @@ def threads_for(work: int) -> int:
     return max(1, min(usable_cores(), work // _WORK_PER_THREAD))
 
 
-def limit_blas(threads: int) -> AbstractContextManager[Any]:
-    from threadpoolctl import threadpool_limits
-
-    limit: AbstractContextManager[Any] = threadpool_limits(threads, user_api="blas")
-    return limit
+def new_board(threads: int) -> Array:
+    """Seats are two cache lines apart, since processors fetch lines in pairs."""
+    return aligned_zeros(threads * 16, np.int64).reshape(threads, 16)
 
 
-def run_together(jobs: Sequence[Callable[[], None]]) -> None:
-    """Run jobs that release the GIL side by side, the first on the calling thread."""
-    if len(jobs) == 1:
-        jobs[0]()
-        return
-    pool = _pool(len(jobs) - 1, os.getpid())
-    others = [pool.submit(job) for job in jobs[1:]]
-    jobs[0]()
-    for other in others:
-        other.result()
-
-
-@functools.cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(workers, f"toolkit-{process}")
+@contextmanager
+def team(board: Array) -> Iterator[None]:
+    """Keep a helper on each seat but the first, which is the calling thread's."""
+    helpers = []
+    if len(board) > 1:
+        serve = kernels.team.serve
+        # Loading the kernel here keeps the helpers from doing so behind the caller's back.
+        serve(np.full_like(board, DISMISSED), 0)
+        helpers = [
+            threading.Thread(target=serve, args=(board, seat), daemon=True)
+            for seat in range(1, len(board))
+        ]
+    try:
+        for helper in helpers:
+            helper.start()
+        yield
+    finally:
+        board[:, 0] = DISMISSED
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+        board[:, 0] = IDLE

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
-from toolkit.backend import Array, namespace, to_host
+from toolkit.backend import Array, kernels, namespace, to_host
 from toolkit.errors import UserError
 from toolkit.losses.categorical import one_hot
 from toolkit.losses.reduction import Reduction, as_floats, constant_like, reduce
@@ -138,11 +138,11 @@ def _log_sum(*terms: Array) -> Array:
 def _alignment_loss_fused(
     log_probs: Array, states: Array, frames: Array, lengths: Array, if_impossible: float
 ) -> Differentiated:
-    from toolkit.backend.kernels.ctc import align
-
     losses, slopes = (
         np.empty(len(states), log_probs.dtype),
         np.zeros(log_probs.shape, log_probs.dtype),
     )
-    align(np.ascontiguousarray(log_probs), states, frames, lengths, if_impossible, losses, slopes)
+    kernels.ctc.align(
+        np.ascontiguousarray(log_probs), states, frames, lengths, if_impossible, losses, slopes
+    )
     return losses, lambda dy: (slopes * dy[:, None, None],)

@@ -6,7 +6,7 @@ import numpy as np
 
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_of
-from toolkit.backend import Array, namespace
+from toolkit.backend import Array, kernels, namespace
 from toolkit.errors import UserError
 from toolkit.losses.reduction import Reduction, as_floats, class_weights, constant_like, reduce
 from toolkit.ops.softmax import log_probabilities
@@ -63,7 +63,10 @@ def cross_entropy(
         return reduce(_against_shares(input, soft, weight, label_smoothing), reduction)
     labels = _as_labels(target, input)
     if not label_smoothing:
-        losses = softmax_cross_entropy(input, labels, ignore_index)
+        summed = weight is None and reduction == "sum"
+        losses = softmax_cross_entropy(input, labels, ignore_index, summed)
+        if summed:
+            return losses
         return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
     counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
     shares = constant_like(one_hot(safe, input.shape[-1]), input)
@@ -144,7 +147,7 @@ def pick(x: Operand, labels: Array, counted: Array, otherwise: float) -> Differe
 
 @op
 def softmax_cross_entropy(
-    logits: Operand, labels: Array, ignore_index: int | None
+    logits: Operand, labels: Array, ignore_index: int | None, summed: bool
 ) -> Differentiated:
     xp = namespace(logits)
     counted, safe = _split_ignored(labels, logits.shape[-1], ignore_index)
@@ -155,18 +158,19 @@ def softmax_cross_entropy(
         slopes = xp.exp(logs) - one_hot(safe, logits.shape[-1])
         return (slopes * xp.where(counted, dy, 0)[..., None],)
 
-    return losses, backward
+    return losses.sum() if summed else losses, backward
 
 
 @fused(softmax_cross_entropy)
 def _softmax_cross_entropy_fused(
-    logits: Array, labels: Array, ignore_index: int | None
+    logits: Array, labels: Array, ignore_index: int | None, summed: bool
 ) -> Differentiated | None:
-    from toolkit.backend.kernels.cross_entropy import cross_entropy as kernel
-
     rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
     losses, slopes = np.empty(len(rows), rows.dtype), np.empty_like(rows)
     ignored = _NO_LABEL if ignore_index is None else ignore_index
-    if not kernel(rows, labels.ravel(), ignored, losses, slopes):
+    if not kernels.cross_entropy.cross_entropy(rows, labels.ravel(), ignored, losses, slopes):
         return None  # The plain code words the error.
-    return losses.reshape(labels.shape), lambda dy: (slopes.reshape(logits.shape) * dy[..., None],)
+    slopes = slopes.reshape(logits.shape)
+    if summed:
+        return np.add.reduce(losses), lambda dy: (slopes * dy,)
+    return losses.reshape(labels.shape), lambda dy: (slopes * dy[..., None],)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
-from toolkit.backend import Array
+from toolkit.backend import Array, kernels
 from toolkit.errors import UserError, suggest
 
 ActivationName: TypeAlias = Literal[
@@ -91,7 +91,7 @@ def bias_and_activate(z: Array, bias: Array | None, activation: Activation) -> D
 
 def bias_and_activate_fused(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
     """`bias_and_activate` in one pass each way, for a contiguous matrix that it may overwrite."""
-    forward, backward_kernel, in_place = _kernels(activation, z.dtype)
+    forward, backward_kernel, in_place = kernels.activation.compile_activation(*activation, z.dtype)
     y = z if in_place else np.empty_like(z)
     forward(z, np.zeros(z.shape[1], z.dtype) if bias is None else bias, y)
 
@@ -101,15 +101,6 @@ def bias_and_activate_fused(z: Array, bias: Array | None, activation: Activation
         return dz, dbias
 
     return y, backward
-
-
-@functools.cache
-def _kernels(
-    activation: Activation, dtype: np.dtype[np.floating]
-) -> tuple[Callable[..., None], Callable[..., None], bool]:
-    from toolkit.backend.kernels.activation import compile_activation
-
-    return compile_activation(*activation, dtype)
 
 
 @op

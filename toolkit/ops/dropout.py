@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
-from toolkit.backend import Array, namespace, random
+from toolkit.backend import Array, kernels, namespace, random
 from toolkit.errors import UserError
 
 
@@ -28,14 +28,14 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
 
 @fused(dropout)
 def _dropout_fused(x: Array, p: float, key: int, first_example: int = 0) -> Differentiated:
-    from toolkit.backend.kernels.dropout import drop
-
     start = first_example * math.prod(x.shape[1:])
     mask = (np.uint64(key), start, _threshold(p), x.dtype.type(1 / (1 - p)))
 
     def apply(values: Array) -> Array:
         result = np.empty(x.shape, x.dtype)
-        drop(np.ascontiguousarray(values, x.dtype).reshape(-1), *mask, result.reshape(-1))
+        kernels.dropout.drop(
+            np.ascontiguousarray(values, x.dtype).reshape(-1), *mask, result.reshape(-1)
+        )
         return result
 
     return apply(x), lambda dy: (apply(dy),)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from toolkit import trees
-from toolkit.backend import Backend, FlatBuffer
+from toolkit.backend import Array, Backend, FlatBuffer
 from toolkit.backend.passes import Place
 from toolkit.backend.program import Program
 from toolkit.backend.symbols import Symbol, constant
@@ -27,7 +27,7 @@ class Optimizer:
         shapes = {path: x.shape for path, x in fields.items() if path not in self._kinds}
         self._arrays = FlatBuffer(shapes, params.flat.dtype, backend.xp)
         self.state = first
-        self.program = self._trace(backend.threads) if backend.fused and backend.xp is np else None
+        self.program = self._trace(backend.board) if backend.fused and backend.xp is np else None
 
     @property
     def state(self) -> State:
@@ -58,7 +58,7 @@ class Optimizer:
         return state
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _trace(self, threads: int) -> Program:
+    def _trace(self, board: Array) -> Program:
         buffers = {"params": self.params, "grads": self.grads, "state": self._arrays}
         params, grads, arrays = (_symbols(name, buffer) for name, buffer in buffers.items())
         numbers = {path: Symbol("input") for path in self._kinds}
@@ -72,7 +72,7 @@ class Optimizer:
         stores = {param: param + updates[name] for name, param in params.items()}
         stores |= {old: new[path] for path, old in arrays.items() if new[path] is not old}
         flats = {name: buffer.flat for name, buffer in buffers.items()}
-        return Program(flats, stores, {old: new[path] for path, old in numbers.items()}, threads)
+        return Program(flats, stores, {old: new[path] for path, old in numbers.items()}, board)
 
 
 def _symbols(name: str, buffer: FlatBuffer) -> dict[str, Symbol]:

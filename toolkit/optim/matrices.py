@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.backend.products import product
 from toolkit.backend.symbols import on_arrays
 from toolkit.errors import UserError
 from toolkit.optim.adaptive import average, first_moment
@@ -92,6 +93,6 @@ def _orthogonalize(tensor: Array, eps: float, axis: int, steps: int) -> Array:
     tall = x.shape[0] > x.shape[1]
     x = (x.T if tall else x) / (np.linalg.norm(x) + eps)
     for _ in range(steps):
-        gram = x @ x.T
-        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+        gram = product(x, x.T)
+        x = 3.4445 * x + product(-4.7750 * gram + 2.0315 * product(gram, gram), x)
     return np.moveaxis((x.T if tall else x).reshape(moved.shape), 0, axis)

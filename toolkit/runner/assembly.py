@@ -57,7 +57,9 @@ def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         terms, loss_config = objective.build(config["loss"], config["choices"]["loss"])
     part_size = -(-min(settings.batch_size, len(data.train)) // settings.micro_batches)
     work = rehearse(model, terms, data, backend) * part_size
-    backend.threads = machine.threads or threads_for(work)
+    backend = Backend(
+        machine.name, machine.dtype, machine.threads or threads_for(work), machine.fused
+    )
 
     batches = Batches(data.train, settings.batch_size, seed, settings.shuffle, backend)
     steps = settings.steps or (settings.epochs or 0) * batches.per_epoch

@@ -14,7 +14,7 @@ _ROUND_SECONDS = 2.0
 
 
 def main() -> None:
-    os.nice(10)  # Training comes first.
+    os.nice(5)  # Training comes first, but on a busy machine the wait at the end must stay short.
     report, sys.stdout = sys.stdout, sys.stderr
     orders: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()

@@ -15,22 +15,27 @@ from toolkit.backend.arrays import Array
 from toolkit.backend.formulas import FORMULAS
 from toolkit.backend.passes import Loop, Place
 from toolkit.backend.symbols import Symbol, is_loaded, loop_body
-from toolkit.backend.threads import run_together
 
 # Sums are taken chunk by chunk and then added in float64, in order. That bounds their rounding,
 # and makes them the same bits on any number of threads.
 _CHUNK = 16_384
-_ELEMENTS_PER_THREAD = 131_072
+_ELEMENTS_PER_THREAD = 32_768
 
 _SOURCE = """
-@kernel
-def run({buffers}, rows, numbers, sums):
-    for row in rows:
+@job
+def work({buffers}, rows, numbers, sums, part, parts):
+    first, last = portion(len(rows), part, parts)
+    for row in rows[first:last]:
         n = row[0]
         {before}
         for i in range(n):
             {body}
         {after}
+
+
+@kernel
+def run({buffers}, rows, numbers, sums, board, parts):
+    share(board, parts, work(({buffers}, rows, numbers, sums)))
 """
 
 
@@ -90,7 +95,7 @@ class Pass:
         results: Mapping[Symbol, Place],
         buffers: Mapping[str, Array],
         name_of: Callable[[Symbol], str],
-        threads: int,
+        board: Array,
     ) -> None:
         self.sums = [total for loop in loops for total in loop.sums]
         slots: dict[str, int] = {}
@@ -112,25 +117,16 @@ class Pass:
         self._numbers, self._partial_sums = np.zeros(len(slots)), np.zeros(firsts[-1])
         self._firsts = np.array(firsts[:-1], np.intp)
         self._launches = [
-            self._share(jit.load(source, buffers["state"].dtype.name).run, rows, buffers, threads)
+            partial(
+                jit.load(source, buffers["state"].dtype.name).run,
+                *(*buffers.values(), np.array(rows, np.int64), self._numbers, self._partial_sums),
+                *(board, sum(row[0] for row in rows) // _ELEMENTS_PER_THREAD),
+            )
             for source, rows in tables.items()
-        ]
-
-    def _share(
-        self,
-        kernel: Callable[..., None],
-        rows: list[list[int]],
-        buffers: Mapping[str, Array],
-        threads: int,
-    ) -> list[Callable[[], None]]:
-        parts = max(1, min(threads, sum(row[0] for row in rows) // _ELEMENTS_PER_THREAD))
-        return [
-            partial(kernel, *buffers.values(), part, self._numbers, self._partial_sums)
-            for part in np.array_split(np.array(rows, np.int64), parts)
         ]
 
     def __call__(self, *numbers: float) -> Array:
         self._numbers[:] = numbers
-        for jobs in self._launches:
-            run_together(jobs)
+        for launch in self._launches:
+            launch()
         return np.add.reduceat(self._partial_sums, self._firsts) if self.sums else ()

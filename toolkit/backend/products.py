@@ -1,0 +1,54 @@
+"""Matrix products by the fastest means that the active backend has."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import kernels
+from toolkit.backend.arrays import Array, namespace
+from toolkit.backend.device import active_backend
+
+
+def product(a: Array, b: Array, out: Array | None = None) -> Array:
+    """`matmul` for operands of rank 2 or more. `out` must be contiguous along its last axis."""
+    backend, dtype = active_backend(), a.dtype
+    (*a_stack, rows, depth), (*b_stack, b_depth, columns) = a.shape, b.shape
+    if not (
+        backend
+        and backend.owns_products
+        and dtype == b.dtype
+        and dtype.char in "fd"
+        and depth == b_depth > 0
+        and len(a_stack) <= 2 >= len(b_stack)
+    ):
+        return namespace(a).matmul(a, b, out=out)
+    if dtype.itemsize not in b.strides[-2:]:
+        b = np.ascontiguousarray(b)
+    stack = np.broadcast_shapes(tuple(a_stack), tuple(b_stack)) if a_stack != b_stack else a_stack
+    out = np.empty((*stack, rows, columns), dtype) if out is None else out
+    lead = (1, 1, *stack)[-2:]
+    operands = (_stacked(x, lead) for x in (a, b, out))
+    kernels.product.stacks(kernels.product.entry(dtype), backend.board, *operands)
+    return out
+
+
+def _stacked(x: Array, lead: tuple[int, ...]) -> Array:
+    x = x[(None,) * (4 - x.ndim)]
+    return x if x.shape[:2] == lead else np.broadcast_to(x, lead + x.shape[2:])
+
+
+def matrix_product(dtype: Any) -> Callable[[Array, Array, Array, bool, bool], None]:
+    """`multiply(a, b, out, flip_a, flip_b)` for contiguous host matrices, for fused ops.
+
+    A flipped operand is transposed. Nothing is checked, which saves microseconds.
+    """
+    backend = active_backend()
+    if backend and backend.owns_products:
+        return partial(kernels.product.matrices, kernels.product.entry(dtype), backend.board)
+    return _by_blas
+
+
+def _by_blas(a: Array, b: Array, out: Array, flip_a: bool, flip_b: bool) -> None:
+    np.matmul(a.T if flip_a else a, b.T if flip_b else b, out=out)
