@@ -1,4 +1,5 @@
 # Later entries override earlier ones. A null model or loss follows from the data's task.
+# A null scheduler is cosine, or constant for a schedule-free chain.
 defaults:
   - _self_
   - stages
@@ -6,7 +7,7 @@ defaults:
   - model: null
   - loss: null
   - optimizer: adamw
-  - scheduler: cosine
+  - scheduler: null
   - backend: numpy
   - experiment: null
   - debug: null

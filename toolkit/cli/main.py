@@ -12,6 +12,7 @@ from toolkit.errors import UserError, suggest
 
 COMMANDS = {
     "train": "One run; with -m, a grid sweep. This is the default command",
+    "lr-find": "Learning-rate range test, with a suggested rate and a plot",
     "ui": "Open the MLflow dashboard",
 }
 

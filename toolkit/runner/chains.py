@@ -230,6 +230,10 @@ def _read_chain(values: Mapping[str, Any]) -> list[Link]:
         raise UserError(
             f"a chain needs the stage lr exactly once, got [{listing(names)}].", "chain"
         )
+    if {"ema", "schedule_free"} <= set(names):
+        raise UserError(
+            "ema and schedule_free each keep the weights to evaluate. Choose one.", "chain"
+        )
     links = [read_link(name, values) for name in names]
     for place, link in enumerate(links):
         if link.kind.follows_lr and place < names.index("lr"):

@@ -73,7 +73,8 @@ class Draft:
 class Loader(ConfigLoaderImpl):
     """Hydra composes the files, once for each set of choices; values are then set on plain dicts.
 
-    `fallback` names the option to take for a group that nothing chooses, until the task is known.
+    `fallback` names the option to take for a group that nothing chooses, as last given to
+    `draft`.
     """
 
     def __init__(self, primary: str = "toolkit", config_dir: str | None = None) -> None:
@@ -82,7 +83,7 @@ class Loader(ConfigLoaderImpl):
         JobRuntime().set("name", "toolkit")
         super().__init__(search_path(config_dir))
         self.primary = primary
-        self.fallback = {"model": "mlp", "loss": "cross_entropy"}
+        self.fallback = {"model": "mlp", "loss": "cross_entropy", "scheduler": "cosine"}
         self._files = CachingConfigRepository(self.repository)
         self._choosing: tuple[str, ...] = ()
         self._composed = functools.cache(self._compose)
@@ -91,7 +92,7 @@ class Loader(ConfigLoaderImpl):
     def draft(
         self, overrides: Sequence[Override], fallback: Mapping[str, str] | None = None
     ) -> Draft:
-        self.fallback = dict(fallback or self.fallback)
+        self.fallback |= fallback or {}
         picks = {each.key: each for each in overrides if self._is_group(each.key)}
         values = [each for each in overrides if each.key not in picks]
         for_hydra = [each for each in values if each.is_under("hydra")]

@@ -118,7 +118,12 @@ class Planner:
             source = Component.read(config["data"])
             data = self._load(source)
 
-        draft = self.loader.draft(overrides, {"model": data.task.model, "loss": data.task.loss})
+        usual = {
+            "model": data.task.model,
+            "loss": data.task.loss,
+            "scheduler": _usual_scheduler(config),
+        }
+        draft = self.loader.draft(overrides, usual)
         config = draft.resolved()
         config = {
             "choices": self._choices(draft, config),
@@ -166,6 +171,11 @@ class Planner:
                     f"no run uses this setting. It belongs to {choices}.", error.key
                 )
         return error
+
+
+def _usual_scheduler(config: Config) -> str:
+    chain = config["optimizer"].get("chain") if isinstance(config["optimizer"], dict) else None
+    return "constant" if isinstance(chain, list) and "schedule_free" in chain else "cosine"
 
 
 def _idle(overrides: Sequence[Override], assembly: Assembly) -> dict[str, UserError]:

@@ -74,6 +74,11 @@ def exponential(steps: int, final: Positive = 0.01, stairs: Count | None = None)
     return lambda count: float(final ** (count * stairs // steps / stairs))
 
 
+def geometric(steps: int, start: Positive, end: Positive) -> Schedule:
+    """The ramp of the range test: from `start` at the first update to `end` at the last."""
+    return curves.exponential_decay(start, max(1, steps - 1), end / start)
+
+
 def polynomial(steps: int, power: Positive = 1.0, final: NonNegative = 0.0) -> Schedule:
     return curves.polynomial_decay(1.0, final, power, steps)
 

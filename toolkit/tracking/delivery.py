@@ -110,7 +110,7 @@ class Delivery:
         ended = _ms((self.folder.path / "result.json").stat().st_mtime)
         # MLflow's tables show a metric's last value, so the best one gets a name of its own.
         best = {
-            name if name.startswith("test/") else f"best/{name}": x
+            f"best/{name}" if name.startswith(("train/", "val/")) else name: x
             for name, x in result.metrics.items()
         }
         best |= {} if result.best_step is None else {"best/step": result.best_step}

@@ -32,7 +32,7 @@ def draw_plots(folder: RunFolder) -> list[Path]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figures = {}
-        if lines:
+        if lines and "range_test" not in details:
             monitor = folder.read_config()["trainer"]["monitor"]
             figures["curves"] = _curves(lines, monitor, folder.read_result().best_step)
         for name, draw in _DETAILS.items():

@@ -43,7 +43,7 @@ class Outcome:
     status: Literal["finished", "diverged"]
     steps: int
     best_step: int | None
-    weights_sha256: str
+    weights_sha256: str | None
     metrics: dict[str, float]
     details: dict[str, Any]
 

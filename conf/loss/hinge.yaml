@@ -1,0 +1,3 @@
+_target_: toolkit.losses.hinge
+margin: 1.0
+reduction: mean

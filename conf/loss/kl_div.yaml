@@ -1,0 +1,2 @@
+_target_: toolkit.losses.kl_div
+reduction: mean

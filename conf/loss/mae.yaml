@@ -1,0 +1,2 @@
+_target_: toolkit.losses.mae
+reduction: mean

@@ -1,0 +1,4 @@
+chain: [clip_norm, radam, weight_decay, lr]
+lr: 1e-2
+search:
+  lr: tag(log, interval(3e-4, 0.3))

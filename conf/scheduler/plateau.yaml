@@ -1,0 +1,7 @@
+# Listens to trainer.monitor at each validation.
+_target_: toolkit.schedules.shapes.plateau
+factor: 0.3
+patience: 3
+threshold: 1e-4
+cooldown: 0
+final: 0.0

@@ -1,0 +1,4 @@
+_target_: toolkit.schedules.shapes.step
+stairs: 3
+gamma: 0.1
+per_epoch: false

@@ -1,0 +1,98 @@
+"""`toolkit lr-find`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolkit.cli.arguments import parse_flags
+from toolkit.cli.terminal import Terminal
+from toolkit.errors import UserError
+from toolkit.runner.execution import claim_folder, execute
+from toolkit.runner.overrides import parse
+from toolkit.runner.planning import Plan, Planner
+from toolkit.schedules.shapes import geometric
+from toolkit.settings import Positive, conform
+from toolkit.tracking.courier import Courier
+from toolkit.tracking.folder import Result
+from toolkit.train.range_test import range_test
+
+_DECIDED_HERE = ("scheduler", "trainer.epochs", "trainer.steps")
+_FEWEST_STEPS = 20
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "toolkit lr-find",
+        description="Raise the learning rate until the loss climbs, and suggest a rate.",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="as for training")
+    parser.add_argument("--min-lr", type=float, default=1e-6, help="default: %(default)g")
+    parser.add_argument("--max-lr", type=float, default=100.0, help="default: %(default)g")
+    parser.add_argument("--steps", type=int, default=200, help="default: %(default)d")
+    flags = parse_flags(parser, arguments)
+    plan = _ramped(_plan(flags), flags)
+    command = shlex.join(
+        [
+            "toolkit",
+            "lr-find",
+            *(
+                f"--{name.replace('_', '-')}={getattr(flags, name):g}"
+                for name in ("min_lr", "max_lr", "steps")
+            ),
+        ]
+    )
+    with Courier() as courier:
+        with Terminal() as terminal:
+            path = claim_folder(plan, "hydra.run.dir")
+            result = execute(plan, path, courier, terminal, range_test, command)
+        terminal.rows(_findings(result))
+        if not plan.store:
+            from toolkit.tracking.folder import RunFolder
+            from toolkit.tracking.plots import draw_plots
+
+            draw_plots(RunFolder(path))  # Otherwise the courier draws them.
+        terminal.finish(plan, path, courier)
+    return 0 if "suggested_lr" in result.metrics else 1
+
+
+def _plan(flags: argparse.Namespace) -> Plan:
+    if not conform(flags.min_lr, Positive, "--min-lr") < conform(
+        flags.max_lr, Positive, "--max-lr"
+    ):
+        raise UserError(f"must be below --max-lr, which is {flags.max_lr:g}.", "--min-lr")
+    if flags.steps < _FEWEST_STEPS:
+        raise UserError(f"expected at least {_FEWEST_STEPS}, got {flags.steps}.", "--steps")
+    overrides = [parse(line) for line in flags.overrides]
+    for each in overrides:
+        if any(map(each.is_under, _DECIDED_HERE)):
+            raise UserError(
+                "the range test sets this itself. See --steps, --min-lr and --max-lr.", each.key
+            )
+    return Planner().plan(overrides)
+
+
+def _ramped(plan: Plan, flags: argparse.Namespace) -> Plan:
+    """The ramp is a scheduler, so that groups keep their rates in proportion."""
+    config, rate = plan.config, plan.config["optimizer"]["lr"]
+    if not rate:
+        raise UserError("the range test scales this rate, so it must be above 0.", "optimizer.lr")
+    target = f"{geometric.__module__}.{geometric.__name__}"
+    changes = {
+        "choices": config["choices"] | {"scheduler": "geometric"},
+        "scheduler": {"_target_": target, "start": flags.min_lr / rate, "end": flags.max_lr / rate},
+        "trainer": config["trainer"] | {"epochs": None, "steps": flags.steps},
+        "tracking": config["tracking"]
+        | {"name": config["tracking"]["name"] or f"lr-find {plan.name}"},
+    }
+    return replace(plan, config=config | changes)
+
+
+def _findings(result: Result) -> list[tuple[str, str]]:
+    diverged, rate = result.metrics.get("diverged_lr"), result.metrics.get("suggested_lr")
+    if diverged is None:
+        ending = f"no divergence in {result.steps} steps. A higher --max-lr may find a better rate"
+    else:
+        ending = f"diverged at step {result.steps}, with a rate of {diverged:.2g}"
+    advice = "none, since the loss never fell. Try other --min-lr and --max-lr, or more --steps"
+    return [("result", ending), ("suggested", advice if rate is None else f"optimizer.lr={rate:g}")]

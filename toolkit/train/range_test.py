@@ -1,0 +1,59 @@
+"""The learning-rate range test (Smith 2017): train while the rate grows, until the loss climbs."""
+
+import math
+from collections.abc import Sequence
+
+from toolkit.train.loop import Outcome, Sink, Trainer
+
+_SMOOTHING = 0.9
+# The smoothed loss starts as that of one batch, which may be low by chance.
+_SETTLING_STEPS = 5
+
+
+def range_test(trainer: Trainer, sink: Sink) -> Outcome:
+    """The trainer's schedule must raise the rate. Nothing is validated or checkpointed."""
+    learner, average = trainer.learner, 0.0
+    rates: list[float] = []
+    losses: list[float] = []
+    smoothed: list[float] = []
+    diverged = False
+    with learner.backend.active():
+        while trainer.step < trainer.timetable.steps and not diverged:
+            loss = learner.update(*trainer.batches.at(trainer.step), trainer.step)
+            trainer.step += 1
+            if loss is None or not math.isfinite(loss.value):
+                diverged = True
+                break
+            average = _SMOOTHING * average + (1 - _SMOOTHING) * loss.value
+            rates.append(learner.optimizer.transform.metrics(learner.optimizer.state)["lr"])
+            losses.append(loss.value)
+            smoothed.append(average / (1 - _SMOOTHING**trainer.step))
+            figures = {"train/batch_loss": loss.value, "train/smoothed_loss": smoothed[-1]}
+            sink.record(trainer.step, {**figures, "lr": rates[-1]})
+            sink.progress(trainer.step, loss.value)
+            diverged = has_diverged(smoothed)
+    rate = suggest_rate(rates, smoothed)
+    metrics = {} if rate is None else {"suggested_lr": rate}
+    metrics |= {"diverged_lr": rates[-1]} if diverged and rates else {}
+    curve = {"rates": rates, "losses": losses, "smoothed": smoothed, "suggestion": rate}
+    details = {"split": "train", "range_test": curve} if rates else {}
+    return Outcome("finished", trainer.step, None, None, metrics, details)
+
+
+def has_diverged(smoothed: Sequence[float]) -> bool:
+    """Whether the loss is above its lowest by twice the larger of that and its whole fall."""
+    if len(smoothed) <= _SETTLING_STEPS:
+        return False
+    start, lowest = smoothed[_SETTLING_STEPS - 1], min(smoothed[_SETTLING_STEPS - 1 :])
+    return smoothed[-1] > lowest + 2 * max(start - lowest, abs(lowest))
+
+
+def suggest_rate(rates: Sequence[float], smoothed: Sequence[float]) -> float | None:
+    """A tenth of the rate at the lowest loss, to two digits. None unless the loss fell by 5%."""
+    if len(smoothed) <= _SETTLING_STEPS:
+        return None
+    lowest = min(range(_SETTLING_STEPS, len(smoothed)), key=smoothed.__getitem__)
+    start = smoothed[_SETTLING_STEPS - 1]
+    return (
+        float(f"{rates[lowest] / 10:.2g}") if smoothed[lowest] < start - 0.05 * abs(start) else None
+    )
