@@ -48,6 +48,9 @@ def test_gaps_are_filled_and_flagged_and_text_becomes_categories(load):
         CLEAN.replace("1250.5", '"1,250.5"'),
         CLEAN.replace("\n,Pisa", "\nNA,Pisa").replace(",,40", ",?,40"),
         CLEAN.replace("à", "a\u0300"),
+        CLEAN.replace(",10", ",$10").replace(",20.5", ",$ 20.5").replace(",30", ",$30"),
+        CLEAN.replace(".5,", ".5\u00a0€,"),
+        CLEAN.replace(".5,", ".5%,"),
     ],
 )
 def test_a_file_as_people_save_it_equals_the_clean_one(load, content):
@@ -68,6 +71,10 @@ def test_a_file_as_people_save_it_equals_the_clean_one(load, content):
         (CLEAN + CLEAN, {}, "row 5 of t.csv repeats the header"),
         ("a;price\n1,250;1\n2,500;2\n", {}, "data.decimal"),
         ("a,a,price\n1,2,3\n", {}, "'a' stands there more than once"),
+        ('price,a\n1,x\n2,"y\n3,z\n', {}, "opens in row 2 below the header"),
+        ("a,price\n" + "".join(f"1,{k} kg\n" for k in range(30)), {}, "remove their units"),
+        ("a,price\n1,$1\n2,€2\n3,3\n4,4\n5,5\n", {}, "'$1' in row 1"),
+        (CLEAN, {"delimiter": ";"}, "check data.delimiter"),
         ("a,price\n", {}, "no rows"),
         ("", {}, "is empty"),
         (b"PK\x03\x04\0\0", {}, "not a text file"),
@@ -107,3 +114,15 @@ def test_nothing_is_learnt_from_held_out_rows(load):
     assert (changed.preparation, changed.task) == (clean.preparation, clean.task)
     assert changed.test.inputs[0, 1:].tolist() == [0, 0]
     assert np.isfinite(changed.test.inputs).all()
+
+
+def test_a_no_break_space_is_a_space(load):
+    table = load("town,net\u00a0price\nLe Mans,-$1.5\nLe\u00a0Mans,$-2.5\n", "net price")
+    assert table.preparation["columns"][0]["levels"] == ["Le Mans"]
+    assert table.task.predict(table.train.targets).ravel().tolist() == [-1.5, -2.5]
+
+
+@pytest.mark.parametrize("path", ["", "ftp://localhost/t.csv", "~$t.csv", "x" * 300])
+def test_a_path_that_names_no_file_is_refused(here, path):
+    with pytest.raises(UserError, match=r"^path: "):
+        data.table(path, "price")

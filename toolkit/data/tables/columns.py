@@ -1,6 +1,5 @@
 """Deciding what each column of text holds: numbers or categories."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from toolkit.backend import Array
-from toolkit.data.tables.reading import Sheet
+from toolkit.data.tables.reading import HARD_SPACE, Sheet, plain_name
 from toolkit.errors import UserError, suggest
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", ".")
@@ -20,6 +19,7 @@ _NUMBER = {
     mark: _PATTERN.replace("MARK", mark).replace("GROUP", other)
     for mark, other in {".": ",", ",": "."}.items()
 }
+_UNIT = r"^([+-]?)\p{Sc} ?([\d.,+-])|(\d) ?[\p{Sc}%]$"
 
 
 class Columns:
@@ -59,20 +59,27 @@ class Columns:
                 f"'{labels[0].as_py()}'. Use data.task=classification.",
                 "task",
             )
+        if task is None and len(pc.unique(labels)) > max(len(labels) / 2, 20):
+            raise UserError(
+                f"'{self.target}' holds text that differs in most rows, such as "
+                f"'{labels[0].as_py()}'. If these are numbers, remove their units; if they are "
+                "classes, set data.task=classification.",
+                "target",
+            )
         return np.array(labels.to_pylist())
 
     def text(self, name: str) -> Any:
         """The cells, with null for every mark of a missing value."""
         cells = self._sheet.columns[name].filter(self._kept)
-        return pc.if_else(_is_missing(cells), None, pc.utf8_normalize(cells, "NFC"))
+        cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFC"), HARD_SPACE, " ")
+        return pc.if_else(_is_missing(cells), None, cells)
 
     def numbers(self, name: str) -> Array | None:
         """float64 with NaN for missing values, or None if the column holds categories."""
         if name in self._categorical:
             return None
         original = self.text(name)
-        cells = pc.replace_substring(original, "−", "-")
-        cells = pc.replace_substring_regex(cells, "[\u00a0\u202f]", " ")
+        cells = _without_unit(pc.replace_substring(original, "−", "-"))
         fits = {mark: pc.match_substring_regex(cells, rule) for mark, rule in _NUMBER.items()}
         mark = self._decimal or self._guess_mark(name, cells, fits)
         if fits[mark].true_count * 2 <= len(cells) - cells.null_count:
@@ -123,8 +130,7 @@ class Columns:
         raise UserError(
             f"column '{name}' of {self._sheet.name} holds numbers, but '{cells[place].as_py()}' in "
             f"row {row} below the header is not {expected}. Correct or empty that cell, or list "
-            "the "
-            "column in data.categorical or data.drop.",
+            "the column in data.categorical or data.drop.",
             "path",
         )
 
@@ -139,11 +145,22 @@ class Columns:
             )
 
     def _find(self, name: str, key: str) -> str:
-        wanted = unicodedata.normalize("NFC", name.strip())
+        wanted = plain_name(name)
         if wanted not in self._sheet.columns:
             hint = suggest(name, self._sheet.columns)
+            if len(self._sheet.columns) == 1:
+                hint = "It reads as one column, so check data.delimiter."
             raise UserError(f"{self._sheet.name} has no column '{name}'. {hint}", key)
         return wanted
+
+
+def _without_unit(cells: Any) -> Any:
+    """Drop the currency or percent sign beside numbers, if the column has only one such sign."""
+    signed = cells.filter(pc.match_substring_regex(cells, _UNIT))
+    signs = pc.unique(pc.replace_substring_regex(signed, r"[^\p{Sc}%]", ""))
+    if len(signs) != 1:
+        return cells
+    return pc.replace_substring_regex(cells, _UNIT, r"\1\2\3")
 
 
 def _is_missing(cells: Any) -> Any:

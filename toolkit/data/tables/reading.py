@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import itertools
+import os
 import re
 import unicodedata
 import zlib
@@ -18,6 +19,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from toolkit.errors import UserError, listing, nearest
+
+HARD_SPACE = "[\u00a0\u202f]"
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 20
@@ -34,7 +37,10 @@ class Sheet:
 
 
 def read_sheet(path: str, delimiter: str | None) -> Sheet:
-    file = _existing(path)
+    try:
+        file = _existing(path)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.", "path") from error
     content = _as_utf8(file)
     if hint := re.match(rb"sep=(.)\r?\n", content):  # Excel's way to name the delimiter.
         delimiter, content = delimiter or hint[1].decode(), content[hint.end() :]
@@ -48,7 +54,7 @@ def read_sheet(path: str, delimiter: str | None) -> Sheet:
     cells = [column for column in cells if pc.any(pc.not_equal(column, "")).as_py()]
     if not cells or len(cells[0]) < 2:
         raise UserError(f"{file.name} has no rows below its header.", "path")
-    names = [unicodedata.normalize("NFC", column[0].as_py()) for column in cells]
+    names = [plain_name(column[0].as_py()) for column in cells]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(
             f"the first row of {file.name} must name each column once, but '{twice[0]}' stands "
@@ -59,8 +65,15 @@ def read_sheet(path: str, delimiter: str | None) -> Sheet:
     return Sheet(file.name, dict(zip(names, (each[1:] for each in cells), strict=True)), delimiter)
 
 
+def plain_name(name: str) -> str:
+    """One spelling for the names that look the same."""
+    return re.sub(HARD_SPACE, " ", unicodedata.normalize("NFC", name.strip()))
+
+
 def _existing(path: str) -> Path:
-    file = Path(path).expanduser()
+    if not path or "://" in path:
+        raise UserError(f"expected the name of a file on this machine, got '{path}'.", "path")
+    file = Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises on ~$book.csv.
     if file.is_dir():
         raise UserError(f"{path} is a folder. Name a CSV file in it.", "path")
     if not file.exists():
@@ -136,6 +149,13 @@ def _parse(name: str, content: bytes, delimiter: str) -> list[Any]:
         )
     except pa.ArrowInvalid as error:
         raise UserError(_ragged(name, content, delimiter) or f"{name}: {error}", "path") from error
+    # PyArrow takes all that follows an unclosed quote in the last column as one cell.
+    if table.columns[-1][-1].as_py().endswith(("\n", "\r")) and not content.rstrip().endswith(b'"'):
+        raise UserError(
+            f"a quote that opens in row {len(table) - 1} below the header of {name} is never "
+            "closed. Close it or remove it.",
+            "path",
+        )
     return [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
 
 
@@ -147,8 +167,7 @@ def _ragged(name: str, content: bytes, delimiter: str) -> str | None:
             if len(row) != width and "".join(row).strip():
                 return (
                     f"line {reader.line_num} of {name} has {len(row)} cell(s), but its first line "
-                    "has "
-                    f"{width}. Remove any title or footer rows and quote cells that hold "
+                    f"has {width}. Remove any title or footer rows and quote cells that hold "
                     f"{delimiter!r}, or name the right delimiter with data.delimiter."
                 )
     except csv.Error:
