@@ -7,7 +7,7 @@ import yaml
 from mlflow import MlflowClient
 
 import toolkit
-from toolkit.tracking.dashboard import serve
+from toolkit.tracking.dashboard import runs_page, serve
 from toolkit.tracking.journal import read_journal
 from toolkit.tracking.store import Store
 
@@ -64,6 +64,11 @@ def test_a_run_arrives_at_a_real_server(here, journal, monkeypatch):
         assert history(client, run, "val/rmse") == list(journal(result, "val/rmse").items())
         plots = {each.path for each in client.list_artifacts(run.info.run_id, "plots")}
         assert plots == {"plots/curves.png", "plots/residuals.png"}
+        assert runs_page(address) == (
+            f"/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
+        )
+        server.stdin.close()  # As when its owner is killed outright.
+        server.wait(30)
     assert server.poll() is not None
     assert not (here / "outputs" / "mlflow.db").exists()
 

@@ -12,7 +12,7 @@ from toolkit.runner.components import require_known
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
 from toolkit.runner.sections import TrackingSettings, read_section
-from toolkit.tracking.dashboard import serve
+from toolkit.tracking.dashboard import runs_page, serve
 from toolkit.tracking.store import Store
 
 
@@ -44,15 +44,17 @@ def main(arguments: Sequence[str]) -> int:
         )
     print(f"Starting MLflow on {store}; Ctrl-C stops it.", flush=True)
     with serve(store, flags.port) as (address, server):
-        _announce(address, flags.no_browser)
+        _announce(address, flags.no_browser, runs_page(address))
         return int(server.wait() != 0)
 
 
-def _announce(address: str, no_browser: bool) -> None:
+def _announce(address: str, no_browser: bool, page: str = "") -> None:
     print(f"The dashboard is at {address}", flush=True)
+    if page:
+        print(f"The latest runs are at {address}{page}", flush=True)
     # Without a screen, a text browser would take over the terminal.
     has_screen = (
         sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
     )
     if has_screen and not no_browser:
-        webbrowser.open(address)
+        webbrowser.open(address + page)
