@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toolkit import losses, ops, value_and_grad
+from toolkit import losses, nn, ops, value_and_grad
+from toolkit.autodiff import value_of
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,101 @@ def dropped(t, x):
     return x * t.tensor(kept) / 0.75
 
 
+def channels_first(function):
+    """PyTorch's function on arrays whose channels come last."""
+    return lambda t, *xs: function(
+        functional(t), *(x.movedim(-1, 1) if x.ndim > 1 else x for x in xs)
+    ).movedim(1, -1)
+
+
+def conv(name, shapes, bad=None, **options):
+    kind = f"conv{len(shapes[0]) - 2}d"
+    oracle = channels_first(lambda f, *xs: getattr(f, kind)(*xs, **options))
+    return Row(
+        f"{kind}-{name}",
+        lambda *xs: getattr(ops, kind)(*xs, **options),
+        shapes,
+        oracle,
+        bad,
+        **PRODUCT,
+    )
+
+
+def pool(kind, shape, *options):
+    oracle = channels_first(lambda f, x: getattr(f, kind)(x, *options))
+    return Row(
+        f"{kind}{options}", lambda x: getattr(ops, kind)(x, *options), [shape], oracle, [shape[1:]]
+    )
+
+
+def causal_mask(t, queries, keys):
+    return t.ones(queries, keys, dtype=t.bool).tril(keys - queries)
+
+
+def attention(name, queries, groups, causal):
+    def oracle(t, *xs):
+        mask = causal_mask(t, queries, 4) if causal else None
+        heads_first = (x.transpose(1, 2) for x in xs)
+        return (
+            functional(t)
+            .scaled_dot_product_attention(*heads_first, mask, enable_gqa=True)
+            .transpose(1, 2)
+        )
+
+    shapes = [(2, queries, 4, 3), (2, 4, groups, 3), (2, 4, groups, 2)]
+    bad = [(2, 4, 4, 3), (2, 4, 3, 3), (2, 4, 3, 3)]
+    return Row(
+        f"attention-{name}", lambda *xs: ops.attention(*xs, causal=causal), shapes, oracle, bad
+    )
+
+
+def rotated(t, x):
+    """Rope, as multiplication of complex numbers."""
+    rates = 10_000 ** (-t.arange(3, dtype=t.float64) / 3)
+    angles = t.arange(5, 5 + x.shape[1])[:, None, None] * rates
+    turned = t.complex(x[..., :3], x[..., 3:]) * t.exp(1j * angles)
+    return t.cat([turned.real, turned.imag], -1)
+
+
+def recurrent(name, gates, states):
+    """A layer as a function of its input, its first state and its parameters."""
+
+    def ours(x, *arrays):
+        layer = getattr(nn, name)(3, 2)
+        layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh = arrays[states:]
+        outputs, last = layer(x, arrays[:2] if states == 2 else arrays[0])
+        return ops.concatenate([ops.flatten(outputs), *(last if states == 2 else [last])], 1)
+
+    def oracle(t, x, *arrays):
+        layer = getattr(t.nn, name)(3, 2, batch_first=True, dtype=t.float64)
+        weights = dict(zip(dict(layer.named_parameters()), arrays[states:], strict=True))
+        first = tuple(each[None] for each in arrays[:states])
+        outputs, last = t.func.functional_call(
+            layer, weights, (x, first if states == 2 else first[0])
+        )
+        return t.cat(
+            [outputs.flatten(1), *(each[0] for each in (last if states == 2 else [last]))], 1
+        )
+
+    weights = [(2 * gates, 3), (2 * gates, 2), (2 * gates,), (2 * gates,)]
+    return Row(
+        name,
+        ours,
+        [(2, 4, 3), *[(2, 2)] * states, *weights],
+        oracle,
+        [(2, 4, 3), *[(3, 2)] * states, *weights],
+    )
+
+
+def running_batch_norm(x, w, b):
+    mean, variance = (np.array(each, value_of(x).real.dtype) for each in RUNNING)
+    return ops.batch_norm(x, mean, variance, w, b)
+
+
+RUNNING = [0.5, -1, 2], [0.25, 4, 1]
+TOKENS = np.array([[2, 0, 2], [2, 3, 0]])
+AFFINE = {"shapes": [(3, 5, 4), (4,), (4,)], "bad": [(3, 4, 5), (4,), (4,)], "scaled": True}
+
 # fmt: off
 ROWS = [
     *(same(name, [(3, 1, 4), (2, 4)], bad=CLASH) for name in ("add", "subtract", "multiply", "maximum", "minimum")),
@@ -124,6 +220,32 @@ ROWS = [
     Row("softmax", ops.softmax, [(2, 3, 5)], lambda t, x: x.softmax(-1), scaled=True),
     Row("log_softmax", lambda x: ops.log_softmax(x, 1), [(2, 3, 5)], lambda t, x: x.log_softmax(1), [(3,)], scaled=True),
     Row("dropout", lambda x: ops.dropout(x, 0.25, 7, 2), [(3, 5)], dropped),
+    Row("soft_cap", ops.soft_cap, [(3, 5)], lambda t, x: 30 * t.tanh(x / 30), scaled=True),
+    Row("causal_softmax", ops.causal_softmax, [(2, 3, 5)], lambda t, x: x.masked_fill(~causal_mask(t, 3, 5), -np.inf).softmax(-1), [(5, 3)], scaled=True),
+    Row("gated_gelu", ops.gated_gelu, [(2, 3, 6)], lambda t, u: ACTIVATIONS["gelu"](t)(u[..., :3]) * u[..., 3:], [(2, 5)]),
+    Row("rope", lambda x: ops.rope(x, 5), [(2, 4, 2, 6)], rotated, [(2, 4, 2, 5)]),
+    Row("embedding", lambda w: ops.embedding(TOKENS, w), [(5, 3)], lambda t, w: functional(t).embedding(t.tensor(TOKENS), w), [(5,)]),
+    attention("multi-query", 4, 1, True),
+    attention("grouped-with-a-past", 2, 2, True),
+    attention("full-not-causal", 3, 4, False),
+    Row("rms_norm", ops.rms_norm, [(2, 3, 5), (5,)], lambda t, x, w: functional(t).rms_norm(x, (5,), w, 1e-6), [(5, 3), (5,)], scaled=True),
+    Row("layer_norm", ops.layer_norm, oracle=lambda t, x, w, b: functional(t).layer_norm(x, (4,), w, b), **AFFINE),
+    Row("layer_norm-bare", ops.layer_norm, [(3, 5)], lambda t, x: functional(t).layer_norm(x, (5,)), scaled=True),
+    Row("group_norm", lambda x, w, b: ops.group_norm(x, 2, w, b), oracle=channels_first(lambda f, x, w, b: f.group_norm(x, 2, w, b)), **AFFINE),
+    Row("batch_norm", lambda x, w, b: ops.batch_norm(x, None, None, w, b), oracle=channels_first(lambda f, x, w, b: f.batch_norm(x, None, None, w, b, True)), **AFFINE),
+    Row("batch_norm-running", running_batch_norm, [(4, 3), (3,), (3,)], lambda t, x, w, b: functional(t).batch_norm(x, *t.tensor(RUNNING, dtype=x.dtype), w, b), [(4, 2), (2,), (2,)]),
+    conv("plain", [(2, 5, 2), (3, 2, 2)], [(2, 5, 3), (3, 2, 2)]),
+    conv("options", [(1, 9, 4), (2, 3, 2), (2,)], [(1, 9, 4), (2, 3, 2), (3,)], stride=2, padding=3, dilation=2, groups=2),
+    conv("same", [(2, 4, 3, 2), (2, 3, 2, 2), (2,)], [(4, 3, 2), (2, 3, 2, 2), (2,)], padding="same"),
+    conv("options", [(1, 6, 5, 2), (3, 2, 3, 2)], [(1, 1, 5, 2), (3, 4, 3, 2)], stride=(2, 3), padding=(1, 2), dilation=(2, 1)),
+    conv("depthwise", [(1, 4, 4, 3), (6, 2, 2, 1), (6,)], [(1, 4, 4, 3), (5, 2, 2, 1), (5,)], groups=3),
+    Row("conv2d-relu", lambda x, w, b: ops.conv2d(x, w, b, activation="relu"), [(1, 4, 4, 1), (2, 2, 2, 1), (2,)], channels_first(lambda f, *xs: f.conv2d(*xs).relu())),
+    *(pool(f"{kind}_pool1d", (2, 7, 2), 3, 2, 1) for kind in ("max", "avg")),
+    *(pool(f"{kind}_pool2d", (2, 5, 4, 2), *options) for kind in ("max", "avg") for options in [(2,), ((3, 2), (2, 1), 1)]),
+    Row("global_avg_pool", ops.global_avg_pool, [(2, 3, 2, 4)], lambda t, x: x.mean((1, 2)), [(2, 3)]),
+    Row("global_max_pool", ops.global_max_pool, [(2, 3, 4)], lambda t, x: x.amax(1), [(2, 3)]),
+    recurrent("GRU", 3, 1),
+    recurrent("LSTM", 4, 2),
     # The peer suite compares losses with PyTorch over all their options, in tests of their own.
     Row("huber", losses.huber, [(3, 4), (3, 4)], None, CLASH),
     Row("bce", lambda x: losses.bce(x, MASK), [(3, 4)], None, [(3,)], scaled=True),

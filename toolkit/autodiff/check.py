@@ -45,16 +45,21 @@ def by_element(function: Callable[[], complex], x: Array) -> Array:
     return gradient
 
 
-def compare(gradient: Array, reference: Array, atol: float, rtol: float) -> Agreement:
-    """Each element may be off by max(atol, rtol·|reference|)."""
+def compare(
+    gradient: Array, reference: Array, atol: float, rtol: float, noise: float | None = None
+) -> Agreement:
+    """Each element may be off by max(atol, rtol·|reference|).
+
+    A gradient so short that errors of size `noise` (by default atol) could turn it has no
+    direction to speak of, and its cosine is taken as 1.
+    """
     gradient, reference = (np.asarray(each, np.float64).ravel() for each in (gradient, reference))
     errors = np.nan_to_num(abs(gradient - reference), nan=np.inf, posinf=np.inf)
     excess = errors / np.fmax(atol, rtol * np.nan_to_num(abs(reference)))
     worst = int(excess.argmax())
     if not np.isfinite(errors).all():
         return Agreement(np.inf, np.inf, np.nan)
-    # Rounding noise of size atol can turn a gradient of this length by the cosine's tolerance.
-    shortest = atol * np.sqrt(len(errors) / COSINE_TOLERANCE)
+    shortest = (atol if noise is None else noise) * np.sqrt(len(errors) / COSINE_TOLERANCE)
     lengths = np.linalg.norm(gradient), np.linalg.norm(reference)
-    cosine = gradient @ reference / np.prod(lengths) if min(lengths) > shortest else 1.0
+    cosine = gradient @ reference / (np.prod(lengths) or np.inf) if max(lengths) > shortest else 1.0
     return Agreement(float(errors[worst]), float(excess[worst]), float(cosine))

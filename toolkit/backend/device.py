@@ -67,6 +67,13 @@ class Backend:
 
 _ACTIVE: ContextVar[Backend | None] = ContextVar("backend", default=None)
 active_backend = _ACTIVE.get
+_ALONE = new_board(1)
+
+
+def current_board() -> Array:
+    """The board on which a fused kernel shares its work."""
+    backend = _ACTIVE.get()
+    return backend.board if backend else _ALONE
 
 
 def _import_cupy() -> Any:

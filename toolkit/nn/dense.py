@@ -1,6 +1,7 @@
 """Fully connected layers and the models made of them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from toolkit import ops
@@ -12,8 +13,17 @@ from toolkit.ops.activations import ActivationName
 from toolkit.settings import Count, Fraction, checked
 
 
+def weight_and_bias(
+    shape: Sequence[int], bias: bool, initializer: init.Initializer | None
+) -> tuple[Parameter, Parameter | None]:
+    """Both start within ±1/√fan-in, as in PyTorch. With an initialiser, the bias starts at 0."""
+    default = init.uniform(math.prod(shape[1:]) ** -0.5)
+    weight = Parameter(shape, initializer or default)
+    return weight, Parameter(shape[:1], init.zeros if initializer else default) if bias else None
+
+
 class Linear(Module):
-    """activation(x·weightᵀ + bias) on the last axis. Both start within ±1/√in, as in PyTorch."""
+    """activation(x·weightᵀ + bias) on the last axis."""
 
     @checked
     def __init__(
@@ -25,11 +35,7 @@ class Linear(Module):
         activation: ActivationName = "identity",
         initializer: init.Initializer | None = None,
     ) -> None:
-        default = init.uniform(in_features**-0.5)
-        self.weight = Parameter((out_features, in_features), initializer or default)
-        self.bias = (
-            Parameter((out_features,), init.zeros if initializer else default) if bias else None
-        )
+        self.weight, self.bias = weight_and_bias((out_features, in_features), bias, initializer)
         self.activation = activation
 
     def __call__(self, x: Operand) -> Operand:

@@ -1,7 +1,7 @@
 """Differentiable functions of arrays and tensors. Arrays are batch first and channels last."""
 
 from toolkit.autodiff import value_and_grad as value_and_grad
-from toolkit.ops.activations import gelu, leaky_relu, relu, sigmoid, silu, tanh
+from toolkit.ops.activations import gelu, leaky_relu, relu, sigmoid, silu, soft_cap, tanh
 from toolkit.ops.arithmetic import (
     abs,
     add,
@@ -22,8 +22,19 @@ from toolkit.ops.arithmetic import (
     subtract,
     where,
 )
+from toolkit.ops.convolution import conv1d, conv2d
+from toolkit.ops.decoder import attention, embedding, gated_gelu, rope
 from toolkit.ops.dropout import dropout
 from toolkit.ops.linear import dense, matmul
+from toolkit.ops.norms import batch_norm, group_norm, layer_norm, rms_norm
+from toolkit.ops.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    global_avg_pool,
+    global_max_pool,
+    max_pool1d,
+    max_pool2d,
+)
 from toolkit.ops.reductions import max, mean, min, sum, var
 from toolkit.ops.shapes import (
     broadcast_to,
@@ -35,32 +46,48 @@ from toolkit.ops.shapes import (
     split,
     squeeze,
     stack,
+    stop_gradient,
     swapaxes,
     transpose,
 )
-from toolkit.ops.softmax import log_softmax, softmax
+from toolkit.ops.softmax import causal_softmax, log_softmax, softmax
 
 __all__ = [
     "abs",
     "add",
+    "attention",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
     "broadcast_to",
+    "causal_softmax",
     "clip",
     "concatenate",
+    "conv1d",
+    "conv2d",
     "cos",
     "dense",
     "divide",
     "dropout",
+    "embedding",
     "exp",
     "expand_dims",
     "flatten",
+    "gated_gelu",
     "gelu",
+    "global_avg_pool",
+    "global_max_pool",
+    "group_norm",
     "index",
+    "layer_norm",
     "leaky_relu",
     "log",
     "log1p",
     "log_softmax",
     "matmul",
     "max",
+    "max_pool1d",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
@@ -70,15 +97,19 @@ __all__ = [
     "power",
     "relu",
     "reshape",
+    "rms_norm",
+    "rope",
     "sigmoid",
     "silu",
     "sin",
+    "soft_cap",
     "softmax",
     "split",
     "sqrt",
     "square",
     "squeeze",
     "stack",
+    "stop_gradient",
     "subtract",
     "sum",
     "swapaxes",

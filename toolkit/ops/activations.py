@@ -142,4 +142,18 @@ def sigmoid(x: Operand) -> Operand:
     return activate(x, ACTIVATIONS["sigmoid"])
 
 
+def soft_cap(x: Operand, cap: float = 30.0) -> Operand:
+    """cap·tanh(x/cap): nearly x near 0, and never beyond ±cap."""
+    if not 0 < cap < math.inf:
+        raise UserError(f"expected a number above 0, got {cap}.", "cap")
+    return activate(x, _capped(float(cap)))
+
+
+@functools.cache
+def _capped(cap: float) -> Activation:
+    return Activation(
+        lambda z: cap * np.tanh(z / cap), lambda dy, z, y: dy * (1 - (y / cap) * (y / cap))
+    )
+
+
 OPS.update(tanh=tanh)

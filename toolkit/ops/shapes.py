@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
-from toolkit.autodiff import OPS, Differentiated, Operand, op
+from toolkit.autodiff import OPS, Differentiated, Operand, op, value_of
 from toolkit.backend import Array, namespace
 from toolkit.ops.arithmetic import sum_to
 
@@ -27,6 +27,11 @@ def squeeze(x: Operand, axis: int | tuple[int, ...] | None = None) -> Differenti
 @op
 def expand_dims(x: Operand, axis: int | tuple[int, ...]) -> Differentiated:
     return _reshaped(x, namespace(x).expand_dims(x, axis))
+
+
+def stop_gradient(x: Operand) -> Array:
+    """The values of x as a constant. The gradient check treats them as one too."""
+    return value_of(x).real
 
 
 def flatten(x: Operand) -> Operand:

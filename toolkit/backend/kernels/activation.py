@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from toolkit.backend import jit
 from toolkit.backend.formulas import FORMULAS
+from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD
 from toolkit.backend.symbols import Symbol, in_order
 
 _SOURCE = """
@@ -28,6 +29,38 @@ def backward(dys, saved, dzs, dbias):
             dzs[i, j] = result
             dbias[j] += result
 """
+_GATED_SOURCE = """
+@job
+def forward_part(us, ys, part, parts):
+    first, last = portion(len(us), part, parts)
+    for i in range(np.uint64(first), np.uint64(last)):
+        for j in range(us.shape[2]):
+            z = us[i, 0, j]
+            {value}
+            ys[i, j] = result * us[i, 1, j]
+
+
+@job
+def backward_part(dys, us, dus, part, parts):
+    first, last = portion(len(us), part, parts)
+    for i in range(np.uint64(first), np.uint64(last)):
+        for j in range(us.shape[2]):
+            z, outer, linear = us[i, 0, j], dys[i, j], us[i, 1, j]
+            {value}
+            y, dy = result, outer * linear
+            {gradient}
+            dus[i, 0, j], dus[i, 1, j] = result, outer * y
+
+
+@kernel
+def forward(board, us, ys):
+    share(board, us.size // {grain}, forward_part((us, ys)))
+
+
+@kernel
+def backward(board, dys, us, dus):
+    share(board, us.size // {grain}, backward_part((dys, us, dus)))
+"""
 _NEXT_LINE = "\n" + " " * 12
 
 
@@ -46,7 +79,7 @@ class ActivationKernels(NamedTuple):
 def compile_activation(
     value: Callable[[Any], Any], gradient: Callable[[Any, Any, Any], Any], dtype: Any
 ) -> ActivationKernels:
-    z, y, dy = (Symbol("input", dims=(1,), payload=name) for name in ("z", "y", "dy"))
+    z, y, dy = _inputs()
     result, dz = value(z), gradient(dy, z, y)
     in_place = z not in set(in_order([dz], lambda node: False))
     if in_place:
@@ -59,6 +92,22 @@ def compile_activation(
     )
     module = jit.load(source, dtype.name)
     return ActivationKernels(module.forward, module.backward, in_place)
+
+
+@functools.cache
+def compile_gated(
+    value: Callable[[Any], Any], gradient: Callable[[Any, Any, Any], Any], dtype: Any
+) -> tuple[Callable[..., None], Callable[..., None]]:
+    """`forward(board, u, y)` and `backward(board, dy, u, du)`, for u [rows, gate and value, F]."""
+    z, y, dy = _inputs()
+    lines = {"value": _lines(value(z)), "gradient": _lines(gradient(dy, z, y))}
+    bodies = {name: _NEXT_LINE.join(each) for name, each in lines.items()}
+    module = jit.load(_GATED_SOURCE.format(grain=ELEMENTS_PER_THREAD, **bodies), dtype.name)
+    return module.forward, module.backward
+
+
+def _inputs() -> list[Symbol]:
+    return [Symbol("input", dims=(1,), payload=name) for name in ("z", "y", "dy")]
 
 
 def _lines(result: Symbol) -> list[str]:

@@ -13,13 +13,13 @@ import numpy as np
 from toolkit.backend import jit
 from toolkit.backend.arrays import Array
 from toolkit.backend.formulas import FORMULAS
+from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD
 from toolkit.backend.passes import Loop, Place
 from toolkit.backend.symbols import Symbol, is_loaded, loop_body
 
 # Sums are taken chunk by chunk and then added in float64, in order. That bounds their rounding,
 # and makes them the same bits on any number of threads.
 _CHUNK = 16_384
-_ELEMENTS_PER_THREAD = 32_768
 
 _SOURCE = """
 @job
@@ -120,7 +120,7 @@ class Pass:
             partial(
                 jit.load(source, buffers["state"].dtype.name).run,
                 *(*buffers.values(), np.array(rows, np.int64), self._numbers, self._partial_sums),
-                *(board, sum(row[0] for row in rows) // _ELEMENTS_PER_THREAD),
+                *(board, sum(row[0] for row in rows) // ELEMENTS_PER_THREAD),
             )
             for source, rows in tables.items()
         ]

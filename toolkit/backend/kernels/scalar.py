@@ -20,11 +20,12 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
-def _inlined(*flags: str) -> Callable[[F], F]:
+def inlined(*flags: str) -> Callable[[F], F]:
+    """For a small function that kernels call. `flags` are LLVM's fast-math flags."""
     return cast(Callable[[F], F], numba.njit(fastmath=set(flags), forceinline=True))
 
 
-@_inlined("reassoc")
+@inlined("reassoc")
 def accumulate(total: Any, value: Any) -> Any:
     """`total + value`, where the compiler may keep several partial sums."""
     return total + value
@@ -40,7 +41,7 @@ def _bits_as_float32(context: Any, bits: Any) -> Any:
 _as_float32 = intrinsic(_bits_as_float32)
 
 
-@_inlined("contract")
+@inlined("contract")
 def _expm1_small(r: Any) -> Any:
     """e^r − 1 for |r| ≤ ln(2)/2, by Taylor's series to r^7."""
     tail = f32(1 / 720) + r * f32(1 / 5040)
@@ -48,7 +49,7 @@ def _expm1_small(r: Any) -> Any:
     return r + r * r * (f32(0.5) + r * tail)
 
 
-@_inlined("contract")
+@inlined("contract")
 def _exp32(x: Any) -> Any:
     """e^x = 2^n · e^r. Results too small for a normal float32 are 0."""
     held = x if x > f32(-87.3) else f32(-87.3)
@@ -64,7 +65,7 @@ def _exp32(x: Any) -> Any:
     return y if x == x else x
 
 
-@_inlined("contract")
+@inlined("contract")
 def _tanh32(x: Any) -> Any:
     """−m / (m + 2) with m = e^(−2|x|) − 1, taken from the series where it would cancel."""
     r = f32(-2) * abs(x)

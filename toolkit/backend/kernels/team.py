@@ -17,10 +17,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.kernels.scalar import kernel
+from toolkit.backend.kernels.scalar import inlined, kernel
 from toolkit.backend.threads import DISMISSED, IDLE, OFFERED, TAKEN
 
-_STATE, _FUNCTION, _ARGUMENTS, _PARTS = range(4)
+ELEMENTS_PER_THREAD = 32_768
+"""Less than this of elementwise work is not worth sending to another core."""
+
+# A seat's fields. The first is its state.
+_FUNCTION, _ARGUMENTS, _PARTS = 1, 2, 3
 _SPINS_BEFORE_NAPS, _NAP_MICROSECONDS = 100_000, 200
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.VoidType(), [_I64, _I64, _I64])
@@ -138,7 +142,7 @@ def job(work: Callable[..., None]) -> Any:
     return intrinsic(typer)
 
 
-@numba.njit(forceinline=True)  # type: ignore[untyped-decorator]
+@inlined()
 def portion(count: int, part: int, parts: int) -> tuple[int, int]:
     """The start and the end of one part's share of `count` things."""
     return count * part // parts, count * (part + 1) // parts

@@ -1,0 +1,35 @@
+import numpy as np
+
+from toolkit import nn
+from toolkit.nn.mode import TrainingPass, update_statistics
+
+X = np.array([[1.0], [3.0], [5.0], [11.0]])
+
+
+def test_batch_norm_trains_on_the_batch_and_evaluates_on_running_statistics():
+    norm = nn.BatchNorm(1, eps=1e-30).init(dtype="float64")
+    with nn.training():
+        np.testing.assert_allclose(norm(X), (X - 5) / np.sqrt(14))
+    # A tenth of the way from 0 and 1 to the mean and the unbiased variance.
+    mean, variance = 0.5, 0.9 + 0.1 * 56 / 3
+    for _ in range(2):
+        np.testing.assert_allclose(norm(X), (X - mean) / np.sqrt(variance))
+
+
+def test_the_parts_of_a_batch_move_the_statistics_once_by_their_average():
+    norm, parts = nn.BatchNorm(1).init(dtype="float64"), []
+    for rows in (X[:2], X[2:]):
+        with TrainingPass(0, 0) as part:
+            norm(rows)
+        parts.append(part)
+    update_statistics(parts, [0.5, 0.5])
+    np.testing.assert_allclose(
+        [norm.running_mean.data, norm.running_var.data], [[0.5], [0.9 + 0.1 * (2 + 18) / 2]]
+    )
+
+
+def test_a_lone_example_trains_on_the_running_statistics():
+    norm = nn.BatchNorm(1, eps=1e-30).init(dtype="float64")
+    with nn.training():
+        assert norm(X[1:2]).item() == 3
+    assert norm.running_var.data == 1

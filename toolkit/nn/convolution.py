@@ -1,0 +1,180 @@
+"""Convolutional layers and models."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import ClassVar
+
+from toolkit import ops
+from toolkit.autodiff import Operand
+from toolkit.errors import UserError
+from toolkit.nn import init
+from toolkit.nn.dense import Dropout, Linear, weight_and_bias
+from toolkit.nn.module import Module
+from toolkit.nn.norms import BatchNorm
+from toolkit.ops.activations import ACTIVATIONS, ActivationName, activate
+from toolkit.ops.windows import Padding, Size, per_axis
+from toolkit.settings import Count, Fraction, checked
+
+
+class _Conv(Module):
+    rank: ClassVar[int]
+
+    @checked
+    def __init__(
+        self,
+        in_channels: Count,
+        out_channels: Count,
+        kernel_size: Size = 3,
+        stride: Size = 1,
+        padding: Padding = 0,
+        dilation: Size = 1,
+        groups: Count = 1,
+        bias: bool = True,
+        *,
+        activation: ActivationName = "identity",
+        initializer: init.Initializer | None = None,
+    ) -> None:
+        if in_channels % groups or out_channels % groups:
+            raise UserError(
+                f"must divide both {in_channels} and {out_channels} channels, got {groups}.",
+                "groups",
+            )
+        shape = (
+            out_channels,
+            *per_axis(kernel_size, self.rank, "kernel_size"),
+            in_channels // groups,
+        )
+        self.weight, self.bias = weight_and_bias(shape, bias, initializer)
+        self.settings = stride, padding, dilation, groups, activation
+
+
+class Conv1d(_Conv):
+    """For [N, length, C]. The weight is [out, kernel, in/groups]."""
+
+    rank = 1
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.conv1d(x, self.weight, self.bias, *self.settings)
+
+
+class Conv2d(_Conv):
+    """For [N, height, width, C]. The weight is [out, rows, columns, in/groups]."""
+
+    rank = 2
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.conv2d(x, self.weight, self.bias, *self.settings)
+
+
+class ResidualBlock(Module):
+    """Two 3×3 convolutions with batch norm, around a shortcut. He et al. 2015."""
+
+    @checked
+    def __init__(self, in_channels: Count, out_channels: Count, stride: Count = 1) -> None:
+        self.first = _Normed(in_channels, out_channels, 3, stride)
+        self.second = _Normed(out_channels, out_channels, 3, 1)
+        keeps_shape = stride == 1 and in_channels == out_channels
+        self.shortcut = None if keeps_shape else _Normed(in_channels, out_channels, 1, stride)
+
+    def __call__(self, x: Operand) -> Operand:
+        change = self.second(ops.relu(self.first(x)))
+        return ops.relu(change + (self.shortcut(x) if self.shortcut else x))
+
+
+class _Normed(Module):
+    def __init__(self, in_channels: int, out_channels: int, size: int, stride: int) -> None:
+        self.conv = Conv2d(
+            in_channels,
+            out_channels,
+            size,
+            stride,
+            "same",
+            bias=False,
+            initializer=init.kaiming_normal(),
+        )
+        self.norm = BatchNorm(out_channels)
+
+    def __call__(self, x: Operand) -> Operand:
+        return self.norm(self.conv(x))
+
+
+def _image(input_shape: Sequence[int]) -> Sequence[int]:
+    if len(input_shape) != 3:
+        raise UserError(
+            f"needs images [height, width, channels], and an example here has shape "
+            f"{tuple(input_shape)}. Use model=mlp or model=sequential."
+        )
+    return input_shape
+
+
+class CNN(Module):
+    """For each of `channels` a convolution and 2×2 max pooling; then dense layers."""
+
+    @checked
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        out_features: Count,
+        channels: Sequence[Count] = (32, 64),
+        kernel_size: Count = 3,
+        hidden: Sequence[Count] = (128,),
+        activation: ActivationName = "relu",
+        batch_norm: bool = False,
+        dropout: Fraction = 0.0,
+    ) -> None:
+        height, width, depth = _image(input_shape)
+        if min(height, width) >> len(channels) == 0:
+            raise UserError(
+                f"{len(channels)} poolings leave nothing of a {height}×{width} image. List fewer.",
+                "channels",
+            )
+        depths, inner = [depth, *channels], "identity" if batch_norm else activation
+        self.convs = [
+            Conv2d(a, b, kernel_size, padding="same", bias=not batch_norm, activation=inner)
+            for a, b in pairwise(depths)
+        ]
+        self.norms = [BatchNorm(each) for each in channels] if batch_norm else []
+        self.activation = activation
+        sizes = [(height >> len(channels)) * (width >> len(channels)) * depths[-1], *hidden]
+        self.hidden = [Linear(a, b, activation=activation) for a, b in pairwise(sizes)]
+        self.dropout = Dropout(dropout)
+        self.output = Linear(sizes[-1], out_features)
+
+    def __call__(self, x: Operand) -> Operand:
+        for place, conv in enumerate(self.convs):
+            x = conv(x)
+            if self.norms:
+                x = activate(self.norms[place](x), ACTIVATIONS[self.activation])
+            x = ops.max_pool2d(x, 2)
+        x = ops.flatten(x)
+        for layer in self.hidden:
+            x = self.dropout(layer(x))
+        return self.output(x)
+
+
+class ResNet(Module):
+    """A stem, then `blocks` residual blocks for each of `channels`. Later stages halve the size."""
+
+    @checked
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        out_features: Count,
+        channels: Sequence[Count] = (16, 32, 64),
+        blocks: Count = 1,
+    ) -> None:
+        if not channels:
+            raise UserError("expected at least one stage.", "channels")
+        self.stem = _Normed(_image(input_shape)[2], channels[0], 3, 1)
+        self.blocks = [
+            ResidualBlock(b if block else a, b, 2 if stage and not block else 1)
+            for stage, (a, b) in enumerate(pairwise([channels[0], *channels]))
+            for block in range(blocks)
+        ]
+        self.output = Linear(channels[-1], out_features)
+
+    def __call__(self, x: Operand) -> Operand:
+        x = ops.relu(self.stem(x))
+        for block in self.blocks:
+            x = block(x)
+        return self.output(ops.global_avg_pool(x))

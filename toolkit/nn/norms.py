@@ -1,0 +1,81 @@
+"""Normalisation layers. Channels are the last axis."""
+
+import numpy as np
+
+from toolkit import ops
+from toolkit.autodiff import Operand, value_of
+from toolkit.errors import UserError
+from toolkit.nn import init
+from toolkit.nn.mode import training_pass
+from toolkit.nn.module import Module, Parameter, Statistic
+from toolkit.settings import Count, Positive, Share, checked
+
+
+class RMSNorm(Module):
+    """With `unit_offset` the factor is 1 + weight, and the weight starts at 0, as in Gemma."""
+
+    @checked
+    def __init__(
+        self, normalized_shape: Count, eps: Positive = 1e-6, *, unit_offset: bool = False
+    ) -> None:
+        self.weight = Parameter((normalized_shape,), init.zeros if unit_offset else init.ones)
+        self.eps, self.unit_offset = eps, unit_offset
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.rms_norm(x, 1 + self.weight if self.unit_offset else self.weight, self.eps)
+
+
+class _Affine(Module):
+    def __init__(self, channels: int, eps: float) -> None:
+        self.weight = Parameter((channels,), init.ones)
+        self.bias = Parameter((channels,), init.zeros)
+        self.eps = eps
+
+
+class LayerNorm(_Affine):
+    @checked
+    def __init__(self, normalized_shape: Count, eps: Positive = 1e-5) -> None:
+        super().__init__(normalized_shape, eps)
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.layer_norm(x, self.weight, self.bias, self.eps)
+
+
+class GroupNorm(_Affine):
+    @checked
+    def __init__(self, num_groups: Count, num_channels: Count, eps: Positive = 1e-5) -> None:
+        if num_channels % num_groups:
+            raise UserError(
+                f"must divide the {num_channels} channels, got {num_groups}.", "num_groups"
+            )
+        super().__init__(num_channels, eps)
+        self.num_groups = num_groups
+
+    def __call__(self, x: Operand) -> Operand:
+        return ops.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class BatchNorm(_Affine):
+    """For input of any rank. Training uses the batch's statistics, and evaluation running ones.
+
+    A single value for each channel has no variance, so it gets the running statistics too.
+    """
+
+    @checked
+    def __init__(self, num_features: Count, eps: Positive = 1e-5, momentum: Share = 0.1) -> None:
+        super().__init__(num_features, eps)
+        self.running_mean = Statistic((num_features,), 0.0)
+        self.running_var = Statistic((num_features,), 1.0)
+        self.momentum = momentum
+
+    def __call__(self, x: Operand) -> Operand:
+        mean, variance, current = self.running_mean, self.running_var, training_pass()
+        if current is None or x.size == x.shape[-1]:
+            return ops.batch_norm(x, mean.data, variance.data, self.weight, self.bias, eps=self.eps)
+        y = ops.batch_norm(x, None, None, self.weight, self.bias, eps=self.eps)
+        rows = value_of(x).real.reshape(-1, x.shape[-1])
+        current.observed.append((mean, rows.mean(axis=0, dtype=np.float64), self.momentum))
+        current.observed.append(
+            (variance, rows.var(axis=0, dtype=np.float64, ddof=1), self.momentum)
+        )
+        return y

@@ -1,0 +1,162 @@
+"""A decoder in the style of Gemma (Gemma Team 2024), and its layers. There are no biases."""
+
+import math
+from dataclasses import dataclass
+
+from toolkit import ops
+from toolkit.autodiff import Operand
+from toolkit.backend import Array
+from toolkit.errors import UserError
+from toolkit.nn import init
+from toolkit.nn.dense import Dropout, Linear
+from toolkit.nn.module import Module, Parameter
+from toolkit.nn.norms import RMSNorm
+from toolkit.settings import Count, Fraction, Positive, checked
+
+
+class Embedding(Module):
+    @checked
+    def __init__(
+        self,
+        num_embeddings: Count,
+        embedding_dim: Count,
+        *,
+        initializer: init.Initializer | None = None,
+    ) -> None:
+        self.weight = Parameter(
+            (num_embeddings, embedding_dim), initializer or init.normal(), "embedding"
+        )
+
+    def __call__(self, tokens: Array) -> Operand:
+        return ops.embedding(tokens, self.weight)
+
+
+@dataclass
+class KeyValueCache:
+    """One attention layer's keys and values for the positions that it has seen."""
+
+    keys: Array = None
+    values: Array = None
+
+    def __len__(self) -> int:
+        return 0 if self.keys is None else int(self.keys.shape[1])
+
+    def extend(self, keys: Operand, values: Operand) -> tuple[Operand, Operand]:
+        if len(self):
+            keys, values = (
+                ops.concatenate([self.keys, keys], 1),
+                ops.concatenate([self.values, values], 1),
+            )
+        self.keys, self.values = keys, values
+        return keys, values
+
+
+class SelfAttention(Module):
+    """On [N, T, width]. `kv_heads` is 1 for multi-query attention, and by default `heads`.
+
+    The rows of `qkv` give the queries, then the keys, then the values.
+    """
+
+    @checked
+    def __init__(
+        self,
+        width: Count,
+        heads: Count = 4,
+        head_size: Count | None = None,
+        kv_heads: Count | None = None,
+        causal: bool = True,
+        rope: bool = True,
+    ) -> None:
+        self.heads, self.kv_heads = heads, kv_heads or heads
+        self.head_size, self.causal, self.rope = head_size or width // heads, causal, rope
+        if heads % self.kv_heads:
+            raise UserError(f"must divide the {heads} heads, got {kv_heads}.", "kv_heads")
+        if not self.head_size or (rope and self.head_size % 2):
+            raise UserError(
+                f"must be above 0, and even for rope, but is {self.head_size}.", "head_size"
+            )
+        self.qkv = Linear(width, (heads + 2 * self.kv_heads) * self.head_size, bias=False)
+        self.output = Linear(heads * self.head_size, width, bias=False)
+
+    def __call__(self, x: Operand, cache: KeyValueCache | None = None) -> Operand:
+        if x.ndim != 3:
+            raise UserError(f"attention needs input of shape [N, T, width], got {x.shape}.")
+        heads = self.qkv(x).reshape(*x.shape[:2], -1, self.head_size)
+        turned, value = ops.split(heads, [self.heads + self.kv_heads], 2)
+        turned = ops.rope(turned, len(cache or ())) if self.rope else turned
+        query, key = ops.split(turned, [self.heads], 2)
+        if cache is not None:
+            key, value = cache.extend(key, value)
+        return self.output(
+            ops.attention(query, key, value, causal=self.causal).reshape(*x.shape[:2], -1)
+        )
+
+
+class TransformerBlock(Module):
+    """Attention and then a gated feed-forward layer, each behind a norm and around a shortcut."""
+
+    @checked
+    def __init__(
+        self,
+        width: Count,
+        heads: Count = 4,
+        head_size: Count | None = None,
+        kv_heads: Count | None = None,
+        hidden: Count | None = None,
+        dropout: Fraction = 0.0,
+        causal: bool = True,
+    ) -> None:
+        hidden = hidden or 4 * width
+        self.attention_norm = RMSNorm(width, unit_offset=True)
+        self.attention = SelfAttention(width, heads, head_size, kv_heads, causal)
+        self.feed_forward_norm = RMSNorm(width, unit_offset=True)
+        self.gate = Linear(width, 2 * hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
+        self.dropout = Dropout(dropout)
+
+    def __call__(self, x: Operand, cache: KeyValueCache | None = None) -> Operand:
+        x = x + self.dropout(self.attention(self.attention_norm(x), cache))
+        return x + self.dropout(self.down(ops.gated_gelu(self.gate(self.feed_forward_norm(x)))))
+
+
+class Transformer(Module):
+    """From tokens [N, T] to the logits of each next one. The output layer is the embedding.
+
+    With `init_std`, every weight is drawn from a normal of that spread, the norms' too.
+    """
+
+    @checked
+    def __init__(
+        self,
+        num_tokens: Count,
+        width: Count = 128,
+        layers: Count = 4,
+        heads: Count = 4,
+        head_size: Count | None = None,
+        kv_heads: Count = 1,
+        hidden: Count | None = None,
+        dropout: Fraction = 0.0,
+        logit_cap: Positive | None = 30.0,
+        init_std: Positive | None = None,
+    ) -> None:
+        self.embedding = Parameter((num_tokens, width), init.normal(0.02), "output")
+        self.final_norm = RMSNorm(width, unit_offset=True)
+        self.layers = [
+            TransformerBlock(width, heads, head_size, kv_heads, hidden, dropout)
+            for _ in range(layers)
+        ]
+        self.logit_cap = logit_cap
+        if init_std:
+            for _, parameter in self.named_parameters():
+                parameter.initializer = init.normal(init_std)
+
+    def new_cache(self) -> list[KeyValueCache]:
+        """Pass it to successive calls, each with the new tokens alone."""
+        return [KeyValueCache() for _ in self.layers]
+
+    def __call__(self, tokens: Array, cache: list[KeyValueCache] | None = None) -> Operand:
+        x = math.sqrt(self.embedding.shape[1]) * ops.embedding(tokens, self.embedding)
+        for place, layer in enumerate(self.layers):
+            x = layer(x, cache[place] if cache else None)
+        logits = ops.dense(self.final_norm(x), self.embedding)
+        return ops.soft_cap(logits, self.logit_cap) if self.logit_cap else logits

@@ -1,0 +1,142 @@
+"""The ops of a transformer: embedding, rotary positions, attention and the gated GELU."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
+from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.device import current_board
+from toolkit.errors import UserError
+from toolkit.ops.activations import ACTIVATIONS
+from toolkit.ops.linear import matmul
+from toolkit.ops.shapes import index
+from toolkit.ops.softmax import attention_weights
+
+
+def embedding(tokens: Array, weight: Operand) -> Operand:
+    """The rows of weight [tokens, width] that the tokens name."""
+    tokens = namespace(value_of(weight)).asarray(tokens)
+    if tokens.dtype.kind not in "iu" or weight.ndim != 2:
+        raise UserError(
+            "expected whole numbers as tokens and a weight of shape [tokens, width], "
+            f"got {tokens.dtype} and shape {weight.shape}."
+        )
+    # On a device the answer would have to be waited for.
+    if namespace(tokens) is np and (wrong := (tokens < 0) | (tokens >= len(weight))).any():
+        raise UserError(
+            f"the token {tokens[wrong].flat[0]} is out of range for {len(weight)} tokens."
+        )
+    return index(weight, tokens)
+
+
+@functools.lru_cache(maxsize=64)
+def _turns(
+    start: int, length: int, size: int, base: float, dtype: Any, xp: Any
+) -> tuple[Array, Array]:
+    angles = np.arange(start, start + length)[:, None] / base ** (2 * np.arange(size // 2) / size)
+    return xp.asarray(np.cos(angles), dtype), xp.asarray(np.sin(angles), dtype)
+
+
+def _turns_for(x: Array, start: int, base: float) -> tuple[Array, Array]:
+    if x.ndim != 4 or x.shape[3] % 2:
+        raise UserError(f"rope needs shape [N, T, heads, d] with an even d, got {x.shape}.")
+    return _turns(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x))
+
+
+@op
+def rope(x: Operand, start: int = 0, base: float = 10_000.0) -> Differentiated:
+    """Turn each pair (x_j, x_{j+d/2}) of x [N, T, heads, d] by (start + t)/base^(2j/d)."""
+    xp = namespace(x)
+    cos, sin = (each[:, None] for each in _turns_for(x, start, base))
+
+    def turn(z: Array, sin: Array) -> Array:
+        low, high = xp.split(z, 2, axis=-1)
+        return xp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
+
+    return turn(x, sin), lambda dy: (turn(dy, -sin),)
+
+
+@fused(rope)
+def _rope_fused(x: Array, start: int = 0, base: float = 10_000.0) -> Differentiated:
+    cos, sin = _turns_for(x, start, base)
+
+    def turn(z: Array, sin: Array) -> Array:
+        turned = np.empty(x.shape, x.dtype)
+        kernels.sequences.turn(np.ascontiguousarray(z, x.dtype), cos, sin, turned)
+        return turned
+
+    return turn(x, sin), lambda dy: (turn(dy, -sin),)
+
+
+def attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Operand:
+    """softmax(scale·q·k)·v, for query [N, T, H, d] and key and value [N, S, G, d].
+
+    Each of the G key heads serves H/G query heads in a run: 1 is multi-query attention and H is
+    full. The scale defaults to 1/√d. With `causal`, the queries are the last T of the S positions.
+    """
+    _check_heads(query, key, value, causal)
+    (batch, length, heads, size), groups = query.shape, key.shape[2]
+    repeats = heads // groups
+    # The queries that share a key head become rows of one matrix.
+    rows = query.reshape(batch, length, groups, -1).swapaxes(1, 2).reshape(batch, groups, -1, size)
+    scores = matmul(rows, key.transpose(0, 2, 3, 1))
+    weights = attention_weights(
+        scores, size**-0.5 if scale is None else float(scale), repeats, causal
+    )
+    mixed = matmul(weights, value.swapaxes(1, 2))
+    return mixed.reshape(batch, groups, length, -1).swapaxes(1, 2).reshape(batch, length, heads, -1)
+
+
+def _check_heads(query: Operand, key: Operand, value: Operand, causal: bool) -> None:
+    q, k, v = query.shape, key.shape, value.shape
+    fits = len(q) == len(k) == len(v) == 4 and k[:3] == v[:3] and (q[0], q[3]) == (k[0], k[3])
+    if not fits or q[2] % k[2] or (causal and q[1] > k[1]):
+        raise UserError(
+            f"attention cannot take shapes {q}, {k} and {v}. It needs a query [N, T, H, d], and a "
+            "key and a value [N, S, G, d], where G divides H and, if causal, T is at most S."
+        )
+
+
+def _half(u: Array) -> int:
+    if u.ndim == 0 or u.shape[-1] % 2:
+        raise UserError(f"the gated GELU needs a last axis of even size, got shape {u.shape}.")
+    return int(u.shape[-1] // 2)
+
+
+@op
+def gated_gelu(u: Operand) -> Differentiated:
+    """gelu(u[..., :F])·u[..., F:], for a last axis of 2F. Shazeer 2020."""
+    gelu, half = ACTIVATIONS["gelu"], _half(u)
+    gate, linear = u[..., :half], u[..., half:]
+    opened = gelu.value(gate)
+
+    def backward(dy: Array) -> tuple[Array]:
+        halves = [gelu.gradient(dy * linear, gate, opened), dy * opened]
+        return (namespace(u).concatenate(halves, axis=-1),)
+
+    return opened * linear, backward
+
+
+@fused(gated_gelu)
+def _gated_gelu_fused(u: Array) -> Differentiated:
+    half = _half(u)
+    forward, gradient = kernels.activation.compile_gated(*ACTIVATIONS["gelu"], u.dtype)
+    rows = np.ascontiguousarray(u).reshape(-1, 2, half)
+    y = np.empty((len(rows), half), u.dtype)
+    forward(current_board(), rows, y)
+
+    def backward(dy: Array) -> tuple[Array]:
+        du = np.empty_like(rows)
+        gradient(current_board(), np.ascontiguousarray(dy, u.dtype).reshape(y.shape), rows, du)
+        return (du.reshape(u.shape),)
+
+    return y.reshape(*u.shape[:-1], half), backward

@@ -1,0 +1,117 @@
+"""Normalisation. `weight` and `bias` have one entry for each channel, the last axis."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.backend import Array, kernels, namespace
+from toolkit.errors import UserError
+from toolkit.ops.arithmetic import sqrt, sum_to
+
+
+def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:
+    """weight·x/√(mean(x²) + eps), over the last axis."""
+    _check(x, weight, None, 1)
+    return normalize(x, weight, None, (x.ndim - 1,), eps, False)
+
+
+def layer_norm(
+    x: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Operand:
+    """weight·(x − mean)/√(variance + eps) + bias, over the last axis."""
+    _check(x, weight, bias, 1)
+    return normalize(x, weight, bias, (x.ndim - 1,), eps, True)
+
+
+def group_norm(
+    x: Operand, num_groups: int, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Operand:
+    """As `layer_norm`, over all positions of an example and each group of its channels."""
+    _check(x, weight, bias, 2)
+    if num_groups < 1 or x.shape[-1] % num_groups:
+        raise UserError(f"{num_groups} groups do not divide the channels of shape {x.shape}.")
+    split = (num_groups, x.shape[-1] // num_groups)
+    weight, bias = (None if each is None else each.reshape(split) for each in (weight, bias))
+    return normalize(x.reshape(len(x), -1, *split), weight, bias, (1, 3), eps, True).reshape(
+        x.shape
+    )
+
+
+def batch_norm(
+    x: Operand,
+    running_mean: Array = None,
+    running_var: Array = None,
+    weight: Operand = None,
+    bias: Operand = None,
+    *,
+    eps: float = 1e-5,
+) -> Operand:
+    """As `layer_norm`, over all axes but the last; or with the running statistics, if given."""
+    _check(x, weight, bias, 2)
+    if running_mean is None and running_var is None:
+        return normalize(x, weight, bias, tuple(range(x.ndim - 1)), eps, True)
+    if any(getattr(each, "shape", None) != x.shape[-1:] for each in (running_mean, running_var)):
+        raise UserError(f"running_mean and running_var must both have shape {x.shape[-1:]}.")
+    y = (x - running_mean) * ((1 if weight is None else weight) / sqrt(running_var + eps))
+    return y if bias is None else y + bias
+
+
+def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
+    if x.ndim < least_rank:
+        raise UserError(f"this norm needs at least {least_rank} axes, got shape {x.shape}.")
+    for name, each in (("weight", weight), ("bias", bias)):
+        if each is not None and each.shape != x.shape[-1:]:
+            raise UserError(
+                f"a norm with a {name} of shape {each.shape} cannot take input of shape {x.shape}. "
+                "Channels come last."
+            )
+
+
+@op
+def normalize(
+    x: Operand, weight: Operand, bias: Operand, axes: tuple[int, ...], eps: float, centre: bool
+) -> Differentiated:
+    def mean(values: Array) -> Array:
+        # Along a leading axis NumPy adds one by one, which float32 cannot afford.
+        wide = np.promote_types(values.dtype, np.float64)
+        return values.mean(axis=axes, keepdims=True, dtype=wide).astype(values.dtype)
+
+    centred = x - mean(x) if centre else x
+    scale = 1 / namespace(x).sqrt(mean(centred * centred) + eps)
+    unit = centred * scale
+    y = unit if weight is None else unit * weight
+
+    def backward(dy: Array) -> tuple[Any, Any, Any]:
+        def for_x(out: Array | None) -> Array:
+            dunit = dy if weight is None else dy * weight
+            return scale * ((dunit - mean(dunit) if centre else dunit) - unit * mean(dunit * unit))
+
+        return for_x, lambda out: sum_to(dy * unit, weight), lambda out: sum_to(dy, bias)
+
+    return y if bias is None else y + bias, backward
+
+
+@fused(normalize)
+def _normalize_fused(
+    x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float, centre: bool
+) -> Differentiated | None:
+    dtype, width = x.dtype, x.shape[-1]
+    if (
+        axes != (x.ndim - 1,)
+        or weight is None
+        or any(each is not None and each.dtype != dtype for each in (weight, bias))
+    ):
+        return None
+    rows, weight = np.ascontiguousarray(x).reshape(-1, width), np.ascontiguousarray(weight)
+    shift = np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias)
+    y, moments = np.empty_like(rows), np.empty((len(rows), 2), dtype)
+    kernels.sequences.normalize(rows, weight, shift, dtype.type(eps), centre, y, moments)
+
+    def backward(dy: Array) -> tuple[Array, Array, Array]:
+        dx, daffine = np.empty_like(rows), np.zeros((2, width), dtype)
+        dy = np.ascontiguousarray(dy, dtype).reshape(rows.shape)
+        kernels.sequences.normalize_gradient(dy, rows, weight, moments, centre, dx, daffine)
+        return dx.reshape(x.shape), daffine[0], daffine[1]
+
+    return y.reshape(x.shape), backward

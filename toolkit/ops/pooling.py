@@ -1,0 +1,108 @@
+"""Pooling. The stride is the kernel's size unless it is given."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.device import current_board
+from toolkit.errors import UserError
+from toolkit.ops import reductions
+from toolkit.ops.shapes import expand_dims, squeeze
+from toolkit.ops.windows import Size, Windows, windows_over
+
+
+def max_pool1d(
+    x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+) -> Operand:
+    return _pool(window_max, x, 1, kernel_size, stride, padding)
+
+
+def max_pool2d(
+    x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+) -> Operand:
+    """Each window's largest value. Of equal ones, the first gets the gradient."""
+    return _pool(window_max, x, 2, kernel_size, stride, padding)
+
+
+def avg_pool1d(
+    x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+) -> Operand:
+    return _pool(window_mean, x, 1, kernel_size, stride, padding)
+
+
+def avg_pool2d(
+    x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+) -> Operand:
+    """Each window's mean, in which padding counts as zeros."""
+    return _pool(window_mean, x, 2, kernel_size, stride, padding)
+
+
+def global_avg_pool(x: Operand) -> Operand:
+    """[N, ..., C] to [N, C]."""
+    return reductions.mean(x, _spatial_axes(x))
+
+
+def global_max_pool(x: Operand) -> Operand:
+    """[N, ..., C] to [N, C]. Equal values share the gradient."""
+    return reductions.max(x, _spatial_axes(x))
+
+
+def _spatial_axes(x: Operand) -> tuple[int, ...]:
+    if x.ndim < 3:
+        raise UserError(f"global pooling needs input of shape [N, ..., C], got {x.shape}.")
+    return tuple(range(1, x.ndim - 1))
+
+
+def _pool(
+    reduce: Callable[..., Operand],
+    x: Operand,
+    rank: int,
+    size: Size,
+    stride: Size | None,
+    padding: Size,
+) -> Operand:
+    windows = windows_over(x.shape, rank, size, size if stride is None else stride, padding, 1)
+    if any(2 * before > size for before, size in zip(windows.before, windows.size, strict=True)):
+        raise UserError(f"expected at most half of the kernel's size, got {padding}.", "padding")
+    return reduce(x, windows) if rank == 2 else squeeze(reduce(expand_dims(x, 1), windows), 1)
+
+
+@op
+def window_mean(x: Operand, windows: Windows) -> Differentiated:
+    patches = windows.gather(x)
+    shape, xp = patches.shape, namespace(x)
+    return patches.mean(axis=3), lambda dy: (
+        windows.scatter(xp.broadcast_to(dy[..., None, :] / shape[3], shape), x.shape),
+    )
+
+
+@op
+def window_max(x: Operand, windows: Windows) -> Differentiated:
+    xp, patches = namespace(x), windows.gather(x, -np.inf)
+    winners = patches.real.argmax(axis=3)[..., None, :]
+    won = winners == xp.arange(patches.shape[3])[:, None]
+    y = xp.take_along_axis(patches, winners, 3)[..., 0, :]
+    return y, lambda dy: (windows.scatter(xp.where(won, dy[..., None, :], 0), x.shape),)
+
+
+@fused(window_max)
+def _window_max_fused(x: Array, windows: Windows) -> Differentiated:
+    y = np.empty((len(x), *windows.grid, x.shape[3]), x.dtype)
+    winners = np.empty(y.size, np.int32)
+    kernels.windows.pool(current_board(), x.ravel(), x.shape, tuple(windows), y.ravel(), winners)
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx = np.empty(x.shape, x.dtype)
+        kernels.windows.unpool(
+            current_board(),
+            np.asarray(dy, x.dtype).ravel(),
+            winners,
+            x.shape,
+            tuple(windows),
+            dx.ravel(),
+        )
+        return (dx,)
+
+    return y, backward

@@ -1,0 +1,87 @@
+"""The recurrences of GRU and LSTM over a whole sequence, with PyTorch's order of gates.
+
+`drive` [N, T, gates·H] is the input's part of each gate, which one product gives for all steps.
+"""
+
+from typing import Any
+
+from toolkit.autodiff import Differentiated, Operand, op
+from toolkit.backend import Array, namespace
+from toolkit.backend.products import product
+from toolkit.ops.activations import logistic
+
+
+def _for_weight(dgates: Array, first: Array, states: Array) -> Any:
+    """The recurrent weight's gradient, as one product over all steps."""
+
+    def gradient(out: Array | None) -> Array:
+        before = namespace(states).concatenate([first[:, None], states[:, :-1]], axis=1)
+        return product(dgates.reshape(-1, dgates.shape[2]).T, before.reshape(-1, before.shape[2]))
+
+    return gradient
+
+
+@op
+def lstm_steps(drive: Operand, weight: Operand, hidden: Operand, cell: Operand) -> Differentiated:
+    """[2, N, T, H]: the hidden state and the cell after each step."""
+    xp, first = namespace(drive), hidden
+    states = xp.empty((2, *drive.shape[:2], weight.shape[1]), drive.dtype)
+    saved = []
+    for t in range(drive.shape[1]):
+        i, f, g, o = xp.split(drive[:, t] + product(hidden, weight.T), 4, axis=1)
+        i, f, g, o = logistic(i), logistic(f), xp.tanh(g), logistic(o)
+        previous, cell = cell, f * cell + i * g
+        squashed = xp.tanh(cell)
+        hidden = o * squashed
+        states[0, :, t], states[1, :, t] = hidden, cell
+        saved.append((i, f, g, o, previous, squashed))
+
+    def backward(dy: Array) -> tuple[Any, ...]:
+        dgates, dhidden, dcell = xp.empty(drive.shape, drive.dtype), 0, 0
+        for t, (i, f, g, o, previous, squashed) in reversed(list(enumerate(saved))):
+            dhidden = dhidden + dy[0, :, t]
+            dcell = dcell + dy[1, :, t] + dhidden * o * (1 - squashed * squashed)
+            parts = [
+                dcell * g * i * (1 - i),
+                dcell * previous * f * (1 - f),
+                dcell * i * (1 - g * g),
+                dhidden * squashed * o * (1 - o),
+            ]
+            dgates[:, t] = xp.concatenate(parts, axis=1)
+            dhidden, dcell = product(dgates[:, t], weight), dcell * f
+        return dgates, _for_weight(dgates, first, states[0]), dhidden, dcell
+
+    return states, backward
+
+
+@op
+def gru_steps(drive: Operand, weight: Operand, bias: Operand, hidden: Operand) -> Differentiated:
+    """[N, T, H]: the hidden state after each step."""
+    xp, first = namespace(drive), hidden
+    states = xp.empty((*drive.shape[:2], weight.shape[1]), drive.dtype)
+    saved = []
+    for t in range(drive.shape[1]):
+        given, kept = (
+            xp.split(each, 3, axis=1) for each in (drive[:, t], product(hidden, weight.T) + bias)
+        )
+        reset, keep = logistic(given[0] + kept[0]), logistic(given[1] + kept[1])
+        new = xp.tanh(given[2] + reset * kept[2])
+        saved.append((reset, keep, new, kept[2], hidden))
+        hidden = states[:, t] = new + keep * (hidden - new)
+
+    def backward(dy: Array) -> tuple[Any, ...]:
+        ddrive, dkept = xp.empty((2, *drive.shape), drive.dtype)
+        dhidden = 0
+        for t, (reset, keep, new, recalled, previous) in reversed(list(enumerate(saved))):
+            dhidden = dhidden + dy[:, t]
+            dnew = dhidden * (1 - keep) * (1 - new * new)
+            gates = [
+                dnew * recalled * reset * (1 - reset),
+                dhidden * (previous - new) * keep * (1 - keep),
+            ]
+            ddrive[:, t] = xp.concatenate([*gates, dnew], axis=1)
+            dkept[:, t] = xp.concatenate([*gates, dnew * reset], axis=1)
+            dhidden = dhidden * keep + product(dkept[:, t], weight)
+        return ddrive, _for_weight(dkept, first, states), dkept.sum(axis=(0, 1)), dhidden
+
+    return states, backward
