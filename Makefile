@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-peers test-wheel lint bench lock
+.PHONY: run ui test test-peers test-wheel lint bench reproduce lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -29,6 +29,10 @@ lint: .venv/ready
 # These two variables hold a current OpenBLAS back, so no contender gets them.
 bench: .venv/peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+
+# Data is downloaded once, unless FASHION=folder and SHAKESPEARE=file name local copies.
+reproduce: .venv/ready
+	$(BIN)/python -m benchmarks.reproduce --fashion="$(FASHION)" --shakespeare="$(SHAKESPEARE)" $(ARGS)
 
 # Needs uv. The export has hashes and names no package index.
 lock:

@@ -1,9 +1,10 @@
 # Later entries override earlier ones. A null model or loss follows from the data's task.
+# Null data is digits, or digit_lines for loss=ctc.
 # A null scheduler is cosine, or constant for a schedule-free chain.
 defaults:
   - _self_
   - stages
-  - data: digits
+  - data: null
   - model: null
   - loss: null
   - optimizer: adamw
@@ -24,6 +25,7 @@ trainer:
   patience: null        # stop after this many validations without a new best
   log_every: 50         # steps between journal lines
   eval_every: null      # steps between validations; null is each epoch
+  gradcheck_every: null # steps between checks of the gradient
   limit_batches: null   # use only this many batches of each split
   overfit: false        # validate on the training examples
   profile: false

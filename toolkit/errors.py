@@ -21,6 +21,10 @@ class UnknownKeyError(UserError):
     """A setting that this run has no use for. Another trial of the same sweep may have one."""
 
 
+class WrongGradientError(RuntimeError):
+    """The check during training has failed."""
+
+
 @contextmanager
 def under(section: str) -> Iterator[None]:
     """Report mistakes inside the block as keys of `section`: `delta` becomes `loss.delta`."""

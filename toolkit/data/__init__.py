@@ -2,7 +2,22 @@
 
 from toolkit.data.bundled import diabetes, digits, noise
 from toolkit.data.dataset import Dataset
+from toolkit.data.idx import fashion_mnist, mnist
 from toolkit.data.preparation import from_arrays
+from toolkit.data.synthetic import digit_lines, reverse
 from toolkit.data.tables import table
+from toolkit.data.texts import text
 
-__all__ = ["Dataset", "diabetes", "digits", "from_arrays", "noise", "table"]
+__all__ = [
+    "Dataset",
+    "diabetes",
+    "digit_lines",
+    "digits",
+    "fashion_mnist",
+    "from_arrays",
+    "mnist",
+    "noise",
+    "reverse",
+    "table",
+    "text",
+]

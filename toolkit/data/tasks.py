@@ -1,7 +1,7 @@
 """What is being predicted, and how a prediction is scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -61,6 +61,10 @@ class Task(ABC):
         """The arguments that a model gets, if it names them."""
         features = int(np.prod(example))
         return {"input_shape": example, "in_features": features, "out_features": self.outputs}
+
+    def check(self, forward: Callable[[Array], Array], inputs: Array) -> None:
+        """Refuse a model that would make this task's metrics lie."""
+        return
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}

@@ -49,7 +49,7 @@ def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
     with under("trainer"):
         monitor = _monitor(settings, data)
 
-    model, model_config = build_model(config["model"], data)
+    model, model_config = build_model(config["model"], data.task, data.train.inputs[:2])
     weights = Weights(model, seed, backend.dtype, backend.xp)
     selector = Selector(dict(model.named_parameters()))
     with under("loss"):
@@ -87,7 +87,12 @@ def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         _EVAL_BATCH_FACTOR * part_size,
         chain.has("apply_if_finite"),
     )
-    timetable = Timetable(steps, settings.log_every, settings.eval_every or batches.per_epoch)
+    timetable = Timetable(
+        steps,
+        settings.log_every,
+        settings.eval_every or batches.per_epoch,
+        settings.gradcheck_every,
+    )
     resolved = {
         "model": model_config,
         "loss": loss_config,

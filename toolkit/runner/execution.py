@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolkit.errors import UserError
 from toolkit.files import write_atomically
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.planning import Plan
@@ -65,6 +66,10 @@ class _FolderSink:
 
 def claim_folder(plan: Plan, key: str) -> Path:
     """The folder that `key` names. One named after the time is numbered if it is taken."""
+    for each in plan.overrides:
+        if each.is_under("hydra") and each.key != key:
+            kind = "sweeps (-m)" if each.key == "hydra.sweep.dir" else "single runs"
+            raise UserError(f"is for {kind}. Use {key}.", each.key)
     path = str(plan.draft.select(key))
     return claim(Path(path).expanduser(), key, exact=not _DEFAULT_FOLDER.fullmatch(path))
 
@@ -98,6 +103,8 @@ def execute(
                 Result(path, "failed" if failed else "interrupted", assembly.trainer.step)
             )
             raise
+    if outcome.samples:
+        write_atomically(path / "samples.txt", outcome.samples)
     if outcome.details:
         folder.write("evaluation", outcome.details)
     metrics = finite(outcome.metrics)

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from toolkit import trees
-from toolkit.errors import UnknownKeyError, UserError, suggest
+from toolkit.errors import UnknownKeyError, UserError, nearest, suggest
 from toolkit.runner.layers import Config, overlay, overridden
 from toolkit.runner.overrides import Override, parse
 from toolkit.runner.sources import search_path
@@ -29,6 +31,9 @@ from toolkit.runner.sources import search_path
 COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 GROUPS = (*COMPONENTS, "experiment", "debug")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+_CHOICE_IN_FILE = (
+    "In a file, an option is chosen under `defaults:`, with a line like `- override /{}: {}`."
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,12 @@ class Loader(ConfigLoaderImpl):
         JobRuntime().set("name", "toolkit")
         super().__init__(search_path(config_dir))
         self.primary = primary
-        self.fallback = {"model": "mlp", "loss": "cross_entropy", "scheduler": "cosine"}
+        self.fallback = {
+            "data": "digits",
+            "model": "mlp",
+            "loss": "cross_entropy",
+            "scheduler": "cosine",
+        }
         self._files = CachingConfigRepository(self.repository)
         self._choosing: tuple[str, ...] = ()
         self._composed = functools.cache(self._compose)
@@ -99,6 +109,7 @@ class Loader(ConfigLoaderImpl):
         lines = tuple(line for each in picks.values() if (line := self._choice_line(each)))
         with _as_user_errors():
             chosen = self._choices(lines)
+            self.fallback["data"] = "digit_lines" if chosen.get("loss") == "ctc" else "digits"
             lines += tuple(
                 f"{group}={name}" for group, name in self.fallback.items() if not chosen.get(group)
             )
@@ -135,7 +146,9 @@ class Loader(ConfigLoaderImpl):
     def preset(self, group: str, name: str) -> Config:
         """One option's settings, for a component that is named inside another."""
         self._require_option(group, name, "")
-        with _as_user_errors():
+        with _as_user_errors(), warnings.catch_warnings():
+            # Hydra takes the option for a primary config, of which alone it asks a `_self_`.
+            warnings.filterwarnings("ignore", ".*missing `_self_`")
             listed = create_defaults_list(self._files, f"{group}/{name}", [], False, False)
             layers = [self._layer(each, self._files) for each in listed.defaults]
         settings: Config = functools.reduce(overlay, layers).get(group, {})
@@ -149,14 +162,18 @@ class Loader(ConfigLoaderImpl):
         if name is None and group in (*self.fallback, "experiment", "debug"):
             return f"{group}='{self.fallback[group]}'" if group in self.fallback else None
         name = "null" if name is None else str(name).removesuffix(".yaml").removesuffix(".yml")
+        name = name.removeprefix("experiments/").removeprefix(f"conf/{group}/")
         self._require_option(group, name, group)
         return f"{group}='{name}'"
 
     def _require_option(self, group: str, name: str, key: str) -> None:
         if not self.repository.config_exists(f"{group}/{name}"):
-            raise UserError(
-                f"there is no {group} '{name}'. {suggest(name, self.options(group))}", key
-            )
+            hint = suggest(name, self.options(group))
+            if group == "data" and "." in name:
+                hint = f"For a file, write data=table data.path={name} data.target=COLUMN."
+            elif group == "scheduler" and name.lower() == "none":
+                hint = "For a rate that never changes, write scheduler=constant."
+            raise UserError(f"there is no {group} '{name}'. {hint}", key)
 
     def _choose(self, lines: tuple[str, ...]) -> dict[str, Any]:
         listed = self.compute_defaults_list(self.primary, list(lines), RunMode.RUN)
@@ -178,6 +195,7 @@ class Loader(ConfigLoaderImpl):
             if default not in hydras:
                 stale = self._rechosen(default.config_path or "")
                 layer = self._layer(default, repo)
+                _check_layer(layer)
                 config = overlay(
                     config, {key: value for key, value in layer.items() if key not in stale}
                 )
@@ -200,6 +218,20 @@ class Loader(ConfigLoaderImpl):
         }
 
 
+def _check_layer(layer: Config) -> None:
+    """Refuse what a file means as a choice, and those keys of Hydra's that would do nothing."""
+    for group in GROUPS:
+        value = layer.get(group)
+        if isinstance(value, str) and re.fullmatch(r"[\w/-]+", value):
+            problem = f"expected a mapping of settings, got '{value}'."
+            raise UserError(f"{problem} {_CHOICE_IN_FILE.format(group, value)}", group)
+    for key, value in trees.flatten({"hydra": layer.get("hydra") or {}}, ".").items():
+        if value is not None and key not in FOLDER_KEYS and not key.startswith("hydra.searchpath"):
+            raise UserError(
+                f"would have no effect. Of Hydra's keys, only {' and '.join(FOLDER_KEYS)} do.", key
+            )
+
+
 def _plain(node: Any, resolve: bool = False) -> Config:
     config: Any = OmegaConf.to_container(node, resolve=resolve)
     return config  # type: ignore[no-any-return]
@@ -212,11 +244,25 @@ def _as_user_errors() -> Iterator[None]:
     except MissingConfigException as error:
         name = (error.missing_cfg_file or "").rpartition("/")[2]
         hint = f" {suggest(name, error.options)}" if error.options else ""
-        raise UserError(f"{str(error).splitlines()[0]}.{hint}") from error
+        raise UserError(_worded(str(error).splitlines()[0]) + hint) from error
+    except RecursionError as error:
+        raise UserError("a file includes itself through its defaults list. Remove it.") from error
     except OmegaConfBaseException as error:
         kind = UnknownKeyError if isinstance(error, AttributeError | KeyError) else UserError
         raise kind(f"{str(error).splitlines()[0]}.", str(error.full_key or "")) from error
     except (HydraException, ValueError) as error:
         if isinstance(error, UserError):
             raise
-        raise UserError(" ".join(str(error if str(error) else error.__cause__).split())) from error
+        raise UserError(_worded(str(error) or str(error.__cause__))) from error
+
+
+def _worded(message: str) -> str:
+    """Hydra's message on one line, with the line that a faulty defaults list needs."""
+    message = " ".join(message.split()).rstrip(".")
+    # Hydra's own advice leaves out the slash, without which an experiment's override fails.
+    message = message.partition(". To override a value use")[0] + "."
+    if wrong := re.search(r"(?:not override '|values for |not \w+ 'experiment/)([^'.]+)", message):
+        named = (nearest(word, GROUPS) for word in re.findall(r"\w+", wrong[1]))
+        if group := next((each for each in named if each not in (None, "experiment")), None):
+            return f"{message} {_CHOICE_IN_FILE.format(group, 'NAME')}"
+    return message

@@ -1,34 +1,60 @@
 """The model from config, and a trial pass that shows its faults before any run is begun."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from toolkit.autodiff import Tape, Tensor
 from toolkit.autodiff.gradient import require_scalar
-from toolkit.backend import Backend
+from toolkit.autodiff.tape import Record
+from toolkit.backend import Array, Backend
 from toolkit.data import Dataset
+from toolkit.data.tasks import Task
 from toolkit.errors import UserError, under
 from toolkit.losses.objective import Term
-from toolkit.nn import Module, Parameter
+from toolkit.nn import Module, Sequential
 from toolkit.nn.mode import TrainingPass
-from toolkit.runner.components import Component
+from toolkit.runner.components import Component, require_known, require_mapping
 from toolkit.runner.layers import Config
+from toolkit.runner.sequential import build_layers
 
 _TRIAL_EXAMPLES = 2
+_SIZES = ("input_shape", "in_features", "num_tokens", "out_features")
 
 
-def build_model(values: Any, data: Dataset) -> tuple[Module, Config]:
-    sizes = data.task.sizes(data.train.inputs.shape[1:])
+def build_model(values: Any, task: Task, example: Array) -> tuple[Module, Config]:
+    """`example` is a batch of inputs, from which sizes are inferred."""
+    sizes = task.sizes(example.shape[1:])
     with under("model"):
-        component = Component.read(values, sizes)
-        model = component(**sizes)
+        values = require_mapping(values)
+        if values.get("_target_") == "toolkit.nn.Sequential":
+            require_known(values, ["_target_", "layers"])
+            with under("layers"):
+                model, config = (
+                    Sequential(*build_layers(values.get("layers"), example, task.outputs)),
+                    values,
+                )
+        else:
+            component = Component.read(values, _SIZES)
+            _require_sizes(component, sizes, task)
+            model, config = component(**sizes), component.config
         if not isinstance(model, Module):
             raise UserError(
                 f"must give a toolkit.nn.Module, got {type(model).__name__}.", "_target_"
             )
         if not any(True for _ in model.named_parameters()):
             raise UserError("has no parameters. Keep layers in its attributes, lists or dicts.")
-    return model, component.config
+    return model, config
+
+
+def _require_sizes(component: Component, sizes: Config, task: Task) -> None:
+    for name, parameter in inspect.signature(component.target).parameters.items():
+        if name in _SIZES and name not in sizes and parameter.default is parameter.empty:
+            raise UserError(
+                f"{component.path} needs {name}, which data for the task {task.name} does not "
+                "have. "
+                f"Use model={task.model} or model=sequential."
+            )
 
 
 def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backend) -> int:
@@ -39,12 +65,7 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
         with under("model"):
             outputs = model(inputs)
             _check_outputs(outputs, data.task.output_shape(inputs))
-        work = sum(
-            result.size * arg.size // arg.shape[0]
-            for _, result, args, _ in tape.records
-            for arg in args
-            if isinstance(arg, Parameter) and arg.ndim >= 2
-        )
+        work = sum(map(_multiply_adds, tape.records))
         for term in terms:
             with under("loss"):
                 value, _ = term.total(outputs, targets, len(sample))
@@ -54,7 +75,15 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
                         f"{term.name} does not depend on the model. Work it out from the outputs, "
                         "not from their .data."
                     )
+    with under("model"):
+        data.task.check(model, inputs)
     return work // len(sample)
+
+
+def _multiply_adds(record: Record) -> int:
+    if record.name in ("dense", "convolve", "gru_steps", "lstm_steps"):
+        return int(record.result.size * record.args[1].size // len(record.args[1]))
+    return int(record.result.size * record.args[0].shape[-1]) if record.name == "matmul" else 0
 
 
 def _check_outputs(outputs: Any, expected: tuple[int | None, ...]) -> None:

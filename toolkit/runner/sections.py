@@ -22,6 +22,7 @@ class TrainerSettings:
     patience: Count | None = None
     log_every: Count = 50
     eval_every: Count | None = None
+    gradcheck_every: Count | None = None
     limit_batches: Count | None = None
     overfit: bool = False
     profile: bool = False

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
 _JOURNAL_BYTES = 1 << 18
-_ATTACHED = ("result.json", "data.json", "profile.txt", "traceback.txt")
+_ATTACHED = ("result.json", "data.json", "samples.txt", "profile.txt", "traceback.txt")
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from toolkit.nn.module import Module, Weights
 from toolkit.optim import save_state
 from toolkit.optim.in_place import Optimizer
 from toolkit.train.evaluation import Evaluation, evaluate
+from toolkit.train.search import LineSearch
 from toolkit.train.step import BatchLoss, GradientStep
 
 
@@ -28,18 +29,37 @@ class Learner:
     eval_batch_size: int
     skips_non_finite: bool = False
     """Whether the chain itself deals with a batch whose loss is not finite."""
+    search: LineSearch | None = None
 
     def update(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
         """Learn from one batch. None means that training has diverged."""
         loss = self.gradient(inputs, targets, step)
         if math.isfinite(loss.value):
-            self.optimizer.step()
+            if self.search:
+                self.search.step(
+                    self.optimizer,
+                    loss.value,
+                    lambda: self.gradient(inputs, targets, step, backward=False).value,
+                )
+            else:
+                self.optimizer.step()
             self.gradient.keep_statistics()
             return loss
         if not self.skips_non_finite:
             return None
         self.optimizer.step()
         return loss if self.is_finite() else None
+
+    def applied(self) -> dict[str, float]:
+        """The chain's figures of the latest update, with the rates as they were applied."""
+        figures = self.optimizer.transform.metrics(self.optimizer.state)
+        if self.search:
+            figures |= {
+                name: self.search.factor * x
+                for name, x in figures.items()
+                if name.split("/")[0] == "lr"
+            }
+        return figures
 
     def is_finite(self) -> bool:
         return bool(self.backend.xp.isfinite(self.weights.params.flat).all())

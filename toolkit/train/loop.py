@@ -6,16 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from toolkit.backend import Backend
 from toolkit.data.batches import Batches
 from toolkit.data.dataset import Dataset
+from toolkit.data.sequence_tasks import NextToken
+from toolkit.errors import WrongGradientError
 from toolkit.losses.objective import Tally
 from toolkit.schedules.feedback import Plateau
 from toolkit.train.checkpoint import Checkpoint
+from toolkit.train.gradcheck import check_on_batches
 from toolkit.train.learner import Learner
 from toolkit.train.monitor import Monitor
+from toolkit.train.samples import samples
 
 _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 30.0
+_CHECKED_EXAMPLES = 4
 
 
 class Sink(Protocol):
@@ -34,11 +40,15 @@ class Timetable:
     steps: int
     log_every: int
     eval_every: int
+    gradcheck_every: int | None = None
+
+    def checks(self, step: int) -> bool:
+        return self.gradcheck_every is not None and step % self.gradcheck_every == 0
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`metrics` and `details` are those of the best checkpoint."""
+    """`metrics`, `details` and `samples` are those of the best checkpoint."""
 
     status: Literal["finished", "diverged"]
     steps: int
@@ -46,6 +56,7 @@ class Outcome:
     weights_sha256: str | None
     metrics: dict[str, float]
     details: dict[str, Any]
+    samples: str = ""
 
 
 @dataclass
@@ -84,6 +95,7 @@ class Trainer:
         )
         report_at, write_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
         while self.step < steps and not self.monitor.out_of_patience:
+            checked = self._check_gradient() if self.timetable.checks(self.step) else {}
             loss = self.learner.update(*self.batches.at(self.step), self.step)
             self.step += 1
             if loss is None:
@@ -91,13 +103,12 @@ class Trainer:
             if math.isfinite(loss.value):
                 self._tally.add(loss.totals, loss.counts)
             validating = self.step % eval_every == 0 or self.step == steps
-            if validating or self.step % log_every == 0:
+            if validating or checked or self.step % log_every == 0:
                 figures = self._validate() if validating else {}
                 if figures is None:
                     return False
-                optimizer = self.learner.optimizer
-                applied = optimizer.transform.metrics(optimizer.state)
-                sink.record(self.step, {"train/batch_loss": loss.value, **applied, **figures})
+                figures = {"train/batch_loss": loss.value, **self.learner.applied(), **figures}
+                sink.record(self.step, figures | checked)
             if (now := time.monotonic()) >= report_at:
                 sink.progress(self.step, loss.value)
                 report_at = now + _PROGRESS_SECONDS
@@ -106,6 +117,28 @@ class Trainer:
                     self._write(sink)
                     write_at = now + _CHECKPOINT_SECONDS
         return True
+
+    def _check_gradient(self) -> dict[str, float]:
+        learner, own = self.learner, self.learner.backend
+        if not math.isfinite(
+            learner.gradient(*self.batches.at(self.step), self.step, backward=False).value
+        ):
+            return {}  # The update reports that as divergence.
+        backend = Backend(
+            dtype="float32" if own.dtype.itemsize == 4 else "float64", fused=own.fused
+        )
+        finding = check_on_batches(
+            learner.gradient, self.batches, self.step, _CHECKED_EXAMPLES, backend
+        )
+        if not finding.holds:
+            name, worst = max(finding.parameters.items(), key=lambda item: item[1].excess)
+            raise WrongGradientError(
+                f"after {self.step} steps the gradient disagrees with the complex step, most of "
+                "all "
+                f"for '{name}' (by {worst.error:.1e}). Run toolkit gradcheck with the same "
+                "overrides."
+            )
+        return {"gradcheck/error": finding.whole.error}
 
     def _validate(self) -> dict[str, float] | None:
         """The figures since the last validation, or None if the model has stopped being finite."""
@@ -132,6 +165,8 @@ class Trainer:
             "monitor": self.monitor.state_dict(),
             "schedules": [schedule.state_dict() for _, schedule in self.listeners],
         }
+        if self.learner.search:
+            state["line_search"] = self.learner.search.factor
         return Checkpoint(self.learner.arrays(), state)
 
     def _write(self, sink: Sink) -> None:
@@ -142,18 +177,18 @@ class Trainer:
                 self._written[name] = checkpoint
 
     def _conclude(self, healthy: bool) -> Outcome:
-        best, metrics, details = self._snapshots.get("best"), dict(self.monitor.best), {}
+        best, metrics, details, text = self._snapshots.get("best"), dict(self.monitor.best), {}, ""
+        task = self.data.task
         name, split = ("test", self.data.test) if len(self.data.test) else ("val", self.data.val)
-        if best and len(split):
+        if best:
             weights = best.section("averaged") or best.section("weights")
             with self.learner.holding(weights, best.section("statistics")):
-                scored = self.learner.evaluate_as_it_is(split)
-            metrics |= _named(name, scored.metrics)
-            if all(map(math.isfinite, scored.metrics.values())):
-                details = {
-                    "split": name,
-                    **self.data.task.details(scored.predictions, split.targets),
-                }
+                scored = self.learner.evaluate_as_it_is(split) if len(split) else None
+                if isinstance(task, NextToken):
+                    text = samples(self.learner.model, task, split or self.data.train)
+            metrics |= _named(name, scored.metrics) if scored else {}
+            if scored and all(map(math.isfinite, scored.metrics.values())):
+                details = {"split": name, **task.details(scored.predictions, split.targets)}
         return Outcome(
             "finished" if healthy else "diverged",
             self.step,
@@ -161,6 +196,7 @@ class Trainer:
             self._snapshots["last"].weights_sha256,
             metrics,
             details,
+            text,
         )
 
 

@@ -32,7 +32,10 @@ class GradientStep:
         self._passes: list[TrainingPass] = []
         self._shares: list[float] = []
 
-    def __call__(self, inputs: Array, targets: Array, step: int) -> BatchLoss:
+    def __call__(
+        self, inputs: Array, targets: Array, step: int, backward: bool = True
+    ) -> BatchLoss:
+        """Without `backward` it gives the loss alone, and complex weights give a complex one."""
         size = len(inputs)
         parts = min(self.parts, size)
         counts = [term.count(targets) for term in self.terms]
@@ -41,7 +44,8 @@ class GradientStep:
             for term, count in zip(self.terms, counts, strict=True)
         ]
         loss, totals = 0.0, [0.0] * len(counts)
-        self._passes, self._shares = [], []
+        if backward:
+            self._passes, self._shares = [], []
         for part in range(parts):
             start, stop = size * part // parts, size * (part + 1) // parts
             seeds: dict[Tensor, Array] = {}
@@ -49,11 +53,13 @@ class GradientStep:
                 outputs = self.model(inputs[start:stop])
                 for place, term in enumerate(self.terms):
                     value, factor = term.total(outputs, targets[start:stop], 0 if part else size)
-                    total = float(value_of(value)) * factor
+                    total = value_of(value).item() * factor if factor else 0.0
                     totals[place] += total
                     loss += weights[place] * total
                     if isinstance(value, Tensor):
                         seeds[value] = self._real(weights[place] * factor)
+            if not backward:
+                continue
             tape.backward(seeds, self._homes, add=part > 0)
             if mode.observed:
                 self._passes.append(mode)

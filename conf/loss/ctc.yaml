@@ -1,0 +1,3 @@
+_target_: toolkit.losses.ctc
+zero_infinity: false
+reduction: mean

@@ -1,0 +1,136 @@
+"""Tasks whose answer is a sequence. Targets are [N, length], padded with `IGNORED`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array, to_host
+from toolkit.backend.arrays import Shape
+from toolkit.data.tasks import Direction, Task
+from toolkit.errors import UserError, listing
+from toolkit.labels import IGNORED
+
+
+@dataclass(frozen=True)
+class NextToken(Task):
+    """Each position predicts the next character of `vocabulary`.
+
+    Where examples are prompts with answers, `separator` closes a prompt and `end` an answer.
+    `context` is the length that the model is trained on.
+    """
+
+    vocabulary: str
+    context: int
+    separator: str = ""
+    end: str = ""
+    name = "sequence"
+    loss = "cross_entropy"
+    model = "transformer"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.vocabulary)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.vocabulary)
+
+    @property
+    def metrics(self) -> Mapping[str, Direction]:
+        return (
+            {"exact_match": "max", "accuracy": "max"}
+            if self.end
+            else {"loss": "min", "accuracy": "max"}
+        )
+
+    def describe(self) -> str:
+        return f"the next of {self.outputs} tokens"
+
+    def predict(self, outputs: Array) -> Array:
+        return to_host(outputs.argmax(axis=-1))
+
+    def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]:
+        """A causal model's greedy answer is exact just when each token is, given the true past."""
+        counted, right = targets != IGNORED, predictions == targets
+        exact = float(np.mean((right | ~counted).all(axis=1))) if self.end else None
+        return {"exact_match": exact, "accuracy": float(right[counted].mean())}
+
+    def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
+        return *inputs.shape, self.outputs
+
+    def sizes(self, example: Shape) -> dict[str, Any]:
+        return {"input_shape": example, "num_tokens": self.outputs, "out_features": self.outputs}
+
+    def check(self, forward: Callable[[Array], Array], inputs: Array) -> None:
+        changed, half = inputs.copy(), (inputs.shape[1] + 1) // 2
+        changed[:, half:] = (changed[:, half:] + 1) % self.outputs
+        before, after = (to_host(forward(each))[:, :half] for each in (inputs, changed))
+        if not np.allclose(before, after, rtol=1e-5, atol=1e-6, equal_nan=True):
+            raise UserError(
+                "its outputs depend on later tokens, which are the very ones that it must predict. "
+                "Use causal attention or a recurrent layer."
+            )
+
+    def encode(self, text: str) -> list[int]:
+        if unknown := sorted(set(text) - set(self.vocabulary)):
+            raise UserError(
+                f"the model has no token for {listing(map(repr, unknown))}. It knows: "
+                f"{self.vocabulary!r}."
+            )
+        return [self.vocabulary.index(character) for character in text]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(self.vocabulary[token] for token in tokens)
+
+
+@dataclass(frozen=True)
+class Transcription(Task):
+    """Frames [N, T, features] spell a string. Class 0 is the blank, and k is `alphabet[k − 1]`."""
+
+    alphabet: str
+    name = "transcription"
+    loss = "ctc"
+    model = "cnn_1d"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.alphabet) + 1
+
+    @property
+    def metrics(self) -> Mapping[str, Direction]:
+        return {"cer": "min", "exact_match": "max"}
+
+    def describe(self) -> str:
+        return f"lines of the characters {self.alphabet}"
+
+    def predict(self, outputs: Array) -> Array:
+        return to_host(outputs.argmax(axis=-1))
+
+    def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]:
+        pairs = zip(predictions, targets, strict=True)
+        errors = np.array(
+            [edit_distance(collapse(path), line[line != IGNORED].tolist()) for path, line in pairs]
+        )
+        characters = max(1, np.count_nonzero(targets != IGNORED))
+        return {"cer": float(errors.sum() / characters), "exact_match": float(np.mean(errors == 0))}
+
+    def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
+        return len(inputs), None, self.outputs
+
+
+def collapse(path: Array) -> list[int]:
+    """Greedy CTC decoding of each frame's best class: merge repeats, then drop blanks."""
+    labels: list[int] = path[(np.diff(path, prepend=0) != 0) & (path != 0)].tolist()
+    return labels
+
+
+def edit_distance(a: Sequence[int], b: Sequence[int]) -> int:
+    """The fewest insertions, deletions and substitutions that turn a into b."""
+    row = list(range(len(b) + 1))
+    for place, x in enumerate(a, 1):
+        above, row = row, [place]
+        for j, y in enumerate(b):
+            row.append(min(above[j] + (x != y), above[j + 1] + 1, row[j] + 1))
+    return row[-1]

@@ -1,0 +1,72 @@
+"""Text, as characters."""
+
+import codecs
+from pathlib import Path
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.dataset import Dataset, Split
+from toolkit.data.downloads import fetch, read_file
+from toolkit.data.sequence_tasks import NextToken
+from toolkit.errors import UserError
+from toolkit.labels import IGNORED
+from toolkit.settings import Count, Fraction
+
+
+def text(
+    path: str | None = None,
+    url: str | None = None,
+    sha256: str | None = None,
+    context: Count = 64,
+    stride: Count | None = None,
+    val_fraction: Fraction = 0.1,
+    test_fraction: Fraction = 0.0,
+) -> Dataset:
+    """Windows of `context` characters, split by position: training, then validation, then the test.
+
+    Training windows start every `stride` characters. Held-out windows do not overlap, so each
+    held-out character is predicted exactly once.
+    """
+    characters = np.frombuffer(_read(path, url, sha256).encode("utf-32-le"), np.uint32)
+    points, tokens = np.unique(characters, return_inverse=True)
+    train_end = int(len(tokens) * (1 - val_fraction - test_fraction))
+    val_end = int(len(tokens) * (1 - test_fraction))
+    if train_end <= context or len(points) < 2:
+        raise UserError(
+            f"{max(train_end, 0):,} characters to train on, of {len(points)} kinds, are too few "
+            "for a "
+            f"context of {context}. Use a longer text, or lower data.context or the held-out "
+            "shares."
+        )
+    # A held-out split starts from the last character before it, which predicts its first.
+    return Dataset(
+        NextToken("".join(map(chr, points)), context),
+        _windows(tokens[:train_end], context, stride or context),
+        _windows(tokens[train_end - 1 : val_end], context, context),
+        _windows(tokens[val_end - 1 :], context, context),
+    )
+
+
+def _read(path: str | None, url: str | None, sha256: str | None) -> str:
+    if path is not None:
+        content = read_file(Path(path))
+    elif url is not None and sha256 is not None:
+        content = fetch(url, sha256)
+    else:
+        raise UserError("is required, unless data.url and data.sha256 name a download.", "path")
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f"byte {error.start} of {path or url} is not UTF-8 text. Save it as UTF-8.", "path"
+        ) from error
+
+
+def _windows(tokens: Array, context: int, stride: int) -> Split:
+    """The last window is padded, so that it reaches the end."""
+    starts = np.arange(0, min(len(tokens) - 1, max(len(tokens) - 1 - context, 0) + stride), stride)
+    padded = np.concatenate([tokens.astype(np.int64), np.full(context, IGNORED)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, context + 1)[starts]
+    return Split(np.maximum(windows[:, :-1], 0), np.ascontiguousarray(windows[:, 1:]))

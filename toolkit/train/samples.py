@@ -1,0 +1,58 @@
+"""Text from a model of the next token."""
+
+from collections.abc import Iterator
+
+from toolkit.data.dataset import Split
+from toolkit.data.sequence_tasks import NextToken
+from toolkit.labels import IGNORED
+from toolkit.nn import Module, generate
+
+_ANSWERS, _PROMPT_LENGTH, _SAMPLE_LENGTH = 10, 24, 240
+_TEXT_TEMPERATURE = 0.8
+
+
+def whole_prompt(task: NextToken, prompt: str) -> str:
+    """With the task's separator, if the user has left it out."""
+    return prompt if task.separator in prompt else prompt + task.separator
+
+
+def continuation(
+    model: Module,
+    task: NextToken,
+    prompt: str,
+    tokens: int,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    seed: int = 0,
+) -> Iterator[str]:
+    """By default answers are greedy, and free text, which would then repeat itself, is sampled."""
+    if temperature is None:
+        temperature = 0.0 if task.end and top_k is None else _TEXT_TEMPERATURE
+    end = task.vocabulary.index(task.end) if task.end else None
+    new = generate(
+        model,
+        task.encode(prompt),
+        tokens,
+        temperature=temperature,
+        top_k=top_k,
+        seed=seed,
+        context=task.context,
+        end=end,
+    )
+    return (task.vocabulary[token] for token in new)
+
+
+def samples(model: Module, task: NextToken, split: Split) -> str:
+    """Answers to the first few prompts of a split, or one continuation of its text."""
+    if task.end:
+        rows = zip(split.inputs[:_ANSWERS], split.targets, strict=False)
+        prompts = [
+            task.decode(inputs[: (targets != IGNORED).argmax() + 1]) for inputs, targets in rows
+        ]
+    else:
+        known = (split.targets[0] != IGNORED).sum()
+        prompts = [task.decode(split.inputs[0, : min(known, _PROMPT_LENGTH)])]
+    length = task.context if task.end else _SAMPLE_LENGTH
+    return "".join(
+        f"{prompt}{''.join(continuation(model, task, prompt, length))}\n" for prompt in prompts
+    )
