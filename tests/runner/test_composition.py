@@ -176,6 +176,7 @@ def test_in_a_sweep_an_override_goes_to_the_trials_that_use_it(here):
         (["loss=mse,huber", "loss.detla=1"], "Did you mean 'delta'"),
         (["optimizer.lr=1,-1"], "optimizer.lr: expected a number of at least 0, got -1"),
         (["seed=range(101)", "data.split_seed=range(100)"], "10,100 trials"),
+        (["seed=range(1000000000000)"], "seed: .* has too many values"),
     ],
 )
 def test_every_trial_is_validated_first(here, lines, message):
@@ -187,3 +188,9 @@ def test_the_stored_config_is_enough_to_build_the_same_run(plan):
     planned = plan("optimizer=rmsprop", "loss=nll", "scheduler=warmup_cosine")
     stored = yaml.safe_load(yaml.safe_dump(planned.config))
     assert assemble(stored, planned.data, None).config == planned.config
+
+
+def test_a_users_option_extends_another_without_a_warning(plan, write, recwarn):
+    write("conf/model/small.yaml", "defaults: [mlp]\nhidden: [9]")
+    assert plan("model=conf/model/small.yaml").config["model"]["hidden"] == [9]
+    assert not recwarn

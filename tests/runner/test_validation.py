@@ -11,7 +11,12 @@ import pytest
         ("+trainer.epoch=3", "trainer.epoch", "Did you mean 'epochs'?"),
         ("++model.hiden=[3]", "model.hiden", "Did you mean 'hidden'?"),
         ("+optimizer.adam.esp=1", "optimizer.adam.esp", "Did you mean 'eps'?"),
-        ("optimizer.learning_rate=1", "optimizer.learning_rate", "no such setting"),
+        ("optimizer.learning_rate=1", "optimizer.learning_rate", "'optimizer.lr'?"),
+        ("lr=1", "lr", "Did you mean 'optimizer.lr'?"),
+        ("model.batch_size=1", "model.batch_size", "Did you mean 'trainer.batch_size'?"),
+        ("data=houses.csv", "data", "data=table data.path=houses.csv"),
+        ("scheduler=none", "scheduler", "scheduler=constant"),
+        ("model._target_=builtins.dict", "model._target_", "has no signature"),
         ("optimizer.momentum=0.5", "optimizer.momentum", "momentum is not in the chain"),
         ("optimizer=sgd optimizer.adam.b1=0.5", "optimizer.adam.b1", "adam is not in the chain"),
         ("optimizer.chain=[adm,lr]", "optimizer.chain", "Did you mean 'adam'?"),
@@ -68,7 +73,18 @@ def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice
     [
         ("trainer: {epoch: 1}", "trainer.epoch: there is no such setting. Did you mean 'epochs'?"),
         ("optimizer: {rms: {dekay: 1}}", "optimizer.rms.dekay: there is no such setting"),
-        ("optimizer: sgd", "defaults:"),
+        ("optimizer: sgd", "`- override /optimizer: sgd`"),
+        ("defaults: [optimizer: sgd]", "`- override /optimizer: NAME`"),
+        ("defaults: [/optimizer: sgd]", "`- override /optimizer: NAME`"),
+        ("defaults: [override optimizer: sgd]", "`- override /optimizer: NAME`"),
+        ("defaults: [override /optimiser: sgd]", "`- override /optimizer: NAME`"),
+        ("defaults: [mine]", "includes itself"),
+        ("optimizer.lr: 1", "write `lr:` indented under `optimizer:`"),
+        ("optimizer:\n  lr:1", "a space after each colon"),
+        ("optimizer:\n\tlr: 1", "not tabs"),
+        ("epochs: 1", "Did you mean 'trainer.epochs'?"),
+        ("loss: {delta: 1}", "belongs to loss=huber"),
+        ("hydra: {sweeper: {params: {seed: '1,2'}}}", "hydra.sweeper.params.seed: would have no"),
         ("defaults: [override /optimizer: sgdd]", "Did you mean 'sgd'?"),
         ("seed: 1\ntrainer: [", "mine.yaml, line"),
         ("seed: 1\nseed: 2", "duplicate key"),
@@ -95,3 +111,9 @@ def test_a_folder_in_use_is_never_overwritten(train, write):
     with pytest.raises(ValueError, match=r"hydra\.run\.dir: mine is already in use"):
         train("hydra.run.dir=mine")
     assert list(kept.parent.iterdir()) == [kept]
+
+
+def test_a_sweeps_folder_is_refused_for_a_single_run(train, here):
+    with pytest.raises(ValueError, match=r"hydra\.sweep\.dir: is for sweeps"):
+        train("hydra.sweep.dir=mine")
+    assert not any(here.iterdir())

@@ -8,7 +8,7 @@ from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
 from toolkit.runner.execution import claim_folder, execute
 from toolkit.runner.loader import Loader
-from toolkit.runner.overrides import Override, parse
+from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
 from toolkit.sweep.grid import plan_grid
 from toolkit.tracking.courier import Courier
@@ -17,7 +17,6 @@ from toolkit.tracking.folder import Result, claim
 
 def single(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
     plan = Planner(loader).plan([parse(line) for line in lines])
-    _refuse(plan.overrides, "hydra.sweep.dir", "is for sweeps. Add -m, or use hydra.run.dir.")
     with Terminal() as terminal:
         result = execute(plan, claim_folder(plan, "hydra.run.dir"), courier, terminal)
     terminal.rows(summaries.outcome(plan, result))
@@ -29,7 +28,6 @@ def single(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
 
 def sweep(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
     plans = plan_grid(lines, Planner(loader))
-    _refuse(plans[0].overrides, "hydra.run.dir", "is for single runs. Use hydra.sweep.dir.")
     path, results = claim_folder(plans[0], "hydra.sweep.dir"), []
     labels = summaries.trial_labels(plans)
     for number, (plan, label) in enumerate(zip(plans, labels, strict=True)):
@@ -44,8 +42,3 @@ def sweep(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
     terminal.table(*summaries.ranking(plans, labels, results))
     terminal.finish(plans[0], path, courier)
     return int(any(result.status == "failed" for result in results))
-
-
-def _refuse(overrides: Sequence[Override], key: str, problem: str) -> None:
-    if any(each.key == key for each in overrides):
-        raise UserError(problem, key)

@@ -24,7 +24,11 @@ class Component:
         """`supplied` names the arguments that come from the runner and not from config."""
         values = require_mapping(values)
         if "_target_" not in values:
-            raise UserError("is missing. Name a function or a class, as module.name.", "_target_")
+            raise UserError(
+                "is missing. Name a function or a class, as module.name, or start the file from "
+                "another option with `defaults: [NAME]`.",
+                "_target_",
+            )
         with under("_target_"):
             target = locate(conform(values["_target_"], str, ""))
         settings = {key: value for key, value in values.items() if key != "_target_"}
@@ -46,13 +50,11 @@ class Component:
 
 
 def require_mapping(values: Any) -> Config:
-    if isinstance(values, str):
-        raise UserError(
-            f"expected a mapping of settings, got '{values}'. In a file, an option is chosen "
-            f"under `defaults:`, with a line like `- override /group: {values}`."
-        )
     if not isinstance(values, dict):
-        raise UserError(f"expected a mapping of settings, got {values!r}.")
+        cramped = isinstance(values, str) and ":" in values
+        hint = " Put a space after each colon." if cramped else ""
+        shown = "null" if values is None else repr(values)
+        raise UserError(f"expected a mapping of settings, got {shown}.{hint}")
     return values
 
 
@@ -111,6 +113,10 @@ def locate(path: str) -> Callable[..., Any]:
         found = inner
     if not callable(found):
         raise UserError(f"{path} is neither a function nor a class.")
+    try:
+        inspect.signature(found)
+    except ValueError as error:
+        raise UserError(f"{path} has no signature. Wrap it in a function of your own.") from error
     target: Callable[..., Any] = found
     return target
 

@@ -1,6 +1,7 @@
 """Command-line overrides: Hydra's syntax, except that paths and column names need no quotes."""
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from toolkit.errors import UserError
+
+MAX_TRIALS = 10_000
 
 # The user's own words. A column may be called `true`, `007` or `Body Mass (g)`.
 _NAMES = ("data.target", "data.delimiter", "data.decimal", "tracking.experiment", "tracking.name")
@@ -72,7 +75,11 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
         )
     if not parsed.is_discrete_sweep():
         raise UserError(f"a grid needs separate values, such as 1e-3,1e-2, got '{raw}'.", key)
-    return [parse(f"{key}={item}") for item in parsed.sweep_string_iterator()]
+    items = list(itertools.islice(parsed.sweep_string_iterator(), MAX_TRIALS + 1))
+    if not 0 < len(items) <= MAX_TRIALS:
+        amount = "too many" if items else "no"
+        raise UserError(f"'{raw}' has {amount} values. A sweep takes 1 to {MAX_TRIALS:,}.", key)
+    return [parse(f"{key}={item}") for item in items]
 
 
 @functools.cache

@@ -85,7 +85,7 @@ class Planner:
             except UnknownKeyError as error:
                 culprits = [each for each in overrides if each.is_under(error.key)]
                 if not culprits:
-                    raise
+                    raise self._explained(error, overrides) from None
                 unused |= {each.key: error for each in culprits}
                 overrides = [each for each in overrides if each not in culprits]
             except UserError as error:
@@ -97,7 +97,8 @@ class Planner:
         used = {each.key for plan in plans for each in plan.overrides}
         errors = [error for plan in plans for key, error in plan.unused.items() if key not in used]
         if errors:
-            raise self._with_owners(max(errors, key=lambda error: "Did you mean" in error.problem))
+            error = max(errors, key=lambda error: "Did you mean" in error.problem)
+            raise self._explained(error, plans[0].overrides)
 
     def _plan(self, overrides: list[Override], unused: dict[str, UserError]) -> Plan:
         for each in overrides:
@@ -158,10 +159,10 @@ class Planner:
                 choices[group] = str(target)
         return choices
 
-    def _with_owners(self, error: UserError) -> UserError:
-        """Point to the options that do have the setting."""
+    def _explained(self, error: UserError, overrides: Sequence[Override]) -> UserError:
+        """Point to the options that do have the setting, or to the section that has it."""
         group, _, name = error.key.partition(".")
-        if isinstance(error, UnknownKeyError) and group in ("data", "model", "loss", "scheduler"):
+        if group in ("data", "model", "loss", "scheduler"):
             owners = [
                 each for each in self.loader.options(group) if name in self._presets(group, each)
             ]
@@ -170,6 +171,23 @@ class Planner:
                 return UnknownKeyError(
                     f"no run uses this setting. It belongs to {choices}.", error.key
                 )
+        if not error.problem.startswith("there is no such setting"):
+            return error
+        config = self.loader.draft([each for each in overrides if each.key in GROUPS]).config
+        if error.key in config and name:
+            return UnknownKeyError(
+                f"in a file, write `{name}:` indented under `{group}:`.", error.key
+            )
+        last = error.key.rpartition(".")[2].replace("learning_rate", "lr")
+        homes = [
+            f"{section}.{last}"
+            for section, settings in config.items()
+            if isinstance(settings, dict) and last in settings
+        ]
+        if len(homes) == 1 and homes != [error.key] and error.key.count(".") < 2:
+            return UnknownKeyError(
+                f"there is no such setting. Did you mean '{homes[0]}'?", error.key
+            )
         return error
 
 

@@ -96,7 +96,9 @@ def _read(file: Path) -> tuple[str, DictConfig]:
         config = OmegaConf.load(io.StringIO(text))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{file}{line} is not valid YAML: {error.problem}.") from error
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        hint = " Use plain spaces, not tabs or no-break spaces." if {*"\t\xa0"} & {*text} else ""
+        raise UserError(f"{file}{line} is not valid YAML: {problem}.{hint}") from error
     except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
         raise UserError(f"{file} cannot be read: {str(error).splitlines()[0]}") from error
     if not isinstance(config, DictConfig):

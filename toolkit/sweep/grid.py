@@ -5,10 +5,8 @@ import math
 from collections.abc import Sequence
 
 from toolkit.errors import UserError
-from toolkit.runner.overrides import parse_sweep
+from toolkit.runner.overrides import MAX_TRIALS, parse_sweep
 from toolkit.runner.planning import Plan, Planner
-
-MAX_TRIALS = 10_000
 
 
 def plan_grid(lines: Sequence[str], planner: Planner) -> list[Plan]:
@@ -17,7 +15,7 @@ def plan_grid(lines: Sequence[str], planner: Planner) -> list[Plan]:
     for axis in axes:
         if len(axis) > 1 and axis[0].is_under("hydra"):
             raise UserError("cannot be swept. Give it one value.", axis[0].key)
-    if not 0 < (size := math.prod(map(len, axes))) <= MAX_TRIALS:
+    if (size := math.prod(map(len, axes))) > MAX_TRIALS:
         raise UserError(f"this grid has {size:,} trials, and a sweep takes 1 to {MAX_TRIALS:,}.")
     plans = [planner.plan_trial(overrides) for overrides in itertools.product(*axes)]
     planner.require_used(plans)
