@@ -1,9 +1,10 @@
 """Flags, with mistakes reported as all others are."""
 
 import argparse
+import difflib
 from collections.abc import Sequence
 
-from toolkit.errors import UserError, suggest
+from toolkit.errors import UserError
 
 
 def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
@@ -19,11 +20,11 @@ def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> ar
     if unknown:
         flag = unknown[0].partition("=")[0]
         known = [name for action in parser._actions for name in action.option_strings]
-        setting = f"Settings take no dashes: {unknown[0].lstrip('-')}"
-        hint = (
-            setting
-            if "." in flag
-            else suggest(flag, [name for name in known if name.startswith("--")])
-        )
+        if close := difflib.get_close_matches(flag, known, n=1, cutoff=0.75):
+            hint = f"Did you mean '{close[0]}'?"
+        elif "." in flag:
+            hint = f"Settings take no dashes: {unknown[0].lstrip('-')}"
+        else:
+            hint = f"A setting is key=value, without dashes. See {parser.prog} --help."
         raise UserError(f"there is no flag {flag}. {hint}")
     return flags

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
 
-from toolkit.errors import UnknownKeyError, UserError
+from toolkit.errors import UnknownKeyError, UserError, suggest
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
 
@@ -16,13 +17,15 @@ def wanted(flags: argparse.Namespace) -> bool:
 
 
 def show(parser: argparse.ArgumentParser, flags: argparse.Namespace, loader: Loader) -> None:
+    if flags.multirun:
+        raise UserError("--cfg and --info show one run. Leave -m out, and give each key one value.")
     hydra = Hydra("toolkit", loader)
     GlobalHydra.instance().initialize(hydra)
     try:
         if flags.cfg:
-            _settle_choices(flags.overrides, loader)
-            hydra.show_cfg(loader.primary, flags.overrides, flags.cfg, flags.package, flags.resolve)
+            _show_config(hydra, flags, loader)
         elif flags.info:
+            _settle_choices(flags.overrides, loader)
             hydra.show_info(flags.info, loader.primary, flags.overrides)
         elif flags.hydra_help:
             hydra.hydra_help(None, parser, flags)
@@ -32,12 +35,28 @@ def show(parser: argparse.ArgumentParser, flags: argparse.Namespace, loader: Loa
         GlobalHydra.instance().clear()
 
 
+def _show_config(hydra: Hydra, flags: argparse.Namespace, loader: Loader) -> None:
+    _settle_choices(flags.overrides, loader)
+    draft = loader.draft([parse(line) for line in flags.overrides])
+    if flags.resolve:
+        draft.resolved()  # Hydra would report a bad interpolation with a traceback.
+    if flags.package not in (None, "_global_"):
+        shown = hydra.get_sanitized_cfg(draft.as_omegaconf(), flags.cfg)
+        if OmegaConf.select(shown, flags.package, throw_on_resolution_failure=False) is None:
+            section = flags.package.partition(".")[0]
+            hint = "Leave -p out to see all." if section in shown else suggest(section, shown)
+            raise UserError(f"nothing is set at '{flags.package}'. {hint}", "--package")
+    hydra.show_cfg(loader.primary, flags.overrides, flags.cfg, flags.package, flags.resolve)
+
+
 def _settle_choices(lines: list[str], loader: Loader) -> None:
     """Let the data choose the model and the loss. A config that is not complete is still shown."""
     from toolkit.runner.planning import Planner
 
+    overrides = [parse(line) for line in lines if not line.startswith("hydra")]
+    loader.draft(overrides)
     try:
-        Planner(loader).plan([parse(line) for line in lines if not line.startswith("hydra")])
+        Planner(loader).plan(overrides)
     except UnknownKeyError:
         raise
     except UserError:

@@ -42,7 +42,8 @@ def composition(assembly: Assembly) -> Rows:
             rows.append(("", f"group {group.name}, {len(group.parameters)} tensor(s): {stages}"))
     rows += [("", f"{len(chain.frozen)} tensor(s) frozen")] if chain.frozen else []
     steps, epochs = trainer.timetable.steps, trainer.timetable.steps / trainer.batches.per_epoch
-    length = f"{steps:,} steps of {trainer.batches.size} examples ({epochs:.3g} epochs)"
+    passes = f"{epochs:.3g}" if epochs < 100 else f"{epochs:,.0f}"
+    length = f"{steps:,} steps of {trainer.batches.size} examples ({passes} epochs)"
     rows.append(("schedule", f"{_named(choices['scheduler'], config['scheduler'])} over {length}"))
     path = "fused" if trainer.learner.optimizer.program else "plain"
     machine = f"{backend.name}, {backend.dtype}, {backend.threads} thread(s), {path}"

@@ -89,7 +89,7 @@ class Terminal(Observer):
                 self.rows([("dashboard", summaries.dashboard(plan))])
 
     def started(self, assembly: Assembly) -> None:
-        self._steps, self._batch = assembly.trainer.timetable.steps, assembly.trainer.batches.size
+        self._steps = assembly.trainer.timetable.steps
         self._monitor = assembly.trainer.monitor.metric
         if self._title:
             self.line(self._title)
@@ -110,23 +110,17 @@ class Terminal(Observer):
         now = time.monotonic()
         # Speed is counted from the first step's end, since that step loads the kernels.
         self._first = self._first or (now, step)
-        parts = [
-            f"step {step:,}/{self._steps:,}",
-            f"loss {summaries.number(loss)}",
-            self._validation,
-        ]
+        place, pace = f"step {step:,}/{self._steps:,}", ""
+        figures = f"loss {summaries.number(loss)}  {self._validation}".rstrip()
         if step > self._first[1]:
             speed = (step - self._first[1]) / (now - self._first[0])
             minutes, seconds = divmod(round((self._steps - step) / speed), 60)
-            parts += [
-                f"{speed:,.{0 if speed >= 10 else 2}f} steps/s",
-                f"{minutes}:{seconds:02} left",
-            ]
-        text = "  ".join(filter(None, parts))
+            pace = f"{speed:,.{0 if speed >= 10 else 2}f} steps/s  {minutes}:{seconds:02} left"
         if self._bar:
+            text = f"{place}  {pace}\n{figures}"  # On one line, 80 columns leave the bar no room.
             self._bar.update(self._task, completed=step, description=text, refresh=True)
         elif not self._title and step > self._first[1] and now >= self._line_at:
-            self.line(text)
+            self.line(f"{place}  {figures}  {pace}")
             self._line_at = now + _SECONDS_BETWEEN_LINES
 
     def recorded(self, step: int, metrics: Mapping[str, float]) -> None:
