@@ -52,7 +52,7 @@ def test_a_terminal_gets_a_bar_and_labels_stay_text(write):
         "data.target=y",
         QUIET,
     ]
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
     with (
         subprocess.Popen(arguments, stdout=theirs, env=environment) as process,
         os.fdopen(ours, "rb", 0) as screen,
@@ -63,7 +63,9 @@ def test_a_terminal_gets_a_bar_and_labels_stay_text(write):
             while chunk := screen.read(4096):
                 shown += chunk
     assert process.returncode == 0
-    assert "━" in shown.decode()
+    bars = [line.count("━") for line in shown.decode().splitlines() if "steps/s" in line]
+    assert bars
+    assert min(bars) >= 19
     assert b"[bold]a" in shown
     assert b"\x1b[2J" not in shown
 
@@ -79,6 +81,11 @@ def test_a_terminal_gets_a_bar_and_labels_stay_text(write):
             "there is no flag --optimizer.lr. Settings take no dashes: optimizer.lr=1",
         ),
         (["--cfg", "job", "sed=1"], "sed: there is no such setting. Did you mean 'seed'?"),
+        (
+            ["--cfg", "job", "-p", "modl"],
+            "--package: nothing is set at 'modl'. Did you mean 'model'?",
+        ),
+        (["--cfg", "job", "--resolve", "seed=${x}"], "seed: Interpolation key 'x' not found."),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(command, here, arguments, message):
@@ -117,7 +124,7 @@ def test_all_four_losses_sweep_on_one_classification_set(command, here):
     assert ranked == sorted(ranked, reverse=True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_an_interrupted_run(here, number):
     arguments = [
         sys.executable,
@@ -172,3 +179,8 @@ def test_ui_without_runs_says_how_to_get_one(command):
     done = command("ui")
     assert done.returncode == 2
     assert "there are no runs" in done.stderr
+
+
+def test_a_run_prints_in_an_ascii_locale(command):
+    done = command("debug=one_batch", QUIET, PYTHONIOENCODING="ascii")
+    assert (done.returncode, done.stderr) == (0, "")
