@@ -1,23 +1,27 @@
 """The optimizer from config: a chain of named stages, with groups and frozen parameters."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from toolkit import optim
-from toolkit.errors import UserError, listing, suggest, under
+from toolkit.errors import UserError, listing, under
+from toolkit.optim import Transform
 from toolkit.optim.combinators import require_transform
 from toolkit.optim.rules import Stage
-from toolkit.runner.components import Component, require_known, require_mapping
+from toolkit.runner.components import Component
 from toolkit.runner.layers import Config, merged
 from toolkit.runner.patterns import Selector
 from toolkit.runner.schedulers import Schedulers, Span
-from toolkit.runner.stages import OPTIONS, STAGES, Link, check_stage_settings, read_link
+from toolkit.runner.stages import Link, read_chain, read_options, section
 from toolkit.schedules import Schedule
-from toolkit.settings import NonNegative, conform
+from toolkit.settings import NonNegative, conform, range_checker
 
 _REST = "default"
+_GROUP_KEYS = ("match", "lr_scale")
+
+_Piece: TypeAlias = Callable[[list[Transform]], list[Transform]]
+"""Puts one stage in front of the transforms that follow it, or around them."""
 
 
 @dataclass
@@ -28,29 +32,41 @@ class _Group:
     key: str
     parameters: list[str]
     listed: list[Link]
-    config: Config = field(default_factory=dict)
+    config: Config
 
     @property
     def links(self) -> list[Link]:
         return [link for link in self.listed if link.is_on]
 
+    @property
+    def rate(self) -> Link:
+        return next(link for link in self.listed if link.name == "lr")
+
 
 class ChainBuilder:
-    """`transform`, with the `config` that is in use and the `keys` that bear on it."""
+    """`transform`, with the `config` that is in use and the `keys` that bear on it.
+
+    The first of `groups` is the top level, which has the parameters that no other takes.
+    """
 
     def __init__(
         self, values: Any, scheduler: Any, selector: Selector, schedulers: Schedulers, span: Span
     ) -> None:
         self._selector, self._schedulers, self._scheduler = selector, schedulers, scheduler
-        self._specs: dict[int, Config] = {}
         self.scheduler_config: Config = {}
         with under("optimizer"):
-            values = require_mapping(values)
-            require_known(values, [*STAGES, *OPTIONS, "groups", "freeze", "search"])
+            values = read_options(values, ["groups", "freeze", "search"])
             self.frozen = self._frozen(values.get("freeze"))
             self.groups = self._read_groups(values)
-        self.transform = self._assemble(span)
-        self.config = self._config(values)
+        self.transform = self._joined(
+            {group.name: self._pieces(group, span) for group in self.groups}
+        )
+        top, *others = self.groups
+        extras = {
+            "groups": {group.name: _uninherited(top.config, group.config) for group in others},
+            "freeze": values.get("freeze"),
+        }
+        self.config = top.config | {key: value for key, value in extras.items() if value}
 
     @property
     def keys(self) -> set[str]:
@@ -74,180 +90,156 @@ class ChainBuilder:
         return frozen
 
     def _read_groups(self, values: Config) -> list[_Group]:
-        """The first group that matches a parameter gets it, and the top level gets the rest."""
-        if (values.get("schedules") or {}).get("lr") is not None:
+        """The first group that matches a parameter gets it."""
+        if values["schedules"].get("lr") is not None:
             raise UserError("the rate's schedule is chosen with scheduler=NAME.", "schedules.lr")
-        free = [name for name in self._selector.parameters if name not in self.frozen]
-        top = _Group(_REST, "optimizer", [], _read_chain(values))
-        groups = [top]
-        with under("groups"):
-            for name, own in require_mapping(values.get("groups") or {}).items():
-                if own is None:
-                    continue
-                with under(str(name)):
-                    groups.append(self._read_group(str(name), require_mapping(own), values, free))
-                free = [each for each in free if each not in groups[-1].parameters]
-        top.parameters = free
-        return groups
+        top = _Group(_REST, "optimizer", [], read_chain(values), {})
+        groups: list[_Group] = []
+        for name, own in section(values, "groups", "groups.NAME.match=PATTERN").items():
+            if own is not None:
+                with under(f"groups.{name}"):
+                    groups.append(self._read_group(name, own, values, groups))
+        taken = set(self.frozen).union(*(group.parameters for group in groups))
+        top.parameters = [name for name in self._selector.parameters if name not in taken]
+        return [top, *groups]
 
-    def _read_group(self, name: str, own: Config, values: Config, free: list[str]) -> _Group:
-        require_known(own, [*STAGES, *OPTIONS, "match", "lr_scale"])
+    def _read_group(self, name: str, own: Any, top: Config, earlier: list[_Group]) -> _Group:
         if name == _REST:
-            raise UserError(
-                "that is the name of the parameters outside all groups. Choose another."
-            )
+            raise UserError("that name stands for what is in no group. Choose another.")
+        if not isinstance(own, dict):
+            raise UserError(f"expected settings. Write optimizer.groups.{name}.match=PATTERN.")
+        own = read_options(own, _GROUP_KEYS)
         with under("match"):
-            if not own.get("match"):
-                raise UserError("is required: a pattern such as 'output.*', or a list of them.")
-            matched = self._selector.select(own["match"])
-            if not (taken := [each for each in matched if each in free]):
-                raise UserError(f"{listing(matched, 5)}: each is frozen or in an earlier group.")
-        inherited = merged(values, own)
+            parameters = self._claim(own.get("match"), earlier)
+        # A schedule is replaced whole, and is dropped with a stage that the group turns off.
+        inherited = {
+            key: spec
+            for key, spec in top["schedules"].items()
+            if own.get(key, True) and key.partition(".")[0] not in own["schedules"]
+        }
+        values = merged(top, own) | {"schedules": inherited | own["schedules"]}
         factor = conform(own.get("lr_scale", 1), NonNegative, "lr_scale")
-        inherited["lr"] = conform(inherited.get("lr"), NonNegative, "lr") * factor
-        return _Group(
-            name, f"optimizer.groups.{name}", taken, _read_chain(inherited), {"match": own["match"]}
-        )
+        values["lr"] = conform(values.get("lr"), NonNegative, "lr") * factor
+        key = f"optimizer.groups.{name}"
+        return _Group(name, key, parameters, read_chain(values), {"match": own["match"]})
 
-    def _assemble(self, span: Span) -> optim.Transform:
+    def _claim(self, patterns: Any, earlier: list[_Group]) -> list[str]:
+        if not patterns:
+            raise UserError("is required: a pattern such as 'output.*', or a list of them.")
+        matched = [each for each in self._selector.select(patterns) if each not in self.frozen]
+        owners = {each: group.key for group in earlier for each in group.parameters}
+        if matched and owners.keys() >= set(matched):
+            owner = owners[matched[0]]
+            raise UserError(
+                f"an earlier group already has all of these: {listing(matched, 5)}. "
+                f"Change {owner}.match, or put your settings under {owner}."
+            )
+        return [each for each in matched if each not in owners]
+
+    def _pieces(self, group: _Group, span: Span) -> list[_Piece]:
+        """One for each of the group's links. This also fills in the group's config."""
+        group.config["chain"] = [link.name for link in group.links]
+        pieces = []
+        for link in group.listed:
+            if link.is_on:
+                pieces.append(self._piece(group, link, span))
+            elif link.mask is not None:
+                with under(f"{group.key}.masks.{link.name}"):
+                    self._selector.matches(link.mask)
+            if link.name == "multi_steps":
+                with under(f"{group.key}.multi_steps"):
+                    span = span.gathered(link.settings["every"])
+        return pieces
+
+    def _piece(self, group: _Group, link: Link, span: Span) -> _Piece:
+        group.config = merged(group.config, link.config())
+        offered = {each: self._schedule(group, link, each, span) for each in link.schedules}
+        logged = {} if link.name == "lr" else {each: link.metric(each) for each in offered}
+        if link.takes_rate and "learning_rate" not in offered:
+            offered["learning_rate"] = self._schedule(group, group.rate, "learning_rate", span)
+        with under(f"{group.key}.masks.{link.name}"):
+            mask = None if link.mask is None else self._selector.mask(link.mask)
+
+        def make(**inner: Transform) -> Transform:
+            with under(f"{group.key}.{link.key}"):
+                component = Component("", link.kind.make, link.settings)
+                stage: Transform = component(output_axis=0, **offered, **inner)
+                require_transform(stage)
+            if isinstance(stage, Stage):
+                stage.logged |= {each: logged[each] for each in logged if each in stage.settings}
+            return stage if mask is None else optim.masked(stage, mask)
+
+        if link.kind.wraps:
+            return lambda rest: [make(inner=optim.chain(*rest))]
+        return lambda rest: [make(), *rest]
+
+    def _schedule(self, group: _Group, link: Link, argument: str, span: Span) -> Schedule:
+        """The setting times its shape, which for the rate is the run's scheduler by default."""
+        value, spec = link.settings[argument], link.schedules.get(argument)
+        if spec is None:
+            with under("scheduler"):
+                shape, self.scheduler_config = self._schedulers.build(self._scheduler, span)
+        else:
+            with under(f"{group.key}.schedules.{link.metric(argument)}"):
+                shape, config = self._schedulers.build(spec, span)
+                _require_in_range(link, argument, shape, span)
+            own = config if link.kind.number else {argument: config}
+            group.config = merged(group.config, {"schedules": {link.name: own}})
+        return lambda count: value * shape(count)
+
+    def _joined(self, pieces: dict[str, list[_Piece]]) -> Transform:
         """The stages that all groups start with act once, on all their parameters.
 
         So `clip_norm` stays a global norm when a group only has a rate of its own.
         """
         groups = [group for group in self.groups if group.parameters]
-        columns = zip(*(group.links for group in groups), strict=False)
-        shared = len(
-            list(
-                itertools.takewhile(lambda links: all(each == links[0] for each in links), columns)
-            )
-        )
-        for idle in (group for group in self.groups if not group.parameters):
-            self._chain(idle, idle.links, span, [])  # Checked and recorded all the same.
-
-        def split(rest: Span) -> list[optim.Transform]:
-            if all(len(group.links) == shared for group in groups):
-                return []
-            chains = {
-                group.name: self._chain(group, group.links[shared:], rest, []) for group in groups
-            }
+        first, shared, split = groups[0].name, _shared_links(groups), []
+        if any(len(group.links) > shared for group in groups):
+            chains = {group.name: _chain(pieces[group.name][shared:], []) for group in groups}
             labels = {name: group.name for group in groups for name in group.parameters}
-            return [
-                optim.multi_transform(chains, labels | dict.fromkeys(self.frozen, groups[0].name))
-            ]
-
-        inner = span
-        for link in groups[0].links[:shared]:
-            inner = _inside(link, inner)
-        trained = self._chain(groups[0], groups[0].links[:shared], span, split(inner))
+            split = [optim.multi_transform(chains, labels | dict.fromkeys(self.frozen, first))]
+        trained = _chain(pieces[first][:shared], split)
         if not self.frozen:
             return trained
-        labels = {
-            name: "frozen" if name in self.frozen else "trained"
-            for name in self._selector.parameters
-        }
+        labels = dict.fromkeys(self._selector.parameters, "trained")
+        labels |= dict.fromkeys(self.frozen, "frozen")
         return optim.multi_transform({"trained": trained, "frozen": optim.set_to_zero()}, labels)
 
-    def _chain(
-        self, group: _Group, links: Sequence[Link], span: Span, tail: list[optim.Transform]
-    ) -> optim.Transform:
-        transforms: list[optim.Transform] = []
-        for place, link in enumerate(links):
-            if link.kind.wraps:
-                inner = self._chain(group, links[place + 1 :], _inside(link, span), tail)
-                return optim.chain(*transforms, self._stage(group, link, span, inner=inner))
-            transforms.append(self._stage(group, link, span))
-        return optim.chain(*transforms, *tail)
 
-    def _stage(self, group: _Group, link: Link, span: Span, **offered: Any) -> optim.Transform:
-        if link.name == "lr" or link.name == "schedule_free" or link.target:
-            offered["learning_rate"] = self._rate(group, span)
-        scheduled = {} if link.name == "lr" else link.schedules or {}
-        for argument in scheduled:
-            offered[argument] = self._scheduled(group, link, argument, span)
-        with under(f"{group.key}.{'custom.' if link.target else ''}{link.name}"):
-            stage = Component("", link.kind.make, link.settings)(output_axis=0, **offered)
-            require_transform(stage)
-        if isinstance(stage, Stage):
-            stage.logged |= {
-                each: link.metric(each) for each in scheduled if each in stage.settings
-            }
-        with under(f"{group.key}.masks.{link.name}"):
-            mask = None if link.mask is None else self._selector.mask(link.mask)
-        transform: optim.Transform = stage if mask is None else optim.masked(stage, mask)
-        return transform
-
-    def _rate(self, group: _Group, span: Span) -> Schedule:
-        link = next(link for link in group.links if link.name == "lr")
-        if link.schedules:
-            return self._scheduled(group, link, "learning_rate", span)
-        with under("scheduler"):
-            shape, self.scheduler_config = self._schedulers.build(self._scheduler, span)
-        return _times(link.settings["learning_rate"], shape)
-
-    def _scheduled(self, group: _Group, link: Link, argument: str, span: Span) -> Schedule:
-        assert link.schedules is not None
-        with under(f"{group.key}.schedules.{link.metric(argument)}"):
-            shape, config = self._schedulers.build(link.schedules[argument], span)
-        self._specs[id(link.schedules[argument])] = config
-        return _times(link.settings[argument], shape)
-
-    def _config(self, values: Config) -> Config:
-        for group in self.groups:
-            group.config["chain"] = [link.name for link in group.links]
-            for link in group.links:
-                own = link.config()
-                if link.mask is not None or link.name in (values.get("masks") or {}):
-                    own["masks"] = {link.name: link.mask}
-                if link.schedules:
-                    specs = {
-                        name: self._specs.get(id(spec), spec)
-                        for name, spec in link.schedules.items()
-                    }
-                    own["schedules"] = {
-                        link.name: specs[link.kind.number] if link.kind.number else specs
-                    }
-                elif link.name in (values.get("schedules") or {}) and group.name != _REST:
-                    own["schedules"] = {link.name: None}
-                group.config = merged(group.config, own)
-        top, *others = self.groups
-        extras = {
-            "groups": {group.name: group.config for group in others},
-            "freeze": values.get("freeze"),
-        }
-        return top.config | {key: value for key, value in extras.items() if value}
+def _chain(pieces: Sequence[_Piece], tail: list[Transform]) -> Transform:
+    for piece in reversed(pieces):
+        tail = piece(tail)
+    return optim.chain(*tail)
 
 
-def _read_chain(values: Mapping[str, Any]) -> list[Link]:
-    check_stage_settings(values)
-    names, known = (
-        conform(values.get("chain"), list[str], "chain"),
-        [*STAGES, *(values.get("custom") or {})],
-    )
-    for name in names:
-        if name not in known:
-            raise UserError(f"there is no stage '{name}'. {suggest(name, known)}", "chain")
-    if names.count("lr") != 1:
-        raise UserError(
-            f"a chain needs the stage lr exactly once, got [{listing(names)}].", "chain"
-        )
-    if {"ema", "schedule_free"} <= set(names):
-        raise UserError(
-            "ema and schedule_free each keep the weights to evaluate. Choose one.", "chain"
-        )
-    links = [read_link(name, values) for name in names]
-    for place, link in enumerate(links):
-        if link.kind.follows_lr and place < names.index("lr"):
-            raise UserError(f"{link.name} works on finished updates. Put it after lr.", "chain")
-        if link.kind.wraps and place > names.index("lr"):
-            raise UserError(f"{link.name} wraps the stages after it. Put it before lr.", "chain")
-    return links
+def _shared_links(groups: Sequence[_Group]) -> int:
+    """How many stages at the head of every group's chain do the same."""
+    same_rate = all(group.rate == groups[0].rate for group in groups)
+    columns = list(zip(*(group.links for group in groups), strict=False))
+    for place, (link, *others) in enumerate(columns):
+        if any(each != link for each in others) or (link.takes_rate and not same_rate):
+            return place
+    return len(columns)
 
 
-def _inside(link: Link, span: Span) -> Span:
-    """Behind `multi_steps` there are fewer updates, and schedules take their length from those."""
-    every = link.settings["every"] if link.name == "multi_steps" else 1
-    return span.in_units_of(every, span.steps // every)
+def _require_in_range(link: Link, argument: str, shape: Schedule, span: Span) -> None:
+    check = range_checker(link.kind.make)
+    for count in span.samples():
+        try:
+            check({argument: link.settings[argument] * shape(count)})
+        except UserError as error:
+            raise UserError(
+                f"takes {link.metric(argument)} out of its range at update {count}: "
+                f"{error.problem} Change the setting, or the shape that multiplies it."
+            ) from None
 
 
-def _times(value: float, shape: Schedule) -> Schedule:
-    return lambda count: value * shape(count)
+def _uninherited(top: Config, own: Config) -> Config:
+    """A group's config, with null for each mask and schedule of the top level that it drops."""
+    dropped: Config = {}
+    for key in ("masks", "schedules"):
+        for name, spec in top.get(key, {}).items():
+            if name in own["chain"]:
+                by_argument = key == "schedules" and "_target_" not in spec
+                dropped.setdefault(key, {})[name] = dict.fromkeys(spec) if by_argument else None
+    return own | {key: merged(nulls, own.get(key, {})) for key, nulls in dropped.items()}

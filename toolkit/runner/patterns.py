@@ -9,6 +9,11 @@ from toolkit.nn import Parameter
 from toolkit.settings import conform
 
 
+def _listed(patterns: Any) -> list[str]:
+    checked: str | list[str] = conform(patterns, str | list[str], "")
+    return [checked] if isinstance(checked, str) else checked
+
+
 class Selector:
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = parameters
@@ -22,22 +27,28 @@ class Selector:
         }
 
     def select(self, patterns: Any) -> list[str]:
-        """What any pattern matches, less what any `not:` pattern does, in the model's order."""
-        patterns = conform(patterns, str | list[str], "")
-        patterns = [patterns] if isinstance(patterns, str) else patterns
+        """`matches`, of which there must be some."""
+        if not (chosen := self.matches(patterns)):
+            raise self._nothing(f"[{listing(_listed(patterns))}]")
+        return chosen
+
+    def matches(self, patterns: Any) -> list[str]:
+        """What any pattern matches, less what any `not:` pattern does, in the model's order.
+
+        A kind may be empty, but a name must match something.
+        """
+        patterns = _listed(patterns)
         wanted = [each for each in patterns if not each.startswith("not:")]
         barred = [each.removeprefix("not:") for each in patterns if each not in wanted]
-        chosen = self._matches(wanted) if wanted or not barred else set(self.parameters)
-        chosen -= self._matches(barred)
-        if not chosen:
-            raise self._nothing(f"[{listing(patterns)}]")
+        chosen = self._union(wanted) if wanted or not barred else set(self.parameters)
+        chosen -= self._union(barred)
         return [name for name in self.parameters if name in chosen]
 
     def mask(self, patterns: Any) -> dict[str, bool]:
         chosen = set(self.select(patterns))
         return {name: name in chosen for name in self.parameters}
 
-    def _matches(self, patterns: list[str]) -> set[str]:
+    def _union(self, patterns: list[str]) -> set[str]:
         return {name for pattern in patterns for name in self._match(pattern)}
 
     def _match(self, pattern: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from toolkit.runner.components import require_mapping
+from toolkit.errors import UserError
 from toolkit.runner.layers import Config, merged
 
 Presets: TypeAlias = Callable[[str, str], Config]
@@ -12,7 +12,12 @@ Presets: TypeAlias = Callable[[str, str], Config]
 
 def expand(spec: Any, group: str, presets: Presets) -> Config:
     """`cosine`, `{name: cosine, final: 0.1}` or `{_target_: ...}`, as full settings."""
-    values = {"name": spec} if isinstance(spec, str) else dict(require_mapping(spec))
-    if "_target_" in values or "name" not in values:
+    values = dict(spec) if isinstance(spec, dict) else {"name": spec}
+    if "_target_" in values:
         return values
-    return merged(presets(group, str(values.pop("name"))), values)
+    if not isinstance(values.get("name"), str):
+        raise UserError(
+            f"expected the name of a {group}, or a mapping with `name` or `_target_` and its "
+            f"settings, got {spec!r}."
+        )
+    return merged(presets(group, values.pop("name")), values)

@@ -13,9 +13,11 @@ from toolkit.runner.layers import Config
 from toolkit.runner.presets import Presets, expand
 from toolkit.schedules import Schedule, per_epoch, shapes
 from toolkit.schedules.feedback import Plateau
-from toolkit.settings import Share, conform
+from toolkit.settings import conform
 
 _SUPPLIED = ("steps", "steps_per_epoch", "direction")
+_JOIN = f"{shapes.__name__}.{shapes.join.__name__}"
+_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,19 @@ class Span:
 
     def in_units_of(self, batches: float, count: int) -> "Span":
         return Span(max(1, count), self.per_epoch / batches, self.first_step, self.stride * batches)
+
+    def gathered(self, every: int) -> "Span":
+        """Behind `multi_steps` there are fewer updates. A run of one step is only for debugging."""
+        if every > self.steps > 1:
+            raise UserError(
+                f"a run of {self.steps} steps never gathers {every} gradients, so nothing would "
+                "be learnt. Lower it, or train for longer."
+            )
+        return self.in_units_of(every, self.steps // every)
+
+    def samples(self) -> list[int]:
+        """Updates from the first to the last, at which to try a schedule before the run."""
+        return [*range(0, self.steps - 1, 1 + self.steps // _SAMPLES), self.steps - 1]
 
 
 @dataclass
@@ -54,7 +69,7 @@ class Schedulers:
         shape = component(
             steps=own.steps, steps_per_epoch=own.per_epoch, direction=self.direction, **offered
         )
-        _rehearse(shape, own.steps)
+        _rehearse(shape, own)
         if isinstance(shape, Plateau):
             self.listeners.append((span.first_step, shape))
         return per_epoch(shape, span.per_epoch) if by_epoch else shape, config
@@ -62,10 +77,9 @@ class Schedulers:
     def _parts(
         self, specs: Any, settings: Config, span: Span
     ) -> tuple[list[Schedule], list[Config]]:
-        specs, shares = (
-            conform(specs, list[Any], "parts"),
-            conform(settings["boundaries"], list[Share], "boundaries"),
-        )
+        specs, shares = conform(specs, list[Any], "parts"), settings["boundaries"]
+        if not specs:
+            raise UserError("expected at least one scheduler, as in [constant,cosine].", "parts")
         if len(specs) != len(shares) + 1:
             raise UserError(
                 f"{len(specs)} parts need {len(specs) - 1} boundaries, got {len(shares)}.",
@@ -75,22 +89,16 @@ class Schedulers:
         built = []
         for place, (start, stop) in enumerate(itertools.pairwise(edges)):
             first = span.first_step + round(start * span.stride)
+            own = replace(span, steps=max(1, stop - start), first_step=first)
             with under(f"parts.{place}"):
-                built.append(
-                    self.build(
-                        specs[place], replace(span, steps=max(1, stop - start), first_step=first)
-                    )
-                )
+                built.append(self.build(specs[place], own))
         return [shape for shape, _ in built], [config for _, config in built]
 
 
-_JOIN = f"{shapes.__name__}.{shapes.join.__name__}"
-
-
-def _rehearse(shape: Any, steps: int) -> None:
+def _rehearse(shape: Any, span: Span) -> None:
     if not callable(shape):
         raise UserError(f"must return a function of the update number, got {shape!r}.", "_target_")
-    for count in (0, steps // 2, steps - 1):
+    for count in span.samples():
         value = shape(count)
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
             raise UserError(
