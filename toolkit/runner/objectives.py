@@ -26,11 +26,12 @@ from toolkit.runner.presets import Presets, expand
 from toolkit.settings import Finite, NonNegative, conform
 
 _SUM = "toolkit.losses.weighted_sum"
+_MATRICES = "kind:matrix"
 
 
 def _penalty_settings(
     of: Literal["weights", "outputs"] = "weights",
-    match: str | list[str] = "kind:matrix",
+    match: str | list[str] = _MATRICES,
     reduction: Reduction = "sum",
 ) -> None:
     """The settings of `l1` in config. Its strength is the term's coefficient."""
@@ -64,15 +65,18 @@ class ObjectiveBuilder:
         require_known(values, ["_target_", "terms"])
         built = []
         with under("terms"):
-            for name, spec in require_mapping(values.get("terms") or {}).items():
+            if not isinstance(terms := values.get("terms") or {}, dict):
+                raise UserError(
+                    f"expected coefficients by name, as in loss.terms.nll=1.2, got {terms!r}."
+                )
+            for name, spec in terms.items():
+                if spec is None:
+                    continue
+                spec = {"coefficient": spec} if isinstance(spec, int | float) else spec
+                if isinstance(spec, dict) and "_target_" not in spec:
+                    spec = {"name": str(name), **spec}
                 with under(str(name)):
-                    spec = {"coefficient": spec} if isinstance(spec, int | float) else spec or {}
-                    named = (
-                        spec
-                        if isinstance(spec, str) or "_target_" in require_mapping(spec)
-                        else {"name": name, **spec}
-                    )
-                    built.append(self._term(str(name), expand(named, "loss", self.presets)))
+                    built.append(self._term(str(name), expand(spec, "loss", self.presets)))
         return built
 
     def _term(self, name: str, values: Config) -> tuple[Term, Config]:
@@ -84,9 +88,10 @@ class ObjectiveBuilder:
             target = locate(conform(values.get("_target_"), str, ""))
             if target is losses.weighted_sum:
                 raise UserError("a weighted sum cannot be a term of another. List its terms here.")
-        term, config = (self._penalty if target is losses.l1 else self._fit)(
-            name, coefficient, values
-        )
+        if target is losses.l1:
+            term, config = self._penalty(name, coefficient, values)
+            return term, config | {"coefficient": coefficient}
+        term, config = self._fit(name, coefficient, values)
         return term, config | ({"coefficient": coefficient} if coefficient != 1 else {})
 
     def _penalty(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
@@ -94,7 +99,10 @@ class ObjectiveBuilder:
         settings = check_settings(_penalty_settings, values)
         summed = settings["reduction"] == "sum"
         if settings["of"] == "outputs":
-            del settings["match"]
+            if settings.pop("match") != _MATRICES:
+                raise UserError(
+                    "chooses weights, so it has no use with of=outputs. Remove it.", "match"
+                )
             return OutputPenalty(name, coefficient, summed), {"_target_": path, **settings}
         with under("match"):
             chosen = [
@@ -110,6 +118,8 @@ class ObjectiveBuilder:
         target, task = locate(values["_target_"]), self.data.task.name
         is_class = inspect.isclass(target)
         own = () if is_class else tuple(inspect.signature(target).parameters)[:2]
+        if not is_class and len(own) < 2:
+            raise UserError("a loss must take (outputs, targets), then its settings.", "_target_")
         form = FORMS.get(target) or Form((task,), given=own)
         if task not in form.tasks:
             suitable = [each.__name__ for each, other in FORMS.items() if task in other.tasks]
@@ -156,4 +166,6 @@ class ObjectiveBuilder:
             raise UserError(
                 f"expected {len(classes)} weights, for {listing(classes, 10)}; got {len(given)}."
             )
+        if not any(given) and not for_positives:
+            raise UserError("every weight is 0, so nothing would be learnt. Raise at least one.")
         return self.backend.to_device(np.asarray(given, float))
