@@ -1,16 +1,19 @@
 """`toolkit lr-find`."""
 
 import argparse
-import shlex
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
 from toolkit.cli.arguments import parse_flags
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
+from toolkit.runner.assembly import Assembly
 from toolkit.runner.execution import claim_folder, execute
+from toolkit.runner.layers import Config
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Plan, Planner
+from toolkit.runner.stages import Link
 from toolkit.schedules.shapes import geometric
 from toolkit.settings import Positive, conform
 from toolkit.tracking.courier import Courier
@@ -19,6 +22,22 @@ from toolkit.train.range_test import range_test
 
 _DECIDED_HERE = ("scheduler", "trainer.epochs", "trainer.steps")
 _FEWEST_STEPS = 20
+
+
+class _RampTerminal(Terminal):
+    """Shows each chain with the rates that it will go through, in place of one rate."""
+
+    def started(self, assembly: Assembly) -> None:
+        ramp, chain = assembly.config["scheduler"], copy.copy(assembly.chain)
+
+        def shown(link: Link) -> Link:
+            if link.name != "lr":
+                return link
+            ends = (f"{link.settings['learning_rate'] * ramp[end]:g}" for end in ("start", "end"))
+            return replace(link, settings={"learning_rate": " to ".join(ends)})
+
+        chain.groups = [replace(each, listed=[*map(shown, each.listed)]) for each in chain.groups]
+        super().started(replace(assembly, chain=chain))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,18 +51,10 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--steps", type=int, default=200, help="default: %(default)d")
     flags = parse_flags(parser, arguments)
     plan = _ramped(_plan(flags), flags)
-    command = shlex.join(
-        [
-            "toolkit",
-            "lr-find",
-            *(
-                f"--{name.replace('_', '-')}={getattr(flags, name):g}"
-                for name in ("min_lr", "max_lr", "steps")
-            ),
-        ]
-    )
+    ends = f"--min-lr={flags.min_lr:g} --max-lr={flags.max_lr:g}"
+    command = f"toolkit lr-find {ends} --steps={flags.steps}"
     with Courier() as courier:
-        with Terminal() as terminal:
+        with _RampTerminal() as terminal:
             path = claim_folder(plan, "hydra.run.dir")
             result = execute(plan, path, courier, terminal, range_test, command)
         terminal.rows(_findings(result))
@@ -57,9 +68,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _plan(flags: argparse.Namespace) -> Plan:
-    if not conform(flags.min_lr, Positive, "--min-lr") < conform(
-        flags.max_lr, Positive, "--max-lr"
-    ):
+    if conform(flags.min_lr, Positive, "--min-lr") >= conform(flags.max_lr, Positive, "--max-lr"):
         raise UserError(f"must be below --max-lr, which is {flags.max_lr:g}.", "--min-lr")
     if flags.steps < _FEWEST_STEPS:
         raise UserError(f"expected at least {_FEWEST_STEPS}, got {flags.steps}.", "--steps")
@@ -73,14 +82,22 @@ def _plan(flags: argparse.Namespace) -> Plan:
 
 
 def _ramped(plan: Plan, flags: argparse.Namespace) -> Plan:
-    """The ramp is a scheduler, so that groups keep their rates in proportion."""
+    """The scheduler gives the rate itself, and groups keep their rates in proportion to it."""
     config, rate = plan.config, plan.config["optimizer"]["lr"]
     if not rate:
         raise UserError("the range test scales this rate, so it must be above 0.", "optimizer.lr")
+
+    def steady(chain: Config) -> Config:
+        """Without other schedules, so that the rate is all that changes."""
+        kept = {key: value for key, value in chain.items() if key != "schedules"}
+        groups = {name: steady(group) for name, group in chain.get("groups", {}).items()}
+        return kept | {"lr": chain["lr"] / rate} | ({"groups": groups} if groups else {})
+
     target = f"{geometric.__module__}.{geometric.__name__}"
     changes = {
         "choices": config["choices"] | {"scheduler": "geometric"},
-        "scheduler": {"_target_": target, "start": flags.min_lr / rate, "end": flags.max_lr / rate},
+        "optimizer": steady(config["optimizer"]),
+        "scheduler": {"_target_": target, "start": flags.min_lr, "end": flags.max_lr},
         "trainer": config["trainer"] | {"epochs": None, "steps": flags.steps},
         "tracking": config["tracking"]
         | {"name": config["tracking"]["name"] or f"lr-find {plan.name}"},

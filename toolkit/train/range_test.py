@@ -24,18 +24,20 @@ def range_test(trainer: Trainer, sink: Sink) -> Outcome:
             if loss is None or not math.isfinite(loss.value):
                 diverged = True
                 break
+            if not (rate := learner.optimizer.transform.metrics(learner.optimizer.state)["lr"]):
+                continue  # multi_steps has not made its first update.
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss.value
-            rates.append(learner.optimizer.transform.metrics(learner.optimizer.state)["lr"])
+            rates.append(rate)
             losses.append(loss.value)
-            smoothed.append(average / (1 - _SMOOTHING**trainer.step))
+            smoothed.append(average / (1 - _SMOOTHING ** len(losses)))
             figures = {"train/batch_loss": loss.value, "train/smoothed_loss": smoothed[-1]}
             sink.record(trainer.step, {**figures, "lr": rates[-1]})
             sink.progress(trainer.step, loss.value)
             diverged = has_diverged(smoothed)
-    rate = suggest_rate(rates, smoothed)
-    metrics = {} if rate is None else {"suggested_lr": rate}
+    suggestion = suggest_rate(rates, smoothed)
+    metrics = {} if suggestion is None else {"suggested_lr": suggestion}
     metrics |= {"diverged_lr": rates[-1]} if diverged and rates else {}
-    curve = {"rates": rates, "losses": losses, "smoothed": smoothed, "suggestion": rate}
+    curve = {"rates": rates, "losses": losses, "smoothed": smoothed, "suggestion": suggestion}
     details = {"split": "train", "range_test": curve} if rates else {}
     return Outcome("finished", trainer.step, None, None, metrics, details)
 
