@@ -1,6 +1,6 @@
 # Later entries override earlier ones. A null model or loss follows from the data's task.
 # Null data is digits, or digit_lines for loss=ctc.
-# A null scheduler is cosine, or constant for a schedule-free chain.
+# A null scheduler is cosine, or constant for a chain with schedule_free or line_search.
 defaults:
   - _self_
   - stages

@@ -11,7 +11,7 @@ import optax
 import pytest
 import torch
 
-from tests.optim import test_stages, test_state
+from tests.optim import test_line_search, test_stages, test_state
 from toolkit import optim, schedules, trees
 
 STEPS = 50
@@ -327,6 +327,7 @@ ELSEWHERE = {
     "global_norm": test_with_gradient_stats_and_global_norm_give_the_norms_of_optax,
     "stage": test_stages.test_a_rule_keeps_what_it_assigns_and_counts_from_one,
     "apply_updates": test_state.test_apply_updates_adds_in_a_copy_or_in_place,
+    "line_search": test_line_search.test_the_search_halves_and_then_doubles,
     "step_count": test_state.test_step_count_counts_the_updates_of_every_optimizer,
     "save_state": test_state.test_saving_and_restoring_midway_changes_no_bit,
     "restore_state": test_state.test_saving_and_restoring_midway_changes_no_bit,

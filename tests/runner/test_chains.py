@@ -109,7 +109,7 @@ def norm(arrays):
 
 
 def test_every_python_optimizer_has_a_preset():
-    assert presets("optimizer") == OPTIMIZERS
+    assert presets("optimizer") == sorted([*OPTIMIZERS, "line_search"])
 
 
 @pytest.mark.parametrize("name", presets("optimizer"))
@@ -119,7 +119,7 @@ def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
     assert result.metrics["val/accuracy"] > 0.7
 
 
-@pytest.mark.parametrize("name", presets("optimizer"))
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_preset_is_the_python_optimizer_of_its_name(name):
     peak = planned(f"optimizer={name}").config["optimizer"]["lr"]
     rate = peak if name == "schedule_free_adamw" else schedules.cosine_decay(peak, 10)

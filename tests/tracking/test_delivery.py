@@ -34,7 +34,7 @@ def test_a_run_arrives_whole_in_the_default_store(here, journal):
     for name in ("train/batch_loss", "val/accuracy", "lr"):
         assert sorted(history(client, run, name)) == list(journal(result, name).items())
     assert run.data.metrics["test/accuracy"] == result.metrics["test/accuracy"]
-    assert run.data.metrics["best/val/loss"] == result.metrics["val/loss"]
+    assert run.data.metrics["val/best/loss"] == result.metrics["val/loss"]
     params, tags = run.data.params, run.data.tags
     assert (params["optimizer"], params["optimizer.momentum"], params["model.hidden"]) == (
         "sgd",

@@ -13,6 +13,7 @@ from toolkit.backend.arrays import Array, aligned_zeros
 IDLE, OFFERED, TAKEN, DISMISSED = range(4)
 """The states of a seat on the board. `kernels.team` explains the protocol."""
 
+MAX_THREADS = 256
 # Below this many multiply-adds in a forward pass, another thread brings more traffic than help.
 _WORK_PER_THREAD = 8_000_000
 
@@ -25,7 +26,7 @@ def usable_cores() -> int:
 
 def threads_for(work: int) -> int:
     """The thread count for a step of `work` multiply-adds: a rule, so that results repeat."""
-    return max(1, min(usable_cores(), work // _WORK_PER_THREAD))
+    return max(1, min(usable_cores(), MAX_THREADS, work // _WORK_PER_THREAD))
 
 
 def new_board(threads: int) -> Array:

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Sequence
 
+from toolkit.backend import Backend
 from toolkit.cli.arguments import parse_flags
 from toolkit.errors import UserError, under
 from toolkit.files import write_atomically
@@ -67,9 +68,11 @@ def main(arguments: Sequence[str]) -> int:
     with under("--prompt"):
         characters = continuation(model, task, text, **settings)
     _show(text)
-    for character in characters:
-        _show(character)
-        text += character
+    # One token at a time is too little work for kernels or threads to pay.
+    with Backend(fused=False).active():
+        for character in characters:
+            _show(character)
+            text += character
     _show("\n")
     _keep(
         folder,

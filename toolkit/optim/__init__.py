@@ -47,6 +47,7 @@ from toolkit.optim.optimizers import (
     yogi,
 )
 from toolkit.optim.rules import stage
+from toolkit.optim.searching import line_search
 from toolkit.optim.state import apply_updates, global_norm, restore_state, save_state, step_count
 from toolkit.optim.transform import Transform
 from toolkit.optim.wrappers import apply_if_finite, multi_steps, with_gradient_stats
@@ -72,6 +73,7 @@ __all__ = [
     "identity",
     "lamb",
     "lars",
+    "line_search",
     "lion",
     "lookahead",
     "masked",

@@ -23,6 +23,7 @@ from toolkit.settings import conform
 from toolkit.train.learner import Learner
 from toolkit.train.loop import Timetable, Trainer
 from toolkit.train.monitor import Monitor
+from toolkit.train.search import LineSearch
 from toolkit.train.step import GradientStep
 
 # Evaluation keeps no tape, so it can take more examples at once in the same memory.
@@ -40,6 +41,12 @@ class Assembly:
 
 
 def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
+    # The trial passes are tiny: they need no kernels, and on a busy machine threads slow them.
+    with Backend(fused=False).active():
+        return _assemble(config, data, presets)
+
+
+def _assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
     seed = conform(config["seed"], int, "seed")
     settings = read_section(TrainerSettings, config, "trainer")
     machine = read_section(BackendSettings, config, "backend")
@@ -86,6 +93,7 @@ def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         backend,
         _EVAL_BATCH_FACTOR * part_size,
         chain.has("apply_if_finite"),
+        _line_search(chain),
     )
     timetable = Timetable(
         steps,
@@ -102,18 +110,39 @@ def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         "trainer": asdict(replace(settings, monitor=monitor.metric)),
         "seed": seed,
     }
-    warnings = list(data.warnings)
+    trainer = Trainer(learner, data, batches, timetable, monitor, schedulers.listeners)
+    return Assembly(trainer, config | resolved, chain, _warnings(trainer, chain))
+
+
+def _line_search(chain: ChainBuilder) -> LineSearch | None:
+    if not chain.has("line_search"):
+        return None
+    for stage in ("ema", "lookahead", "schedule_free", "multi_steps"):
+        if chain.has(stage):
+            raise UserError(
+                f"{stage} cannot follow a step whose length is searched. Drop it or line_search.",
+                "optimizer.chain",
+            )
+    return LineSearch()
+
+
+def _warnings(trainer: Trainer, chain: ChainBuilder) -> list[str]:
+    warnings = list(trainer.data.warnings)
     if not chain.groups[0].parameters:
         warnings.append(
             "every parameter is frozen or in a group, so optimizer.chain itself trains none."
         )
-    if settings.micro_batches > 1 and any(True for _ in members(model, Statistic)):
+    if trainer.learner.gradient.parts > 1 and any(
+        True for _ in members(trainer.learner.model, Statistic)
+    ):
         warnings.append(
             "batch norm takes its statistics from each micro-batch, so accumulation differs from "
             "one large batch."
         )
-    trainer = Trainer(learner, data, batches, timetable, monitor, schedulers.listeners)
-    return Assembly(trainer, config | resolved, chain, warnings)
+    for names in ([link.name for link in group.links] for group in chain.groups):
+        if "weight_decay" in names[names.index("lr") :]:
+            warnings.append("weight_decay after lr makes the weights grow. Put it before lr.")
+    return list(dict.fromkeys(warnings))
 
 
 def _limited(data: Dataset, settings: TrainerSettings) -> Dataset:

@@ -1,6 +1,5 @@
 """Hydra's composition, with the rules that keep settings from leaking between choices."""
 
-import copy
 import functools
 import re
 import warnings
@@ -43,11 +42,23 @@ class Draft:
     config: Config
     choices: dict[str, str | None]
     hydra: DictConfig
+    """Shared with other drafts, and still without the overrides."""
+    overrides: Sequence[Override]
 
     def as_omegaconf(self) -> DictConfig:
         with _as_user_errors():
             whole = OmegaConf.create(self.config)
-            whole.hydra = self.hydra
+            whole.hydra = self.hydra  # This copies it.
+            texts = [
+                each.text.replace("${", "{")
+                for each in self.overrides
+                if not each.is_under("hydra")
+            ]
+            whole.hydra.overrides.task = texts
+            whole.hydra.job.override_dirname = ",".join(sorted(texts))
+            for each in self.overrides:
+                if each.is_under("hydra"):
+                    OmegaConf.update(whole, each.key, each.value)
         return whole
 
     def resolved(self) -> Config:
@@ -104,8 +115,9 @@ class Loader(ConfigLoaderImpl):
     ) -> Draft:
         self.fallback |= fallback or {}
         picks = {each.key: each for each in overrides if self._is_group(each.key)}
-        values = [each for each in overrides if each.key not in picks]
-        for_hydra = [each for each in values if each.is_under("hydra")]
+        values = [
+            each for each in overrides if each.key not in picks and not each.is_under("hydra")
+        ]
         lines = tuple(line for each in picks.values() if (line := self._choice_line(each)))
         with _as_user_errors():
             chosen = self._choices(lines)
@@ -114,17 +126,8 @@ class Loader(ConfigLoaderImpl):
                 f"{group}={name}" for group, name in self.fallback.items() if not chosen.get(group)
             )
             config, hydra = self._composed(lines, tuple(self.fallback.items()))
-            hydra = copy.deepcopy(hydra)
-            hydra.overrides.task = [
-                each.text.replace("${", "{") for each in overrides if not each.is_under("hydra")
-            ]
-            hydra.job.override_dirname = ",".join(sorted(hydra.overrides.task))
-            for each in for_hydra:
-                OmegaConf.update(hydra, each.key.removeprefix("hydra."), each.value)
         choices = {group: self._choices(lines).get(group) for group in GROUPS}
-        return Draft(
-            overridden(config, [each for each in values if each not in for_hydra]), choices, hydra
-        )
+        return Draft(overridden(config, values), choices, hydra, overrides)
 
     def load_configuration(
         self,

@@ -55,7 +55,9 @@ class Plan:
         settings = {
             key: value for key, value in self.config.items() if key not in ("tracking", "choices")
         }
-        return json.dumps(settings, sort_keys=True, default=str)
+        # A parameter goes to the first group that matches it, so their order counts.
+        groups = list(self.config["optimizer"].get("groups", ()))
+        return json.dumps([settings, groups], sort_keys=True, default=str)
 
     def assemble(self) -> Assembly:
         return assemble(self.config, self.data, self.presets)
@@ -193,24 +195,25 @@ class Planner:
 
 def _usual_scheduler(config: Config) -> str:
     chain = config["optimizer"].get("chain") if isinstance(config["optimizer"], dict) else None
-    return "constant" if isinstance(chain, list) and "schedule_free" in chain else "cosine"
+    sets_own_pace = isinstance(chain, list) and ("schedule_free" in chain or "line_search" in chain)
+    return "constant" if sets_own_pace else "cosine"
 
 
 def _idle(overrides: Sequence[Override], assembly: Assembly) -> dict[str, UserError]:
     """The overrides for optimizer stages that are in no chain."""
-    keys, chain = assembly.chain.keys, [link.name for link in assembly.chain.groups[0].listed]
+    keys = assembly.chain.keys
     idle: dict[str, UserError] = {}
     for each in overrides:
         related = (each.is_under(key) or key.startswith(f"{each.key}.") for key in keys)
         removes_group = each.is_under("optimizer.groups") and each.value is None
         if each.key.startswith("optimizer.") and not removes_group and not any(related):
-            stage = re.sub(
-                r"^optimizer\.(groups\.\w+\.)?(masks\.|schedules\.|custom\.)?", "", each.key
-            )
-            stage = stage.partition(".")[0].replace("nesterov", "momentum")
+            group = [group for group in assembly.chain.groups if each.is_under(group.key)][-1]
+            own = re.sub(r"^(masks|schedules|custom)\.", "", each.key.removeprefix(f"{group.key}."))
+            stage = own.partition(".")[0].replace("nesterov", "momentum")
             idle[each.key] = UnknownKeyError(
                 f"no run uses this setting, since {stage} is not in the chain "
-                f"[{','.join(chain)}]. Add it to optimizer.chain, or choose another optimizer.",
+                f"[{','.join(link.name for link in group.listed)}]. Add it to {group.key}.chain, "
+                "or choose another optimizer.",
                 each.key,
             )
     return idle

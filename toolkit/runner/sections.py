@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+from toolkit.backend.threads import MAX_THREADS
 from toolkit.errors import UserError, under
 from toolkit.runner.components import check_settings
-from toolkit.settings import Count
+from toolkit.settings import Count, Range
 
 T = TypeVar("T")
+Threads = Annotated[
+    int, Range(f"a whole number from 1 to {MAX_THREADS}", lambda x: 1 <= x <= MAX_THREADS)
+]
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class TrainerSettings:
 class BackendSettings:
     name: Literal["numpy", "cupy"] = "numpy"
     dtype: Literal["float32", "float64"] = "float32"
-    threads: Count | None = None
+    threads: Threads | None = None
     fused: bool = True
 
 

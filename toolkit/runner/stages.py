@@ -62,6 +62,8 @@ STAGES = {
     "lookahead": Kind(averaging.pull_back, follows_lr=True),
     "ema": Kind(averaging.track_average, "decay", optional=True, follows_lr=True),
     "schedule_free": Kind(averaging.interpolate_average, follows_lr=True),
+    # The search needs the loss, so the learner does it. This stage only asks for that.
+    "line_search": Kind(optim.identity, follows_lr=True),
     "multi_steps": Kind(optim.multi_steps, "every", wraps=True),
     "apply_if_finite": Kind(optim.apply_if_finite, "max_consecutive_errors", wraps=True),
     "gradient_stats": Kind(optim.with_gradient_stats, wraps=True),

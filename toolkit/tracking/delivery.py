@@ -34,7 +34,7 @@ def _experiment_id(store: Store, name: str) -> str:
         if found := client.get_experiment_by_name(name):
             return str(found.experiment_id)
         location = None if store.is_server else store.artifacts.as_uri()
-        # Without this tag the dashboard opens on its pages for language-model traces.
+        # The tag tells MLflow that these are training runs, and not language-model traces.
         return client.create_experiment(
             name, location, {"mlflow.experimentKind": "custom_model_development"}
         )
@@ -110,10 +110,9 @@ class Delivery:
         ended = _ms((self.folder.path / "result.json").stat().st_mtime)
         # MLflow's tables show a metric's last value, so the best one gets a name of its own.
         best = {
-            f"best/{name}" if name.startswith(("train/", "val/")) else name: x
-            for name, x in result.metrics.items()
+            re.sub(r"^(train|val)/", r"\1/best/", name): x for name, x in result.metrics.items()
         }
-        best |= {} if result.best_step is None else {"best/step": result.best_step}
+        best |= {} if result.best_step is None else {"val/best/step": result.best_step}
         points = [Metric(_key(name), x, ended, result.best_step or 0) for name, x in best.items()]
         status = "interrupted" if result.status == "running" else result.status
         client.log_batch(self._run_id, metrics=points, tags=[RunTag("toolkit.status", status)])

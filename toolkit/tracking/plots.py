@@ -81,7 +81,7 @@ def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int |
     losses = series("train/batch_loss")[1] + series("val/loss")[1]
     if losses and 0 < 30 * min(losses) < max(losses):
         _log_scale(panels[0], "y")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
 

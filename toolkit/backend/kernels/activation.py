@@ -45,11 +45,16 @@ def backward_part(dys, us, dus, part, parts):
     first, last = portion(len(us), part, parts)
     for i in range(np.uint64(first), np.uint64(last)):
         for j in range(us.shape[2]):
-            z, outer, linear = us[i, 0, j], dys[i, j], us[i, 1, j]
+            z = us[i, 0, j]
             {value}
-            y, dy = result, outer * linear
+            y, dy = result, dys[i, j] * us[i, 1, j]
             {gradient}
-            dus[i, 0, j], dus[i, 1, j] = result, outer * y
+            dus[i, 0, j] = result
+        # One loop that wrote both halves would not vectorise: they might overlap.
+        for j in range(us.shape[2]):
+            z = us[i, 0, j]
+            {value}
+            dus[i, 1, j] = dys[i, j] * result
 
 
 @kernel

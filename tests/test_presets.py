@@ -1,0 +1,49 @@
+"""Every shipped config runs, and the manual names every layer and op."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.data.test_downloads import as_idx
+from toolkit import nn, ops
+from toolkit.data.idx import FILES
+from toolkit.runner.sequential import LAYERS
+
+ROOT = Path(__file__).parents[1]
+EXPERIMENTS = sorted(
+    str(file.relative_to(ROOT / "experiments"))[:-5]
+    for file in (ROOT / "experiments").rglob("*.yaml")
+)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_each_experiment_takes_a_step(train, write, name):
+    lines = []
+    if name.startswith("fashion"):
+        images = np.random.default_rng(0).integers(0, 256, (40, 28, 28), np.uint8)
+        for file, array in zip(
+            FILES, [images, np.arange(40, dtype=np.uint8) % 10] * 2, strict=True
+        ):
+            write(f"copy/{file}", as_idx(array))
+        lines = ["data.path=copy"]
+    elif name == "shakespeare":
+        # Long enough for the warm-up of the recipe is too long for a test.
+        lines = [f"data.path={write('copy.txt', 'to be or not ' * 99)}", "scheduler.warmup_steps=0"]
+    elif name in ("reverse", "digits_ctc"):
+        lines = ["data.examples=64"]
+    result = train(f"experiment={name}", "debug=one_batch", "backend.fused=false", *lines)
+    assert (result.status, result.steps) == ("finished", 1)
+    assert 0 < result.metrics["train/loss"] < np.inf
+
+
+def test_the_manual_names_every_op_layer_and_model():
+    models, gradients = (
+        (ROOT / "docs" / name).read_text() for name in ("models.md", "gradients.md")
+    )
+    assert [name for name in ops.__all__ if f"`{name}`" not in gradients] == []
+    presets = [file.stem for file in (ROOT / "conf" / "model").iterdir()]
+    names = [*nn.__all__, *nn.init.__all__, *LAYERS, *presets]
+    assert [
+        name for name in names if f"`{name}`" not in models and f"nn.{name}" not in models
+    ] == []
