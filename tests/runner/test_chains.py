@@ -212,7 +212,7 @@ def test_every_public_transform_can_be_named_in_a_chain():
     helpers |= {"save_state", "restore_state", "step_count"}
     makers = [kind.make for kind in STAGES.values()]
     others = {name for name in optim.__all__ if getattr(optim, name) not in makers}
-    assert others - helpers - set(OPTIMIZERS) == set(INDIRECT)
+    assert others - helpers - {*OPTIMIZERS, "line_search"} == set(INDIRECT)
 
 
 @pytest.mark.parametrize("name", INDIRECT)

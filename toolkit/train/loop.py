@@ -134,9 +134,7 @@ class Trainer:
             name, worst = max(finding.parameters.items(), key=lambda item: item[1].excess)
             raise WrongGradientError(
                 f"after {self.step} steps the gradient disagrees with the complex step, most of "
-                "all "
-                f"for '{name}' (by {worst.error:.1e}). Run toolkit gradcheck with the same "
-                "overrides."
+                f"all for '{name}' (by {worst.error:.1e}). Run toolkit gradcheck for each one."
             )
         return {"gradcheck/error": finding.whole.error}
 
