@@ -1,3 +1,6 @@
+import re
+import zlib
+
 import pytest
 
 from toolkit.cli.main import main
@@ -105,3 +108,62 @@ def test_a_wrong_gradient_stops_training(train, write, capsys):
         train(*lines)
     assert main(lines) == 1
     assert capsys.readouterr().err.startswith("error: after 0 steps")
+
+
+FORMULA = """
+import numpy as np
+from toolkit import nn, ops
+
+class Net(nn.Module):
+    def __init__(self, in_features, out_features):
+        self.first, self.last = nn.Linear(in_features, 3), nn.Linear(3, out_features)
+        self.zero = nn.Parameter((3,), nn.init.zeros)
+
+    def __call__(self, x):
+        h, zero = self.first(x), self.zero
+        return self.last({})
+"""
+
+
+@pytest.fixture
+def formula(write, request):
+    def formula(text):
+        name = f"formula{zlib.crc32(request.node.name.encode())}"
+        write(f"{name}.py", FORMULA.format(text))
+        return ["data=diabetes", f"model._target_={name}.Net"]
+
+    return formula
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "h * ops.stop_gradient(h) + ops.stop_gradient(zero)",
+        "h + ops.stop_gradient(np.sign(h) - h)",
+        "h + ops.maximum(zero, 0) + 3 * ops.minimum(0, zero)",
+        "h + ops.relu(zero) + 3 * zero.clip(0, 1)",
+        "h * np.sign(h)",
+        "ops.clip(h, zero - 0.1, zero + 0.1)",
+    ],
+)
+def test_constants_ties_and_kinks_raise_no_false_alarm(gradcheck, formula, text):
+    status, _, shown = gradcheck(*formula(text))
+    assert status == 0, shown
+
+
+@pytest.mark.parametrize("text", ["h * h.data.real", "h * h.data * ops.stop_gradient(h)"])
+def test_a_gradient_lost_through_data_fails(gradcheck, formula, text):
+    assert gradcheck(*formula(text))[0] == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["h.view(-1, 3)", "zero.view(3)", "h.mean(dim=1)", "h + np.ones(5)", "h[:, 7]"]
+)
+def test_a_misused_tensor_is_one_message_with_its_line(formula, here, capsys, text):
+    assert main(["gradcheck", *formula(text)]) == 2
+    assert re.match(r"error: model: formula\d+\.py, line 12: .*NumPy's", capsys.readouterr().err)
+
+
+def test_the_short_gradient_of_a_fitted_batch_does_not_stop_training(train):
+    lines = ("model.hidden=[32]", "trainer.steps=1500", "optimizer.lr=0.02")
+    assert train(*lines, "trainer.gradcheck_every=10").status == "finished"

@@ -3,7 +3,9 @@
 Im f(x + ih)/h has no subtraction in it, so h can be tiny and the result is exact to rounding.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from toolkit.backend import Array
 
 STEP = 1e-50
 COSINE_TOLERANCE = 1e-7
+
+_PINNING: ContextVar[Callable[[Array], Array] | None] = ContextVar("pinning", default=None)
 
 
 class Agreement(NamedTuple):
@@ -24,6 +28,32 @@ class Agreement(NamedTuple):
     @property
     def holds(self) -> bool:
         return self.excess <= 1 and abs(self.cosine - 1) <= COSINE_TOLERANCE
+
+
+def constant(value: Array) -> Array:
+    """`value`, or inside `pinned` what stood in its place on the first pass."""
+    pin = _PINNING.get()
+    return value if pin is None else pin(value)
+
+
+@contextmanager
+def pinned(constants: list[Array]) -> Iterator[None]:
+    """One pass, whose constants are taken from the list in order. Those it lacks are added.
+
+    A finite difference would otherwise move the values whose gradient was stopped on purpose.
+    """
+    known = iter(constants.copy())
+
+    def pin(value: Array) -> Array:
+        if (first := next(known, None)) is None:
+            constants.append(first := np.array(value))
+        return first if first.shape == np.shape(value) else value
+
+    token = _PINNING.set(pin)
+    try:
+        yield
+    finally:
+        _PINNING.reset(token)
 
 
 def along(function: Callable[[], complex], x: Array, direction: Array) -> float:

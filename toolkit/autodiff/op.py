@@ -80,5 +80,6 @@ def _fusable(x: Array) -> bool:
         and backend.fused
         and type(x) is np.ndarray
         and x.dtype.char in "fd"
+        and x.dtype.isnative
         and x.size > 0
     )

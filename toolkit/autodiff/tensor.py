@@ -11,11 +11,11 @@ OPS: dict[str, Callable[..., Any]] = {}
 """Every op by name. `toolkit.ops` fills it, and a tensor's operators look there."""
 
 _NUMPY_NAMES = {"absolute": "abs", "amax": "max", "amin": "min"}
+_OF_THE_LAYOUT = frozenset(["shape", "ndim", "size", "zeros_like", "ones_like", "full_like"])
 _WITHOUT_GRADIENT = frozenset(
     [
         *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
         *("isfinite", "isnan", "isinf", "sign", "argmax", "argmin"),
-        *("shape", "ndim", "size", "zeros_like", "ones_like", "full_like"),
     ]
 )
 
@@ -83,6 +83,15 @@ class Tensor:
     def transpose(self, *axes: Any) -> Any:
         return OPS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
+    def copy(self) -> Any:
+        return self * 1
+
+    def argmax(self, *args: Any, **kwargs: Any) -> Array:
+        return self.data.real.argmax(*args, **kwargs)
+
+    def argmin(self, *args: Any, **kwargs: Any) -> Array:
+        return self.data.real.argmin(*args, **kwargs)
+
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
@@ -97,6 +106,8 @@ class Tensor:
     sum, mean, var = _method("sum"), _method("mean"), _method("var")
     max, min, clip = _method("max"), _method("min"), _method("clip")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    std, dot = _method("std"), _method("dot")
+    flatten = ravel = _method("ravel")
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise UserError(
@@ -118,8 +129,10 @@ class Tensor:
 
 def _as_op(name: str, function: Any, args: Any, kwargs: Any) -> Any:
     """A NumPy function that was called on tensors, as the op of the same name."""
-    if name in _WITHOUT_GRADIENT:
+    if name in _OF_THE_LAYOUT:
         return function(*map(_plain, args), **kwargs)
+    if name in _WITHOUT_GRADIENT:  # These must not see the complex step.
+        return function(*(x.data.real if isinstance(x, Tensor) else x for x in args), **kwargs)
     found = OPS.get(_NUMPY_NAMES.get(name, name))
     if found is None:
         raise UserError(f"numpy.{name} has no gradient here. Write it with the ops of toolkit.ops.")

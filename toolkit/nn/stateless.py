@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from toolkit import ops
 from toolkit.autodiff import Operand
+from toolkit.errors import UserError
 from toolkit.nn.module import Module
 from toolkit.ops.windows import Size
 from toolkit.settings import Finite, Positive
@@ -58,6 +59,8 @@ class LastStep(Module):
     """[N, T, C] to [N, C]."""
 
     def __call__(self, x: Operand) -> Operand:
+        if x.ndim < 3:
+            raise UserError(f"the last step needs input of shape [N, T, C], got {x.shape}.")
         return x[:, -1]
 
 

@@ -25,6 +25,11 @@ def _library(a: Array, b: Array) -> Any:
     return namespace(a if hasattr(a, "shape") and a.shape else b)
 
 
+def floating(x: Array) -> Array:
+    """Whole numbers as floats, for an op that would otherwise round its factors to their type."""
+    return x if x.dtype.kind in "fc" else x.astype("float64")
+
+
 def real_sign(x: Array) -> Array:
     """−1, 0 or 1 by the real part: NumPy's sign of a complex number is not analytic."""
     return namespace(x).sign(x.real)
@@ -140,7 +145,10 @@ def _choose(a: Array, b: Array, a_wins: Array) -> Differentiated:
         for_a = xp.where(tied, dy / 2, xp.where(a_wins, dy, 0))
         return _for_operand(a, lambda: for_a), _for_operand(b, lambda: dy - for_a)
 
-    return xp.where(a_wins | (a != a), a, b), backward
+    y = xp.where(a_wins | (a != a), a, b)
+    if y.dtype.kind == "c":  # The complex step shares a tie as the gradient does.
+        y = y + xp.where(tied, 0.5j * (a.imag - b.imag), 0)
+    return y, backward
 
 
 @op
@@ -156,9 +164,14 @@ def minimum(a: Operand, b: Operand) -> Differentiated:
 
 
 @op
-def clip(x: Operand, min: float | None = None, max: float | None = None) -> Differentiated:
-    """x held between two numbers. The gradient passes at the bounds themselves."""
+def clip(x: Operand, min: Operand = None, max: Operand = None) -> Differentiated:
+    """x held between two bounds. At the bounds themselves, x gets the gradient."""
     xp = namespace(x)
-    y = x if min is None else xp.where(x.real < min, min, x)
-    y = y if max is None else xp.where(y.real > max, max, y)
-    return y, lambda dy: (xp.where(y.real == x.real, dy, 0),)
+    low, high = (getattr(bound, "real", bound) for bound in (min, max))
+    raised = x if min is None else xp.where(x.real < low, min, x)
+    y = raised if max is None else xp.where(raised.real > high, max, raised)
+    return y, lambda dy: (
+        _for_operand(x, lambda: xp.where(y.real == x.real, dy, 0)),
+        _for_operand(min, lambda: xp.where((x.real < low) & (y.real == raised.real), dy, 0)),
+        _for_operand(max, lambda: xp.where((y.real < raised.real) & (y.real != x.real), dy, 0)),
+    )

@@ -10,6 +10,7 @@ from toolkit.backend import Array, kernels, namespace
 from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
+from toolkit.ops.arithmetic import floating
 from toolkit.ops.linear import matmul
 from toolkit.ops.shapes import index
 from toolkit.ops.softmax import attention_weights
@@ -48,7 +49,7 @@ def _turns_for(x: Array, start: int, base: float) -> tuple[Array, Array]:
 @op
 def rope(x: Operand, start: int = 0, base: float = 10_000.0) -> Differentiated:
     """Turn each pair (x_j, x_{j+d/2}) of x [N, T, heads, d] by (start + t)/base^(2j/d)."""
-    xp = namespace(x)
+    xp, x = namespace(x), floating(x)
     cos, sin = (each[:, None] for each in _turns_for(x, start, base))
 
     def turn(z: Array, sin: Array) -> Array:
@@ -89,9 +90,9 @@ def attention(
     # The queries that share a key head become rows of one matrix.
     rows = query.reshape(batch, length, groups, -1).swapaxes(1, 2).reshape(batch, groups, -1, size)
     scores = matmul(rows, key.transpose(0, 2, 3, 1))
-    weights = attention_weights(
-        scores, size**-0.5 if scale is None else float(scale), repeats, causal
-    )
+    scale = size**-0.5 if scale is None else float(scale)
+    # The softmax subtracts the largest score, which must stay the largest once it is scaled.
+    weights = attention_weights(-scores if scale < 0 else scores, abs(scale), repeats, causal)
     mixed = matmul(weights, value.swapaxes(1, 2))
     return mixed.reshape(batch, groups, length, -1).swapaxes(1, 2).reshape(batch, length, heads, -1)
 

@@ -7,6 +7,7 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace, random
 from toolkit.errors import UserError
+from toolkit.ops.arithmetic import floating
 
 
 def _threshold(p: float) -> np.uint64:
@@ -21,6 +22,7 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
 
     `first_example` is the place of `x[0]` in the whole batch, when x is a part of one.
     """
+    x = floating(x)
     draws = random.bits(key, x.size, first_example * math.prod(x.shape[1:]), namespace(x))
     mask = (draws >= _threshold(p)).reshape(x.shape) * x.real.dtype.type(1 / (1 - p))
     return x * mask, lambda dy: (dy * mask,)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
 from toolkit.backend import Array, namespace
 from toolkit.backend.products import matrix_product, product
 from toolkit.errors import UserError
@@ -76,7 +76,13 @@ def _dense_fused(
             return dx if rows is x else dx.reshape(x.shape)
 
         def for_weight(out: Array | None) -> Array:
-            out = out if out is not None and out.flags.c_contiguous else np.empty_like(weight)
+            if (
+                out is None
+                or out.dtype != dtype
+                or out.shape != weight.shape
+                or not out.flags.carray
+            ):
+                out = np.empty_like(weight)
             multiply(dz, rows, out, True, False)
             return out
 
@@ -95,3 +101,14 @@ def _as_rows(x: Array, weight: Array, bias: Array | None) -> Array:
     if bias is not None and bias.shape != shape[:1]:
         raise UserError(f"expected shape {shape[:1]}, got {bias.shape}.", "bias")
     return x if x.ndim == 2 else x.reshape(-1, shape[1])
+
+
+def _dot(a: Operand, b: Operand) -> Operand:
+    if not (np.ndim(a) and np.ndim(b)):
+        return a * b
+    if b.ndim > 2:
+        raise UserError(f"dot needs a vector or a matrix second, got shape {b.shape}. Use a @ b.")
+    return matmul(a, b)
+
+
+OPS.update(dot=_dot)

@@ -7,7 +7,7 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace
 from toolkit.errors import UserError
-from toolkit.ops.arithmetic import sqrt, sum_to
+from toolkit.ops.arithmetic import floating, sqrt, sum_to
 
 
 def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:
@@ -77,6 +77,7 @@ def normalize(
         wide = np.promote_types(values.dtype, np.float64)
         return values.mean(axis=axes, keepdims=True, dtype=wide).astype(values.dtype)
 
+    x = floating(x)
     centred = x - mean(x) if centre else x
     scale = 1 / namespace(x).sqrt(mean(centred * centred) + eps)
     unit = centred * scale

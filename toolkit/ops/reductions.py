@@ -2,8 +2,9 @@
 
 from typing import TypeAlias
 
-from toolkit.autodiff import Differentiated, Operand, op
+from toolkit.autodiff import OPS, Differentiated, Operand, op
 from toolkit.backend import Array, namespace
+from toolkit.ops.arithmetic import sqrt
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -34,6 +35,13 @@ def var(x: Operand, axis: Axis = None, ddof: int = 0, keepdims: bool = False) ->
     total = (centred * centred).sum(axis=axis, keepdims=keepdims)
     count = x.size // total.size - ddof
     return total / count, lambda dy: (_spread(dy * (2 / count), x, axis, keepdims) * centred,)
+
+
+def _std(x: Operand, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Operand:
+    return sqrt(var(x, axis, ddof, keepdims))
+
+
+OPS.update(std=_std)
 
 
 def _extreme(x: Array, extreme: Array, axis: Axis, keepdims: bool) -> Differentiated:

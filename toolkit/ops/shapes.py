@@ -1,11 +1,12 @@
 """Ops that move values without changing them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
 from toolkit.autodiff import OPS, Differentiated, Operand, op, value_of
+from toolkit.autodiff.check import constant
 from toolkit.backend import Array, namespace
 from toolkit.ops.arithmetic import sum_to
 
@@ -31,7 +32,7 @@ def expand_dims(x: Operand, axis: int | tuple[int, ...]) -> Differentiated:
 
 def stop_gradient(x: Operand) -> Array:
     """The values of x as a constant. The gradient check treats them as one too."""
-    return value_of(x).real
+    return constant(value_of(x).real)
 
 
 def flatten(x: Operand) -> Operand:
@@ -93,7 +94,7 @@ def stack(parts: Sequence[Operand], axis: int = 0) -> Operand:
 def split(x: Operand, sections: int | Sequence[int], axis: int = 0) -> list[Operand]:
     """Equal parts, or the parts between the given positions."""
     size = x.shape[axis]
-    if isinstance(sections, int):
+    if not isinstance(sections, Iterable):
         if sections < 1 or size % sections:
             raise ValueError(f"an axis of {size} cannot be split into {sections} equal parts.")
         sections = [size // sections * part for part in range(1, sections)]
@@ -103,4 +104,4 @@ def split(x: Operand, sections: int | Sequence[int], axis: int = 0) -> list[Oper
 
 
 # So that NumPy's functions of these names work on tensors too.
-OPS.update(concatenate=concatenate, stack=stack, split=split)
+OPS.update(concatenate=concatenate, stack=stack, split=split, ravel=lambda x: reshape(x, -1))

@@ -1,7 +1,10 @@
 """The model from config, and a trial pass that shows its faults before any run is begun."""
 
 import inspect
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from toolkit.autodiff import Tape, Tensor
@@ -62,12 +65,12 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
     sample = data.train[:_TRIAL_EXAMPLES]
     inputs, targets = backend.to_device(sample.inputs), backend.to_device(sample.targets)
     with Tape() as tape, TrainingPass(0, 0):
-        with under("model"):
+        with under("model"), _explained():
             outputs = model(inputs)
-            _check_outputs(outputs, data.task.output_shape(inputs))
+            _check_outputs(model, outputs, data.task.output_shape(inputs))
         work = sum(map(_multiply_adds, tape.records))
         for term in terms:
-            with under("loss"):
+            with under("loss"), _explained():
                 value, _ = term.total(outputs, targets, len(sample))
                 require_scalar(value)
                 if not isinstance(value, Tensor):
@@ -80,21 +83,51 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
     return work // len(sample)
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Report the misuse of a tensor or an op with the user's line. Other faults pass through."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (AttributeError, TypeError, ValueError, IndexError) as error:
+        frames = list(traceback.walk_tb(error.__traceback__))
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+        own = [
+            each
+            for each, module in zip(frames, modules, strict=True)
+            if module.partition(".")[0] not in ("toolkit", "numpy", "cupy")
+        ]
+        in_op = any(module.startswith(("toolkit.ops", "toolkit.autodiff")) for module in modules)
+        if not own or not (in_op or isinstance(getattr(error, "obj", None), Tensor)):
+            raise
+        frame, line = own[-1]
+        raise UserError(
+            f"{Path(frame.f_code.co_filename).name}, line {line}: {str(error).rstrip('. ')}. "
+            "Tensors follow NumPy's shapes and names (axis, keepdims, reshape, swapaxes), and "
+            "toolkit.ops has the rest."
+        ) from error
+
+
 def _multiply_adds(record: Record) -> int:
     if record.name in ("dense", "convolve", "gru_steps", "lstm_steps"):
         return int(record.result.size * record.args[1].size // len(record.args[1]))
     return int(record.result.size * record.args[0].shape[-1]) if record.name == "matmul" else 0
 
 
-def _check_outputs(outputs: Any, expected: tuple[int | None, ...]) -> None:
+def _check_outputs(model: Module, outputs: Any, expected: tuple[int | None, ...]) -> None:
     if not isinstance(outputs, Tensor):
         raise UserError(
             f"must return a tensor that its parameters went into, got {type(outputs).__name__}."
         )
     sizes = zip(outputs.shape, expected, strict=False)
     if outputs.ndim != len(expected) or any(want not in (None, got) for got, want in sizes):
+        fix = (
+            "End model.layers on a linear without a size, after flatten if an axis is left over."
+            if type(model) is Sequential
+            else "Take out_features as an argument, and end on it."
+        )
         raise UserError(
             f"gives shape {outputs.shape} for {expected[0]} examples, and this data needs "
-            f"{str(expected).replace('None', 'any')}. Take out_features as an argument, and end on "
-            "it."
+            f"{str(expected).replace('None', 'any')}. {fix}"
         )

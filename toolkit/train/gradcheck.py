@@ -21,6 +21,8 @@ TOLERANCES = {"float64": (1e-10, 5e-10), "float32": (5e-3, 5e-3)}
 
 _DIRECTIONS, _FLOAT32_ATTEMPTS = 4, 3
 _NUDGES, _NUDGE_TOLERANCE = (1e-5, 1e-6, 1e-7), 1e-4
+_ASIDE = 1e-3
+_FLOAT32_ROUNDING = 1e-4
 
 
 class Finding(NamedTuple):
@@ -85,24 +87,33 @@ class GradientCheck:
         """The relative error along one direction, and whether it is small.
 
         It is loose, but needs no analytic code. The best of three step sizes counts, since a long
-        step may cross the kink of a ReLU.
+        step may cross the kink of a ReLU. Weights that start at 0 may sit right on one, so a
+        failure must repeat a little way off.
         """
         with _held_as(self._model, np.float64) as weights, Backend(fused=False).active():
-            gradient, start = self._gradient(weights).flat, weights.flat.copy()
-            direction = random.normal(random.key(self.step, "nudge"), start.shape) / math.sqrt(
-                start.size
-            )
-            direction += gradient / (np.linalg.norm(gradient) or 1)
-            slope, loss, errors = float(gradient @ direction), self._loss(weights), []
-            for nudge in _NUDGES:
-                ends = []
-                for sign in (1, -1):
-                    weights.flat[...] = start + sign * nudge * direction
+            start = weights.flat.copy()
+            error = self._difference(weights, start)
+            if error > _NUDGE_TOLERANCE:
+                aside = _ASIDE * random.normal(random.key(self.step, "aside"), start.shape)
+                error = min(error, self._difference(weights, start + aside))
+        return error, error <= _NUDGE_TOLERANCE
+
+    def _difference(self, weights: FlatBuffer, start: Array) -> float:
+        weights.flat[...] = start
+        constants: list[Array] = []
+        with check.pinned(constants):
+            gradient = self._gradient(weights).flat
+        direction = random.normal(random.key(self.step, "nudge"), start.shape)
+        direction = direction / math.sqrt(start.size) + gradient / (np.linalg.norm(gradient) or 1)
+        slope, loss, errors = float(gradient @ direction), self._loss(weights), []
+        for nudge in _NUDGES:
+            ends = []
+            for sign in (1, -1):
+                weights.flat[...] = start + sign * nudge * direction
+                with check.pinned(constants):
                     ends.append(loss().real)
-                errors.append(
-                    abs((ends[0] - ends[1]) / (2 * nudge) - slope) / max(abs(slope), 1e-4)
-                )
-        return min(errors), min(errors) <= _NUDGE_TOLERANCE
+            errors.append(abs((ends[0] - ends[1]) / (2 * nudge) - slope) / max(abs(slope), 1e-4))
+        return min(errors)
 
     def _directions(self, name: str, like: Array) -> Iterator[Array]:
         keys = (random.key(self.step, f"direction/{name}", number) for number in range(_DIRECTIONS))
@@ -131,13 +142,19 @@ def check_on_batches(
     """Along random directions, on the first examples of this step's batch.
 
     In float32 a value within rounding of a ReLU's kink may fall on its other side, so there a
-    failure must repeat on the next batches.
+    failure must repeat on the next batches. And once a batch is fitted, its gradient is so short
+    that rounding turns it. If the errors are that small and float64 holds, its cosine counts.
     """
     for attempt in range(_FLOAT32_ATTEMPTS if backend.dtype == np.float32 else 1):
         inputs, targets = (each[:examples] for each in batches.at(step + attempt))
-        finding = GradientCheck(training, inputs, targets, step + attempt).against(backend)
+        checker = GradientCheck(training, inputs, targets, step + attempt)
+        finding = checker.against(backend)
         if finding.holds:
-            break
+            return finding
+    if backend.dtype == np.float32 and finding.whole.error <= _FLOAT32_ROUNDING:
+        exact = checker.against(Backend(dtype="float64", fused=False))
+        if exact.holds:
+            return finding._replace(whole=finding.whole._replace(cosine=exact.whole.cosine))
     return finding
 
 
