@@ -45,7 +45,7 @@ def test_text_is_split_by_position_and_each_held_out_character_is_predicted_once
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "too few"), (b"a" * 999, "too few"), (b"ab\xff" * 99, "byte 2 of")],
+    [(b"", "too few"), (b"a" * 999, "one character"), (b"ab\xff" * 99, "byte 2 of")],
 )
 def test_unusable_text_is_refused(write, content, message):
     with pytest.raises(UserError, match=message):
@@ -86,3 +86,9 @@ def test_an_answer_is_exact_only_as_a_whole():
         "exact_match": 0.5,
         "accuracy": 0.75,
     }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_names_the_encoding(tmp_path, encoding):
+    (tmp_path / "marked.txt").write_text("abé😀" * 20, encoding)
+    assert data.text(str(tmp_path / "marked.txt"), context=4).task.vocabulary == "abé😀"

@@ -13,6 +13,12 @@ from toolkit.errors import UserError
 from toolkit.labels import IGNORED
 from toolkit.settings import Count, Fraction
 
+# A mark of UTF-32 may start with one of UTF-16.
+_MARKS = (
+    ("utf-32", (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
+    ("utf-16", (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
+)
+
 
 def text(
     path: str | None = None,
@@ -32,13 +38,13 @@ def text(
     points, tokens = np.unique(characters, return_inverse=True)
     train_end = int(len(tokens) * (1 - val_fraction - test_fraction))
     val_end = int(len(tokens) * (1 - test_fraction))
-    if train_end <= context or len(points) < 2:
+    if train_end <= context:
         raise UserError(
-            f"{max(train_end, 0):,} characters to train on, of {len(points)} kinds, are too few "
-            "for a "
-            f"context of {context}. Use a longer text, or lower data.context or the held-out "
-            "shares."
+            f"{max(train_end, 0):,} characters to train on are too few for a context of {context}. "
+            "Use a longer text, or lower data.context or the held-out shares."
         )
+    if len(points) < 2:
+        raise UserError("the text repeats one character, so there is nothing to learn.", "path")
     # A held-out split starts from the last character before it, which predicts its first.
     return Dataset(
         NextToken("".join(map(chr, points)), context),
@@ -55,9 +61,9 @@ def _read(path: str | None, url: str | None, sha256: str | None) -> str:
         content = fetch(url, sha256)
     else:
         raise UserError("is required, unless data.url and data.sha256 name a download.", "path")
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = next((name for name, marks in _MARKS if content.startswith(marks)), "utf-8-sig")
     try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n")
+        return content.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise UserError(
             f"byte {error.start} of {path or url} is not UTF-8 text. Save it as UTF-8.", "path"

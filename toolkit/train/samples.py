@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from toolkit.data.dataset import Split
 from toolkit.data.sequence_tasks import NextToken
+from toolkit.errors import UserError
 from toolkit.labels import IGNORED
 from toolkit.nn import Module, generate
 
@@ -26,6 +27,11 @@ def continuation(
     seed: int = 0,
 ) -> Iterator[str]:
     """By default answers are greedy, and free text, which would then repeat itself, is sampled."""
+    if task.end and len(prompt) > task.context:
+        raise UserError(
+            f"has {len(prompt)} characters, and the model sees only {task.context}, so it could "
+            "not answer. Shorten it, or train on longer prompts."
+        )
     if temperature is None:
         temperature = 0.0 if task.end and top_k is None else _TEXT_TEMPERATURE
     end = task.vocabulary.index(task.end) if task.end else None
