@@ -6,7 +6,12 @@ defaults:
   - override /model: transformer
   - override /optimizer: line_search
 
-data: {lengths: [0, 0, 0, 1, 1], examples: 5, val_examples: 0, test_examples: 0}
+data:
+  lengths: [0, 0, 0, 1, 1]
+  examples: 5
+  val_examples: 0
+  test_examples: 0
+  split_seed: 1   # how fast it learns depends on the prompts; those of seed 0 are hard
 model: {width: 32, layers: 2, heads: 3, head_size: 12, hidden: 48, init_std: 1.0}
 loss: {reduction: sum}
 backend: {dtype: float64}

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from toolkit import ops
 from toolkit.backend import Backend
 from toolkit.backend.kernels.tiles import VECTOR_BYTES
 from toolkit.backend.products import product
@@ -93,3 +94,9 @@ with backend.active():
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
     )
     assert done.stdout.split() == [str(bool(features)), "True", "True"], done.stderr
+
+
+def test_big_endian_arrays_are_left_to_numpy():
+    a = np.full((2, 2), 3, ">f4")
+    with Backend().active():
+        assert product(a, a).tolist() == ops.dense(a, a).tolist() == [[18, 18]] * 2

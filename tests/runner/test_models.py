@@ -91,6 +91,7 @@ def test_sequential_infers_every_size(plan, write):
             ],
             "depend on later tokens",
         ),
+        (["model.layers=[{conv1d:{stride:30}}]", "data=digit_lines", *FEW], "gives 2 frames"),
         (["model=transformer"], "needs num_tokens"),
         (["model=mlp", "data=reverse", *FEW], "Use model=transformer"),
         (["model=cnn", "data=diabetes"], "needs images"),

@@ -20,6 +20,7 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
         and backend.owns_products
         and dtype == b.dtype
         and dtype.char in "fd"
+        and dtype.isnative
         and depth == b_depth > 0
         and len(a_stack) <= 2 >= len(b_stack)
     ):

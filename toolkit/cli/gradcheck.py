@@ -85,7 +85,6 @@ def _advice(near: bool) -> str:
     if near:
         return (
             "the gradient is WRONG, or its code is not analytic: on plain arrays, abs, sign, var "
-            "and "
-            "norm spoil the complex step"
+            "and norm spoil the complex step"
         )
     return "the gradient is WRONG. Look for .data or a hand-written op after those parameters"

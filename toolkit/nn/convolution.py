@@ -102,7 +102,7 @@ def _image(input_shape: Sequence[int]) -> Sequence[int]:
     if len(input_shape) != 3:
         raise UserError(
             f"needs images [height, width, channels], and an example here has shape "
-            f"{tuple(input_shape)}. Use model=mlp or model=sequential."
+            f"{tuple(input_shape)}. Leave the model unset to get one that suits the data."
         )
     return input_shape
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from toolkit.autodiff import Tape, Tensor
 from toolkit.autodiff.gradient import require_scalar
 from toolkit.autodiff.tape import Record
@@ -14,7 +16,9 @@ from toolkit.backend import Array, Backend
 from toolkit.data import Dataset
 from toolkit.data.tasks import Task
 from toolkit.errors import UserError, under
-from toolkit.losses.objective import Term
+from toolkit.labels import IGNORED
+from toolkit.losses import ctc
+from toolkit.losses.objective import Fit, Term
 from toolkit.nn import Module, Sequential
 from toolkit.nn.mode import TrainingPass
 from toolkit.runner.components import Component, require_known, require_mapping
@@ -55,8 +59,7 @@ def _require_sizes(component: Component, sizes: Config, task: Task) -> None:
         if name in _SIZES and name not in sizes and parameter.default is parameter.empty:
             raise UserError(
                 f"{component.path} needs {name}, which data for the task {task.name} does not "
-                "have. "
-                f"Use model={task.model} or model=sequential."
+                f"have. Use model={task.model} or model=sequential."
             )
 
 
@@ -80,6 +83,11 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
                     )
     with under("model"):
         data.task.check(model, inputs)
+        if any(
+            isinstance(term, Fit) and term.function is ctc and not term.settings["zero_infinity"]
+            for term in terms
+        ):
+            _check_frames(outputs.shape[1], data)
     return work // len(sample)
 
 
@@ -107,6 +115,18 @@ def _explained() -> Iterator[None]:
             "Tensors follow NumPy's shapes and names (axis, keepdims, reshape, swapaxes), and "
             "toolkit.ops has the rest."
         ) from error
+
+
+def _check_frames(frames: int, data: Dataset) -> None:
+    """CTC needs a frame for each label, and one more between equal neighbours."""
+    targets = np.concatenate([split.targets for split in (data.train, data.val, data.test)])
+    labelled = targets != IGNORED
+    repeats = labelled[:, 1:] & (targets[:, 1:] == targets[:, :-1])
+    if frames < (needed := (labelled.sum(axis=1) + repeats.sum(axis=1)).max()):
+        raise UserError(
+            f"gives {frames} frames, and some lines need {needed}, so their loss would be "
+            "infinite. Use a smaller stride, or skip them with loss.zero_infinity=true."
+        )
 
 
 def _multiply_adds(record: Record) -> int:

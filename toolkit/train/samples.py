@@ -27,10 +27,11 @@ def continuation(
     seed: int = 0,
 ) -> Iterator[str]:
     """By default answers are greedy, and free text, which would then repeat itself, is sampled."""
-    if task.end and len(prompt) > task.context:
+    # An answer is as long as its question, and the model must see both.
+    if task.end and len(prompt) > (longest := (task.context + 1) // 2):
         raise UserError(
-            f"has {len(prompt)} characters, and the model sees only {task.context}, so it could "
-            "not answer. Shorten it, or train on longer prompts."
+            f"has {len(prompt)} characters with its separator, and the model was trained on at "
+            f"most {longest}. Shorten it, or train on longer prompts."
         )
     if temperature is None:
         temperature = 0.0 if task.end and top_k is None else _TEXT_TEMPERATURE
