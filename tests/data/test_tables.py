@@ -36,7 +36,7 @@ def test_gaps_are_filled_and_flagged_and_text_becomes_categories(load):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("windows-1252"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.rstrip(),
         CLEAN.replace(",", "\t"),
@@ -78,7 +78,7 @@ def test_a_file_as_people_save_it_equals_the_clean_one(load, content):
         ("a,price\n", {}, "no rows"),
         ("", {}, "is empty"),
         (b"PK\x03\x04\0\0", {}, "not a text file"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "cannot be read"),
     ],
 )
 def test_what_cannot_be_read_safely_is_refused_with_its_place(load, content, settings, message):
