@@ -24,6 +24,7 @@ def test_steps_of_sgd_on_a_linear_model_equal_a_hand_written_loop(train, plan, j
         "data=diabetes",
         "model=linear",
         "optimizer=sgd",
+        "optimizer.lr=0.05",
         "scheduler=constant",
         "trainer.shuffle=false",
         *EXACT,
