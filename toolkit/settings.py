@@ -107,6 +107,30 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def spread(group: type) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Offer a dataclass's fields as keyword arguments, in place of the argument of that class.
+
+    Components then share settings without each listing them. Ranges are checked as by `checked`.
+    """
+
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
+        signature, fields = inspect.signature(function), inspect.signature(group).parameters
+        own = list(signature.parameters.values())
+        [place] = [k for k, each in enumerate(own) if each.annotation is group]
+        name = own[place].name
+        own[place : place + 1] = [each.replace(kind=each.KEYWORD_ONLY) for each in fields.values()]
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> R:
+            shared = group(**{field: kwargs.pop(field) for field in fields if field in kwargs})
+            return function(*args, **kwargs, **{name: shared})
+
+        vars(call)["__signature__"] = signature.replace(parameters=own)
+        return checked(call)
+
+    return decorate
+
+
 def _convert(value: Any, annotation: Any) -> Any:
     origin, args = get_origin(annotation), get_args(annotation)
     if origin is Annotated:

@@ -51,7 +51,7 @@ def test_files_are_downloaded_once_with_a_bar_and_equal_a_local_copy(mirror, loa
     assert "train-images-idx3-ubyte.gz ━" in capsys.readouterr().err
     assert loader(url=mirror.url).digest == first.digest == loader(path="site").digest
     assert len(mirror.requests) == 4
-    [mean], [scale] = first.preparation.values()
+    [mean], [scale] = first.preparation.mean, first.preparation.scale
     np.testing.assert_allclose(first.test.inputs[..., 0] * scale + mean, IMAGES[40:], atol=1e-4)
     np.testing.assert_allclose(
         [first.train.inputs.mean(), first.train.inputs.std()], [0, 1], atol=1e-6

@@ -10,7 +10,7 @@ from toolkit.backend import Backend
 from toolkit.data.batches import Batches
 from toolkit.data.bundled import digit_images
 from toolkit.data.dataset import Split
-from toolkit.data.splits import split_rows
+from toolkit.data.splits import Splitting
 from toolkit.data.tasks import Classification, Regression
 
 
@@ -19,7 +19,9 @@ def test_bundled_sets_are_those_of_scikit_learn():
     np.testing.assert_array_equal(images[..., 0], datasets.load_digits().images)
     np.testing.assert_array_equal(labels, datasets.load_digits().target)
     whole, reference = (
-        data.diabetes(0, 0, 0, False, False).train,
+        data.diabetes(
+            val_fraction=0, test_fraction=0, scale_inputs=False, scale_target=False
+        ).train,
         datasets.load_diabetes(scaled=False),
     )
     np.testing.assert_array_equal(whole.inputs, reference.data)
@@ -30,21 +32,23 @@ def test_bundled_sets_are_those_of_scikit_learn():
 @given(st.lists(st.integers(10, 80), min_size=2, max_size=5), st.integers(0, 9))
 def test_splits_share_out_every_row_and_keep_class_proportions(sizes, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    rows = split_rows(len(labels), 0.1, 0.2, seed, labels)
+    rows = Splitting(None, 0.1, 0.2, split_seed=seed).rows(labels)
     assert sorted(np.concatenate(rows)) == list(range(len(labels)))
     assert len(rows.test) == round(0.2 * len(labels))
     assert (
         abs(np.bincount(labels[rows.test], minlength=len(sizes)) - 0.2 * np.array(sizes)).max()
         < 1.5
     )
-    np.testing.assert_array_equal(rows.test, split_rows(len(labels), 0.3, 0.2, seed, labels).test)
+    np.testing.assert_array_equal(
+        rows.test, Splitting(None, 0.3, 0.2, split_seed=seed).rows(labels).test
+    )
 
 
 def test_scaling_is_fitted_on_the_training_split_alone():
     random = np.random.default_rng(0)
     inputs, targets = random.normal(5, 3, (40, 2)), random.normal(100, 20, 40)
     inputs[:, 1] = 0.1
-    rows = split_rows(40, 0.15, 0.15, 0)
+    rows = Splitting().rows(targets[:, None])
     before = data.from_arrays(inputs, targets)
     inputs[rows.test, 0], targets[rows.val] = 1e6, 1e6
     after = data.from_arrays(inputs, targets)

@@ -3,13 +3,14 @@
 from toolkit.data.bundled import diabetes, digits, noise
 from toolkit.data.dataset import Dataset
 from toolkit.data.idx import fashion_mnist, mnist
-from toolkit.data.preparation import from_arrays
+from toolkit.data.numeric import arrays, from_arrays
 from toolkit.data.synthetic import digit_lines, reverse
 from toolkit.data.tables import table
 from toolkit.data.texts import text
 
 __all__ = [
     "Dataset",
+    "arrays",
     "diabetes",
     "digit_lines",
     "digits",

@@ -8,10 +8,11 @@ import numpy as np
 
 from toolkit.backend import Array, random
 from toolkit.data.dataset import Dataset, Split
-from toolkit.data.preparation import from_arrays
+from toolkit.data.numeric import from_arrays
+from toolkit.data.splits import Splitting
 from toolkit.data.tasks import Classification
 from toolkit.errors import UserError
-from toolkit.settings import Count, Fraction
+from toolkit.settings import Count, spread
 
 
 def _read(name: str, delimiter: str | None = None) -> Array:
@@ -28,41 +29,27 @@ def digit_images() -> tuple[Array, Array]:
     return table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1].astype(np.int64)
 
 
-def digits(
-    val_fraction: Fraction = 0.15,
-    test_fraction: Fraction = 0.15,
-    split_seed: int = 0,
-    scale_inputs: bool = True,
-) -> Dataset:
+@spread(Splitting)
+def digits(*, splitting: Splitting, scale_inputs: bool = True) -> Dataset:
     """Handwritten digits (Alpaydin and Kaynak 1998)."""
     return from_arrays(
-        *digit_images(),
-        task="classification",
-        val_fraction=val_fraction,
-        test_fraction=test_fraction,
-        split_seed=split_seed,
-        scale_inputs=scale_inputs,
+        *digit_images(), task="classification", scale_inputs=scale_inputs, **vars(splitting)
     )
 
 
+@spread(Splitting)
 def diabetes(
-    val_fraction: Fraction = 0.15,
-    test_fraction: Fraction = 0.15,
-    split_seed: int = 0,
-    scale_inputs: bool = True,
-    scale_target: bool = True,
+    *, splitting: Splitting, scale_inputs: bool = True, scale_target: bool = True
 ) -> Dataset:
     """Disease progression of 442 patients, from ten measurements (Efron et al. 2004)."""
     return from_arrays(
         _read("diabetes_data_raw.csv.gz"),
         _read("diabetes_target.csv.gz"),
         task="regression",
-        val_fraction=val_fraction,
-        test_fraction=test_fraction,
-        split_seed=split_seed,
         scale_inputs=scale_inputs,
         scale_target=scale_target,
         target_names=["progression"],
+        **vars(splitting),
     )
 
 

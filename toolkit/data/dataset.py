@@ -3,18 +3,47 @@
 import functools
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.preparation import Preparation
+from toolkit.data.statistics import blocks, repeated_rows
+from toolkit.data.targets import Target
 from toolkit.data.tasks import Task
+from toolkit.errors import UserError
+
+# Inputs up to this size are expanded once. Larger ones stay compact, on disk if they came so.
+EXPANDED_BYTES = 256 << 20
+
+
+class Deferred:
+    """Inputs that are expanded when they are indexed, so that they need not fit in memory."""
+
+    def __init__(self, compact: Array, rows: Array, preparation: Preparation) -> None:
+        self._compact, self._rows, self._preparation = compact, rows, preparation
+        none = self[:0]
+        self.shape, self.dtype, self.ndim = (len(rows), *none.shape[1:]), none.dtype, none.ndim
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Any) -> Array:
+        return self._preparation.expand(np.asarray(self._compact[self._rows[rows]]))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        whole = np.empty(self.shape, dtype or self.dtype)
+        for block in blocks(self):
+            whole[block] = self[block]
+        return whole
 
 
 @dataclass(frozen=True)
 class Split:
-    """Host arrays with one row for each example."""
+    """Host arrays with one row for each example. Large inputs are `Deferred`."""
 
     inputs: Array
     targets: Array
@@ -30,25 +59,90 @@ class Split:
 class Dataset:
     """Three splits and their task.
 
-    `preparation` holds, as JSON, what was fitted on the training split. `notes` tell the user
-    what was decided for them, and `warnings` what they should look into.
+    `notes` tell the user what was decided for them, and `warnings` what they should look into.
+    `weights` say how often each training example is to be drawn.
     """
 
     task: Task
     train: Split
     val: Split
     test: Split
-    preparation: dict[str, Any] = field(default_factory=dict)
+    preparation: Preparation | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    weights: Array | None = None
+    origin: "Examples | None" = field(default=None, repr=False)
 
     @functools.cached_property
     def digest(self) -> str:
         """SHA-256 of every value that the model sees, and of the labels and units behind them."""
         digest = hashlib.sha256(json.dumps(self.task.to_json()).encode())
-        for split in (self.train, self.val, self.test):
-            for array in (split.inputs, split.targets):
-                digest.update(f"{array.dtype.str}{array.shape}".encode())
-                for start in range(0, len(array), 4096):
-                    digest.update(np.ascontiguousarray(array[start : start + 4096]).data)
+        arrays = [x for each in (self.train, self.val, self.test) for x in vars(each).values()]
+        if self.origin and isinstance(self.train.inputs, Deferred):
+            # These decide the same values, and are much quicker to go through.
+            digest.update(json.dumps(self.origin.preparation.to_json()).encode())
+            arrays = [self.origin.compact, self.origin.target.values, *self.origin.target.rows]
+        for array in arrays + ([] if self.weights is None else [self.weights]):
+            digest.update(f"{array.dtype.str}{array.shape}".encode())
+            for block in blocks(array):
+                digest.update(np.ascontiguousarray(array[block]).data)
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Examples:
+    """All examples in compact form, in the order of their files, with what was fitted on them."""
+
+    compact: Array
+    preparation: Preparation
+    target: Target
+    weights: Array | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            usable = np.isfinite(self.weights) & (self.weights >= 0)
+            if not usable.all() or not self.weights[self.target.rows.train].any():
+                raise UserError(
+                    "expected a number of at least 0 for each example, and some above 0. Example "
+                    f"{usable.argmin() + 1:,} has {self.weights[usable.argmin()]}.",
+                    "sample_weight",
+                )
+
+    def overlap(self) -> tuple[str, ...]:
+        """A warning, if training has seen some of the held-out examples."""
+        rows = self.target.rows
+        count = repeated_rows(self.compact, self.target.values, rows)
+        warning = (
+            f"{count:,} of the {len(rows.val) + len(rows.test):,} held-out examples are duplicates "
+            "of training examples, which flatters the scores. Remove the copies, or keep them "
+            "together with data.split=group."
+        )
+        return (warning,) if count else ()
+
+    def dataset(self) -> Dataset:
+        target = self.target
+        inputs: list[Array] = [
+            Deferred(self.compact, each, self.preparation) for each in target.rows
+        ]
+        size = len(self.compact) * math.prod(inputs[0].shape[1:]) * inputs[0].dtype.itemsize
+        if size <= EXPANDED_BYTES and not _is_large(self.compact):
+            inputs = list(map(np.asarray, inputs))
+        train, val, test = map(Split, inputs, (target.values[each] for each in target.rows))
+        return Dataset(
+            target.task,
+            train,
+            val,
+            test,
+            self.preparation,
+            (*self.notes, *target.notes),
+            (*self.warnings, *target.warnings),
+            None if self.weights is None else self.weights[target.rows.train],
+            self,
+        )
+
+
+def _is_large(compact: Array) -> bool:
+    """An expanded copy beside it would cost more memory than the time is worth."""
+    return bool(compact.nbytes > EXPANDED_BYTES // 4)

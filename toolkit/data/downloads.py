@@ -1,33 +1,16 @@
 """Fetching a published file once."""
 
-import gzip
 import hashlib
 import http.client
 import sys
 import urllib.request
-import zlib
-from pathlib import Path
 
+from toolkit.data.paths import unpacked
 from toolkit.errors import UserError
 from toolkit.files import cache_folder, write_atomically
 
 _TIMEOUT_SECONDS = 30
 _BLOCK = 1 << 16
-
-
-def unpacked(content: bytes, name: str) -> bytes:
-    try:
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"{name} is damaged or cut short: {error}. Fetch it again.") from error
-
-
-def read_file(path: Path) -> bytes:
-    """The user's own copy, gzipped or not."""
-    try:
-        return unpacked(path.expanduser().read_bytes(), str(path))
-    except OSError as error:
-        raise UserError(f"cannot read '{path}': {error.strerror}.", "path") from error
 
 
 def fetch(url: str, sha256: str) -> bytes:

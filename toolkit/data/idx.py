@@ -1,16 +1,19 @@
 """MNIST and Fashion-MNIST, which are published as IDX files."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 
 from toolkit.backend import Array
-from toolkit.data.dataset import Dataset, Split
-from toolkit.data.downloads import fetch, read_file
-from toolkit.data.splits import split_rows
+from toolkit.data.array_files import parse_idx
+from toolkit.data.dataset import Dataset, Examples
+from toolkit.data.downloads import fetch
+from toolkit.data.numeric import ArrayPreparation
+from toolkit.data.paths import read_file
+from toolkit.data.splits import Splitting
+from toolkit.data.targets import Target
 from toolkit.data.tasks import Classification
-from toolkit.errors import UserError
+from toolkit.errors import UserError, under
 from toolkit.settings import Fraction
 
 FILES = (
@@ -101,14 +104,11 @@ def _find(folder: Path, name: str) -> Path:
 
 
 def _parse(content: bytes, name: str, rank: int) -> Array:
-    start = 4 + 4 * rank
-    if content[:4] == bytes([0, 0, 8, rank]) and len(content) >= start:
-        shape = np.frombuffer(content, ">u4", rank, 4).tolist()
-        if len(content) == start + math.prod(shape) > start:
-            return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
-    raise UserError(
-        f"{name} is not a whole IDX file of bytes with {rank} axes. Fetch it again.", "path"
-    )
+    with under("path"):
+        array = parse_idx(content, name)
+        if array.dtype != np.uint8 or array.ndim != rank:
+            raise UserError(f"{name} is not an IDX file of bytes with {rank} axes. Fetch it again.")
+    return array
 
 
 def _dataset(
@@ -125,16 +125,10 @@ def _dataset(
         raise UserError(
             "the image and label files do not belong together. Fetch them again.", "path"
         )
-    rows = split_rows(len(labels), val_fraction, 0, split_seed, labels)
-    levels = np.arange(256.0)
-    counts = sum(
-        np.bincount(images[part].ravel(), minlength=256) for part in np.array_split(rows.train, 64)
-    )
-    mean = float(np.average(levels, weights=counts)) if scale else 0.0
-    std = math.sqrt(np.average((levels - mean) ** 2, weights=counts)) or 1.0 if scale else 1.0
-    scaled = ((levels - mean) / std).astype(np.float32)
-    pairs = [(images[each], labels[each]) for each in (rows.train, rows.val)] + [
-        (test_images, test_labels)
-    ]
-    train, val, test = (Split(scaled[x][..., None], y.astype(np.int64)) for x, y in pairs)
-    return Dataset(Classification(classes), train, val, test, {"mean": [mean], "scale": [std]})
+    inputs = np.concatenate([images, test_images])[..., None]
+    labels = np.concatenate([labels, test_labels], dtype=np.int64)
+    splitting = Splitting(val_fraction=val_fraction, test_fraction=0, split_seed=split_seed)
+    target = Target(Classification(classes), labels, splitting.rows(labels, test=len(test_labels)))
+    return Examples(
+        inputs, ArrayPreparation.fit(inputs, target.rows.train, scale), target
+    ).dataset()

@@ -8,7 +8,7 @@ import numpy as np
 
 from toolkit.backend import Array, to_host
 from toolkit.backend.arrays import Shape
-from toolkit.data.tasks import Direction, Task
+from toolkit.data.tasks import Classification, Direction, Regression, Task
 from toolkit.errors import UserError, listing
 from toolkit.labels import IGNORED
 
@@ -118,6 +118,15 @@ class Transcription(Task):
 
     def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
         return len(inputs), None, self.outputs
+
+
+def task_from_json(stored: Mapping[str, Any]) -> Task:
+    kinds = {kind.name: kind for kind in (Classification, Regression, NextToken, Transcription)}
+    fields: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
+    if (name := fields.pop("name")) not in kinds:
+        raise UserError(f"this version cannot load a model for the task '{name}'.")
+    task: Task = kinds[str(name)](**fields)
+    return task
 
 
 def collapse(path: Array) -> list[int]:

@@ -1,11 +1,19 @@
 """Dividing examples among training, validation and test."""
 
-from typing import NamedTuple
+import itertools
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
 from toolkit.backend import Array, random
 from toolkit.errors import UserError
+from toolkit.settings import Fraction, Natural, Range
+
+Folds = Annotated[int, Range("a whole number of at least 2", lambda x: x >= 2 and x % 1 == 0)]
+
+_USUAL_FOLDS = 5
+_STRATA = 20
 
 
 class Rows(NamedTuple):
@@ -14,32 +22,127 @@ class Rows(NamedTuple):
     test: Array
 
 
-def split_rows(
-    count: int, val_fraction: float, test_fraction: float, seed: int, labels: Array | None = None
-) -> Rows:
-    """A random split. With `labels`, each class is divided in the same proportions.
+@dataclass(frozen=True)
+class Splitting:
+    """How examples are divided. The test rows depend neither on `val_fraction` nor on the fold.
 
-    The test rows do not depend on `val_fraction`.
+    With folds, what the test leaves is cut into equal parts and one of them is for validation.
     """
-    if val_fraction + test_fraction >= 1:
-        raise UserError(
-            f"{val_fraction} for validation and {test_fraction} for the test leave nothing to "
-            "train on. Lower data.val_fraction or data.test_fraction.",
-            "val_fraction",
+
+    split: Literal["random", "stratified", "group", "time"] | None = None
+    val_fraction: Fraction = 0.15
+    test_fraction: Fraction = 0.15
+    folds: Folds | None = None
+    fold: Natural | None = None
+    split_seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self._folds and (self.fold or 0) >= self._folds:
+            raise UserError(
+                f"expected 0 to {self._folds - 1}, since data.folds is {self._folds}, got "
+                f"{self.fold}.",
+                "fold",
+            )
+        if not self._folds and self.val_fraction + self.test_fraction >= 1:
+            raise UserError(
+                f"{self.val_fraction} for validation and {self.test_fraction} for the test leave "
+                "nothing to train on. Lower data.val_fraction or data.test_fraction.",
+                "val_fraction",
+            )
+
+    @property
+    def _folds(self) -> int | None:
+        return self.folds or (None if self.fold is None else _USUAL_FOLDS)
+
+    def rows(self, targets: Array, by: Array = None, val: int = 0, test: int = 0) -> Rows:
+        """`targets` are class indices [N] or numbers [N, columns]; `by` has groups or times [N].
+
+        The last `test` examples and the `val` before them come from files of their own, and are
+        those splits.
+        """
+        count = len(targets) - val - test
+        if val and self._folds:
+            raise UserError("a fold is the validation split, so data.val_path has no use.", "fold")
+        order, places = self._order(targets[:count], None if by is None else by[:count])
+        test_end = 0 if test else _cut(0, self.test_fraction * count, places)
+        if self._folds:
+            train, held = self._fold(order, test_end, places, self._folds)
+        else:
+            end = test_end if val else _cut(test_end, self.val_fraction * count, places)
+            train, held = order[end:], order[test_end:end]
+        if not len(train) or (self._folds and not len(held)):
+            raise self._too_few(count if places is None else len(places) - 1)
+        return Rows(
+            np.sort(train),
+            np.arange(count, count + val) if val else np.sort(held),
+            np.arange(count + val, len(targets)) if test else np.sort(order[:test_end]),
         )
-    val, test = (
-        max(1, round(share * count)) if share else 0 for share in (val_fraction, test_fraction)
-    )
-    if count - val - test < 1:
-        raise UserError(
-            f"{count} examples are too few for training, validation and a test. Add examples, "
+
+    def _order(self, targets: Array, by: Array) -> tuple[Array, Array | None]:
+        """The rows in the order in which they are held out, and the places where it may be cut."""
+        key = random.key(self.split_seed, "split")
+        if self.split == "time":
+            return _runs(-(np.arange(len(targets)) if by is None else _ranks(by)))
+        if self.split == "group":
+            if by is None:
+                raise UserError("is required by data.split=group. Name the groups.", "split_by")
+            groups = _ranks(by)
+            return _runs(random.permutation(key, groups.max() + 1)[groups])
+        if by is not None:
+            raise UserError("needs data.split=group or data.split=time.", "split_by")
+        order = random.permutation(key, len(targets))
+        has_classes = targets.ndim == 1
+        if self.split == "random" or not (self.split or has_classes):
+            return order, None
+        strata = targets if has_classes else _ranks(targets[:, 0], "min") * _STRATA // len(order)
+        return order[np.argsort(_place_in_class(strata[order]), kind="stable")], None
+
+    def _fold(self, order: Array, start: int, places: Array, folds: int) -> tuple[Array, Array]:
+        """By time, the first part is never held out, and a fold trains on its past alone."""
+        parts, edges = folds + (self.split == "time"), [start]
+        for left in range(parts, 0, -1):
+            edges.append(_cut(edges[-1], (len(order) - edges[-1]) / left, places))
+        pieces = [order[a:b] for a, b in itertools.pairwise(edges)]
+        if not all(map(len, pieces)):
+            return order[:0], order[:0]
+        if self.split == "time":
+            place = folds - 1 - (self.fold or 0)
+            return np.concatenate(pieces[place + 1 :]), pieces[place]
+        held = pieces.pop(self.fold or 0)
+        return np.concatenate(pieces), held
+
+    def _too_few(self, count: int) -> UserError:
+        units = {"group": "groups", "time": "distinct times"}.get(self.split or "", "examples")
+        if self._folds:
+            return UserError(
+                f"{count} {units} are too few or too uneven for {self._folds} folds and a test. "
+                "Lower data.folds, or set data.test_fraction=0."
+            )
+        return UserError(
+            f"{count} {units} are too few for training, validation and a test. Add examples, "
             "or set data.val_fraction=0 and data.test_fraction=0."
         )
-    order = random.permutation(random.key(seed, "split"), count)
-    if labels is not None:
-        order = order[np.argsort(_place_in_class(labels[order]), kind="stable")]
-    parts = order[test + val :], order[test : test + val], order[:test]
-    return Rows(*map(np.sort, parts))
+
+
+def _cut(start: int, size: float, places: Array | None) -> int:
+    """The end of a part of about `size` rows, which is empty only if the size is 0."""
+    if not size:
+        return start
+    if places is None:
+        return start + max(1, round(size))
+    later = places[places > start]
+    return int(later[abs(later - start - size).argmin()]) if len(later) else start
+
+
+def _ranks(values: Array, ties: Literal["dense", "min"] = "dense") -> Array:
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return inverse if ties == "dense" else (np.cumsum(counts) - counts)[inverse]
+
+
+def _runs(keys: Array) -> tuple[Array, Array]:
+    """The rows by rising key, and the places between unequal keys."""
+    order = np.argsort(keys, kind="stable")
+    return order, np.r_[0, np.flatnonzero(np.diff(keys[order])) + 1, len(keys)]
 
 
 def _place_in_class(labels: Array) -> Array:

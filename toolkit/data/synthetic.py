@@ -9,7 +9,7 @@ from toolkit.backend import Array, random
 from toolkit.data.bundled import digit_images
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.sequence_tasks import NextToken, Transcription
-from toolkit.data.splits import split_rows
+from toolkit.data.splits import Splitting
 from toolkit.errors import UserError
 from toolkit.labels import IGNORED
 from toolkit.settings import Count, Natural, NonNegative
@@ -90,7 +90,7 @@ def digit_lines(
         raise UserError(f"must be at most data.max_digits, which is {max_digits}.", "min_digits")
     images, labels = digit_images()
     columns = images[..., 0].swapaxes(1, 2).astype(np.float32) / 16
-    pools, width = split_rows(len(labels), 0.15, 0.15, split_seed, labels), columns.shape[1]
+    pools, width = Splitting(split_seed=split_seed).rows(labels), columns.shape[1]
 
     def lines(name: str, pool: Array, count: int) -> Split:
         draws = random.uniform(random.key(split_seed, f"lines/{name}"), (count, 1 + 2 * max_digits))

@@ -1,13 +1,13 @@
 """Text, as characters."""
 
 import codecs
-from pathlib import Path
 
 import numpy as np
 
 from toolkit.backend import Array
 from toolkit.data.dataset import Dataset, Split
-from toolkit.data.downloads import fetch, read_file
+from toolkit.data.downloads import fetch
+from toolkit.data.paths import existing, read_file
 from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError
 from toolkit.labels import IGNORED
@@ -56,7 +56,7 @@ def text(
 
 def _read(path: str | None, url: str | None, sha256: str | None) -> str:
     if path is not None:
-        content = read_file(Path(path))
+        content = read_file(existing(path))
     elif url is not None and sha256 is not None:
         content = fetch(url, sha256)
     else:

@@ -7,10 +7,8 @@ from typing import Any
 from toolkit import ops
 from toolkit.autodiff import Operand, value_of
 from toolkit.backend import Array, namespace
+from toolkit.labels import IGNORED
 from toolkit.losses import alignment, categorical, pointwise
-
-IGNORED = -100
-"""The label of a position that is context or padding."""
 
 
 def _as_given(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -134,7 +134,7 @@ def _describe(folder: RunFolder, plan: Plan, assembly: Assembly, command: str) -
             "task": data.task.to_json(),
             "examples": sizes,
             "input_shape": shape,
-            "preparation": data.preparation,
+            "preparation": data.preparation and data.preparation.to_json(),
         },
     )
     folder.write_result(Result(folder.path, "running"))

@@ -10,7 +10,8 @@ from toolkit import losses
 from toolkit.backend import Array, Backend
 from toolkit.data import Dataset
 from toolkit.errors import UserError, listing, under
-from toolkit.losses.forms import FORMS, IGNORED, Form
+from toolkit.labels import IGNORED
+from toolkit.losses.forms import FORMS, Form
 from toolkit.losses.objective import Fit, OutputPenalty, Term, WeightPenalty
 from toolkit.losses.reduction import Reduction
 from toolkit.runner.components import (

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from toolkit.data.dataset import Dataset
-from toolkit.data.preparation import TaskName, encode_target
+from toolkit.data.dataset import Dataset, Split
+from toolkit.data.splits import Splitting
+from toolkit.data.targets import TaskName, fit_target
 from toolkit.settings import Fraction
 
 
@@ -29,14 +30,13 @@ def table(
 
     columns = Columns(read_sheet(path, delimiter), target, drop, categorical, decimal)
     values = columns.target_values(task)
-    encoded = encode_target(
-        values, [columns.target], task, val_fraction, test_fraction, split_seed, scale_target
-    )
-    inputs, fitted, notes = encode_inputs(columns, encoded.rows.train, scale_inputs)
+    splitting = Splitting(None, val_fraction, test_fraction, split_seed=split_seed)
+    encoded = fit_target(values, [columns.target], task, scale_target, splitting)
+    inputs, _, notes = encode_inputs(columns, encoded.rows.train, scale_inputs)
     if task is None and encoded.task.name == "classification" and values.dtype.kind == "f":
         notes.append(
             f"{columns.target}: taken as classes; data.task=regression takes it as a number"
         )
-    train, val, test = encoded.splits(inputs)
+    train, val, test = (Split(inputs[rows], encoded.values[rows]) for rows in encoded.rows)
     warnings = (*columns.warnings, *encoded.warnings)
-    return Dataset(encoded.task, train, val, test, {"columns": fitted}, tuple(notes), warnings)
+    return Dataset(encoded.task, train, val, test, None, tuple(notes), warnings)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from toolkit.backend import Array
-from toolkit.data.preparation import moments
+from toolkit.data.statistics import moments
 from toolkit.data.tables.columns import Columns
 from toolkit.errors import UserError, listing
 
@@ -54,7 +54,7 @@ def _numbers(values: Array, train: Array, scale: bool) -> _Encoded:
         return _Encoded(None, {}, "left out, since it is empty in the training rows")
     fill, flagged = float(np.median(known)), bool(missing[train].any())
     filled = np.where(missing, fill, values)[:, None]
-    mean, std = (each.item() for each in moments(filled[train])) if scale else (0.0, 1.0)
+    mean, std = (each.item() for each in moments(filled, train)[:2]) if scale else (0.0, 1.0)
     features = np.hstack([(filled - mean) / std, *([missing[:, None]] if flagged else [])])
     fitted = {"kind": "number", "fill": fill, "flagged": flagged, "mean": mean, "scale": std}
     note = f"numbers; {missing.sum():,} missing, filled with the median" if missing.any() else ""

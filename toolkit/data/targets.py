@@ -1,0 +1,148 @@
+"""From the user's labels or numbers to a task, and to the targets that a loss takes."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.splits import Rows, Splitting
+from toolkit.data.statistics import moments
+from toolkit.data.tasks import Classification, Regression, Task
+from toolkit.errors import UserError, listing, suggest
+
+TaskName: TypeAlias = Literal["classification", "regression"]
+
+MAX_CLASSES = 10_000
+# Whole numbers with no more values than this are taken for classes, unless data.task says not.
+_GUESSED_CLASSES = 20
+
+
+class Labels(NamedTuple):
+    """Text without a copy for each example: `names[codes[k]]` is the label of example k."""
+
+    codes: Array
+    names: Sequence[str]
+
+
+Values: TypeAlias = Array | Labels
+"""Targets as the user has them: labels [N], or numbers [N] or [N, columns]."""
+
+
+class Target(NamedTuple):
+    """The encoded targets of all examples, and the split that was made with them."""
+
+    task: Task
+    values: Array
+    rows: Rows
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def guess_task(values: Values) -> TaskName:
+    if isinstance(values, Labels) or values.dtype.kind not in "fiu":
+        return "classification"
+    if values.ndim > 1 or not np.all(values % 1 == 0):
+        return "regression"
+    kinds = len(np.unique(values))
+    return "classification" if kinds <= min(_GUESSED_CLASSES, len(values) / 2) else "regression"
+
+
+def fit_target(
+    values: Values,
+    names: Sequence[str],
+    task: TaskName | None,
+    scale: bool,
+    splitting: Splitting,
+    by: Array = None,
+    val: int = 0,
+    test: int = 0,
+) -> Target:
+    """Classes become indices, and numbers are scaled by the training rows.
+
+    `by`, `val` and `test` are those of `Splitting.rows`.
+    """
+    if (task or guess_task(values)) == "regression":
+        numbers = np.asarray(values, np.float64).reshape(-1, len(names))
+        rows, ones = splitting.rows(numbers, by, val, test), np.ones(len(names))
+        mean, std = moments(numbers, rows.train)[:2] if scale else (0 * ones, ones)
+        regression = Regression(tuple(names), tuple(mean.tolist()), tuple(std.tolist()))
+        return Target(regression, (numbers - mean) / std, rows)
+    labels, classes = as_labels(values)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise UserError(
+            f"'{names[0]}' has {len(classes):,} distinct value(s) ({listing(classes, 3)}), and "
+            f"classification needs 2 to {MAX_CLASSES:,}. Choose another target, or another "
+            "data.task."
+        )
+    rows = splitting.rows(labels, by, val, test)
+    unseen = np.flatnonzero(np.bincount(labels[rows.train], minlength=len(classes)) == 0)
+    lacking = (
+        f"no training example has the class {listing((classes[k] for k in unseen.tolist()), 5)}."
+    )
+    guessed = task is None and not isinstance(values, Labels) and values.dtype.kind == "f"
+    note = f"{names[0]}: taken as classes; data.task=regression takes it as a number"
+    return Target(
+        Classification(tuple(classes)),
+        labels,
+        rows,
+        (note,) if guessed else (),
+        (lacking,) if len(unseen) else (),
+    )
+
+
+def as_labels(values: Values) -> Labels:
+    """With only the names that occur: numbers by size, and text by the alphabet in any case."""
+    if not isinstance(values, Labels):
+        kinds, codes = np.unique(values, return_inverse=True)
+        values = Labels(codes.reshape(-1), [_spelled(kind) for kind in kinds.tolist()])
+        if kinds.dtype.kind in "fiu":
+            return values
+    codes, names = values
+    present = np.flatnonzero(np.bincount(codes, minlength=len(names))).tolist()
+    order = sorted(present, key=lambda k: (names[k].casefold(), names[k]))
+    places = np.zeros(len(names), np.int64)
+    places[order] = np.arange(len(order))
+    return Labels(places[codes], [names[k] for k in order])
+
+
+def encode_target(values: Values, task: Task) -> tuple[Array, list[str]]:
+    """New targets in the terms of a trained task, and notes on the labels that were respelled."""
+    if isinstance(task, Regression):
+        numbers = None if isinstance(values, Labels) else values.reshape(len(values), -1)
+        if numbers is None or numbers.dtype.kind not in "fiub" or numbers.shape[1] != task.outputs:
+            raise UserError(f"expected numbers for {listing(task.columns)} as the targets.")
+        return (numbers - np.array(task.mean)) / task.scale, []
+    if not isinstance(task, Classification):
+        return values, []
+    codes, names = as_labels(values)
+    known = [same_label(name, task.classes) for name in names]
+    if None in known:
+        stranger = names[known.index(None)]
+        raise UserError(
+            f"the model has no class '{stranger}'. {suggest(stranger, task.classes)} Correct that "
+            "label, or leave its rows out."
+        )
+    notes = [
+        f"'{a}' is taken for the class '{b}'" for a, b in zip(names, known, strict=True) if a != b
+    ]
+    return np.array([task.classes.index(name) for name in known])[codes], notes
+
+
+def same_label(name: str, known: Sequence[str]) -> str | None:
+    """The one known label that `name` spells, whatever its case, padding or final full stop."""
+    if name in known:
+        return name
+    alike = [each for each in known if folded(each) == folded(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def folded(label: str) -> str:
+    """What the spellings of one label have in common."""
+    return " ".join(label.casefold().split()).removesuffix(".")
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(int(value)) if isinstance(value, float) and value % 1 == 0 else str(value)
