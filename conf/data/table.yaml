@@ -1,14 +1,38 @@
-# A CSV file with a header.
+# A table: CSV and its relatives, Parquet, a workbook or JSON Lines. null is worked out.
 _target_: toolkit.data.table
 path: ???
-target: ???
+target: ???         # a column's name or number, or a list of them
+task: null          # classification or regression
+
 drop: []            # columns to leave out
-categorical: []     # columns to take as categories, though they hold numbers
-task: null          # classification or regression; null guesses
-delimiter: null
-decimal: null
-val_fraction: 0.15
-test_fraction: 0.15
-split_seed: 0
+keep: []            # columns to use, though they look like ids or free text
+numeric: []         # columns to take as numbers; any word in them is missing
+categorical: []     # columns to take as categories
+dates: []           # columns to take as dates
+max_levels: 100
+case_sensitive: false
 scale_inputs: true
 scale_target: true
+
+delimiter: null     # one character, tab or space
+encoding: null
+sheet: null
+header: null
+skip_rows: null     # lines above the header
+footer_rows: null
+decimal: null       # . or ,
+day_first: null
+missing: []         # more marks for a missing value
+not_missing: []     # marks that are values here, such as NA for Namibia
+
+val_path: null
+test_path: null
+split: null         # random, stratified, group or time; null stratifies classes
+split_by: null      # the column with the groups or the times
+val_fraction: 0.15
+test_fraction: 0.15
+folds: null
+fold: null
+split_seed: 0
+sample_weight: null # a column that says how often to draw each row
+cache: true

@@ -17,14 +17,17 @@ MAX_TRIALS = 10_000
 # The user's own words. A column may be called `true`, `007` or `Body Mass (g)`.
 _NAMES = (
     *("data.target", "data.inputs", "data.val_target", "data.test_target"),
-    *("data.split_by", "data.sample_weight"),
+    *("data.split_by", "data.sample_weight", "data.sheet"),
     *("data.delimiter", "data.decimal", "tracking.experiment", "tracking.name"),
 )
 _PATHS = (
     *("data.path", "data.val_path", "data.test_path", "trainer.init_from"),
     *("tracking.uri", "hydra.run.dir", "hydra.sweep.dir"),
 )
-_NAME_LISTS = ("data.drop", "data.categorical")
+_NAME_LISTS = (
+    *("data.drop", "data.keep", "data.numeric", "data.categorical", "data.dates"),
+    *("data.missing", "data.not_missing"),
+)
 
 _SHAPE = re.compile(r"(~|\+{0,2})([\w./@$-]+)(?:=(.*))?", re.DOTALL)
 _ITEM = re.compile(r"""(?:^|,)\s*('[^']*'|"[^"]*"|(?:\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|[^,])*)""")

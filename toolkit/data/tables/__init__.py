@@ -1,42 +1,75 @@
-"""A data set from a file of rows and columns. Only the modules below import PyArrow."""
+"""A data set from a file of rows and columns. PyArrow is imported only when a file is read."""
 
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
-from toolkit.data.dataset import Dataset, Split
+from toolkit.data.cache import cached
+from toolkit.data.dataset import Dataset, Examples
+from toolkit.data.paths import existing
+from toolkit.data.preparation import Preparation
 from toolkit.data.splits import Splitting
-from toolkit.data.targets import TaskName, fit_target
-from toolkit.settings import Fraction
+from toolkit.data.tables.preparation import TablePreparation
+from toolkit.data.tables.settings import Choices, Dialect, Roles
+from toolkit.data.targets import TaskName
+from toolkit.settings import spread
 
 
+@spread(Splitting)
+@spread(Choices)
+@spread(Dialect)
 def table(
     path: str,
-    target: str,
-    drop: Sequence[str] = (),
-    categorical: Sequence[str] = (),
+    target: str | Sequence[str],
+    *,
     task: TaskName | None = None,
-    delimiter: str | None = None,
-    decimal: Literal[".", ","] | None = None,
-    val_fraction: Fraction = 0.15,
-    test_fraction: Fraction = 0.15,
-    split_seed: int = 0,
-    scale_inputs: bool = True,
+    choices: Choices,
+    dialect: Dialect,
+    val_path: str | None = None,
+    test_path: str | None = None,
+    splitting: Splitting,
+    split_by: str | None = None,
+    sample_weight: str | None = None,
     scale_target: bool = True,
+    cache: bool = True,
+    fitted: Preparation | None = None,
 ) -> Dataset:
-    """A CSV file with a header. Columns may hold numbers or text, and cells may be empty."""
-    from toolkit.data.tables.columns import Columns
-    from toolkit.data.tables.features import encode_inputs
-    from toolkit.data.tables.reading import read_sheet
+    """Delimited text, Parquet, a workbook or JSON Lines. Columns go by name, or by number from 0.
 
-    columns = Columns(read_sheet(path, delimiter), target, drop, categorical, decimal)
-    values = columns.target_values(task)
-    splitting = Splitting(None, val_fraction, test_fraction, split_seed=split_seed)
-    encoded = fit_target(values, [columns.target], task, scale_target, splitting)
-    inputs, _, notes = encode_inputs(columns, encoded.rows.train, scale_inputs)
-    if task is None and encoded.task.name == "classification" and values.dtype.kind == "f":
-        notes.append(
-            f"{columns.target}: taken as classes; data.task=regression takes it as a number"
-        )
-    train, val, test = (Split(inputs[rows], encoded.values[rows]) for rows in encoded.rows)
-    warnings = (*columns.warnings, *encoded.warnings)
-    return Dataset(encoded.task, train, val, test, None, tuple(notes), warnings)
+    With `fitted`, the inputs are encoded as those of an earlier run were.
+    """
+    paths = {"path": path, "val_path": val_path, "test_path": test_path}
+    files = {key: existing(each, key) for key, each in paths.items() if each is not None}
+    roles = Roles(target, split_by, sample_weight)
+    earlier = fitted if isinstance(fitted, TablePreparation) else None
+
+    def prepare() -> Examples:
+        from toolkit.data.tables.training import examples
+
+        return examples(files, roles, dialect, choices, splitting, task, scale_target, earlier)
+
+    if not cache:
+        return prepare().dataset()
+    settings = {
+        # Notes name the files.
+        "table": {key: file.name for key, file in files.items()},
+        "groups": [asdict(each) for each in (roles, dialect, choices, splitting)],
+        "target": [task, scale_target],
+        "fitted": earlier and earlier.to_json(),
+    }
+    return cached(files.values(), settings, prepare)
+
+
+def numbers_in(file: Path, width: int, targets: bool = False, target: str | None = None) -> Any:
+    """Float64 [N, width] from a table of numbers, or with `targets` the pair (inputs, targets)."""
+    from toolkit.data.tables.plain import read_matrix
+
+    return read_matrix(file, width, targets, target)
+
+
+def text_columns(path: str | Path) -> dict[str, list[str]]:
+    """A small table with a header as trimmed text, with '' for an empty cell."""
+    from toolkit.data.tables.plain import read_text_columns
+
+    return read_text_columns(existing(path))

@@ -1,167 +1,127 @@
-"""Deciding what each column of text holds: numbers or categories."""
+"""What was fitted for each kind of column, and the arithmetic from its values to its features.
 
-from collections.abc import Sequence
-from typing import Any
+A column fills one or more slots of a compact row, and each feature comes from one slot.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from toolkit.backend import Array
-from toolkit.data.tables.reading import HARD_SPACE, Sheet, plain_name
-from toolkit.errors import UserError, suggest
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", ".")
-
-# A number in each convention: groups of three digits may be set apart by the other mark or a space.
-_PATTERN = r"^[+-]?((\d+|[1-9]\d{0,2}([GROUP ']\d{3})+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?$"
-_NUMBER = {
-    mark: _PATTERN.replace("MARK", mark).replace("GROUP", other)
-    for mark, other in {".": ",", ",": "."}.items()
-}
-_UNIT = r"^([+-]?)\p{Sc} ?([\d.,+-])|(\d) ?[\p{Sc}%]$"
+DAY = 86_400
+YEAR = 365.2425 * DAY
+# 1 January 1970 was a Thursday, and Monday is 0.
+FIRST_WEEKDAY = 3
 
 
-class Columns:
-    """A sheet's input columns and its target, without the rows that have no target."""
+class Feature(NamedTuple):
+    """A slot's value, or with a `level` whether the slot equals it. NaN in the slot gives `gap`."""
 
-    def __init__(
-        self,
-        sheet: Sheet,
-        target: str,
-        drop: Sequence[str],
-        categorical: Sequence[str],
-        decimal: str | None,
-    ) -> None:
-        self._sheet, self._decimal = sheet, decimal
-        self.target = self._find(target, "target")
-        self._categorical = {self._find(name, "categorical") for name in categorical}
-        dropped = {self._find(name, "drop") for name in drop}
-        if self.target in dropped:
-            raise UserError(f"'{self.target}' is the target. Take it off this list.", "drop")
-        self.inputs = [name for name in sheet.columns if name not in {*dropped, self.target}]
-        self._refuse_repeated_header()
-        self._kept = pc.invert(_is_missing(sheet.columns[self.target]))
-        self.warnings: list[str] = []
-        if not pc.any(self._kept).as_py():
-            raise UserError(f"every cell of '{self.target}' is empty.", "target")
-        if lost := self._kept.false_count:
-            self.warnings.append(f"{lost:,} row(s) have no '{self.target}' and are left out.")
-
-    def target_values(self, task: str | None) -> Array:
-        numbers = self.numbers(self.target)
-        if numbers is not None:
-            return numbers
-        labels = self.text(self.target)
-        if task == "regression":
-            raise UserError(
-                f"regression needs numbers, but '{self.target}' holds text such as "
-                f"'{labels[0].as_py()}'. Use data.task=classification.",
-                "task",
-            )
-        if task is None and len(pc.unique(labels)) > max(len(labels) / 2, 20):
-            raise UserError(
-                f"'{self.target}' holds text that differs in most rows, such as "
-                f"'{labels[0].as_py()}'. If these are numbers, remove their units; if they are "
-                "classes, set data.task=classification.",
-                "target",
-            )
-        return np.array(labels.to_pylist())
-
-    def text(self, name: str) -> Any:
-        """The cells, with null for every mark of a missing value."""
-        cells = self._sheet.columns[name].filter(self._kept)
-        cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFC"), HARD_SPACE, " ")
-        return pc.if_else(_is_missing(cells), None, cells)
-
-    def numbers(self, name: str) -> Array | None:
-        """float64 with NaN for missing values, or None if the column holds categories."""
-        if name in self._categorical:
-            return None
-        original = self.text(name)
-        cells = _without_unit(pc.replace_substring(original, "−", "-"))
-        fits = {mark: pc.match_substring_regex(cells, rule) for mark, rule in _NUMBER.items()}
-        mark = self._decimal or self._guess_mark(name, cells, fits)
-        if fits[mark].true_count * 2 <= len(cells) - cells.null_count:
-            return None
-        if fits[mark].false_count:
-            self._refuse_cell(name, original, pc.index(fits[mark], False).as_py(), "a number")
-        bare = pc.replace_substring_regex(cells, r"^\+|[ ']|" + ("," if mark == "." else r"\."), "")
-        values = (
-            pc.replace_substring(bare, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
-        )
-        if (huge := abs(values) > 1e150).any():
-            self._refuse_cell(name, original, int(huge.argmax()), "small enough to square")
-        return values
-
-    def _guess_mark(self, name: str, cells: Any, fits: dict[str, Any]) -> str:
-        if fits["."].true_count != fits[","].true_count:
-            return max(fits, key=lambda mark: fits[mark].true_count)
-        marked = pc.and_(fits["."], pc.match_substring_regex(cells, "[.,]"))
-        if not marked.true_count:
-            return "."
-        # Every cell reads both ways, like 1,250. Where commas part the cells, the point is decimal.
-        example = cells.filter(marked)[0].as_py()
-        if self._sheet.delimiter == "," and "," not in example:
-            return "."
-        if len(evident := self._evident_marks()) == 1:
-            return evident.pop()
-        raise UserError(
-            f"'{example}' in column '{name}' may have a decimal mark or a thousands separator. "
-            "Say which mark is the decimal one: data.decimal=. or data.decimal=,",
-            "decimal",
-        )
-
-    def _evident_marks(self) -> set[str]:
-        """The decimal marks of the columns that can be read in only one way."""
-        evident = set()
-        for name in self._sheet.columns:
-            cells = self.text(name)
-            whole = [
-                mark
-                for mark, rule in _NUMBER.items()
-                if pc.all(pc.match_substring_regex(cells, rule)).as_py()
-            ]
-            evident |= set(whole) if len(whole) == 1 else set()
-        return evident
-
-    def _refuse_cell(self, name: str, cells: Any, place: int, expected: str) -> None:
-        row = pc.indices_nonzero(self._kept)[place].as_py() + 1
-        raise UserError(
-            f"column '{name}' of {self._sheet.name} holds numbers, but '{cells[place].as_py()}' in "
-            f"row {row} below the header is not {expected}. Correct or empty that cell, or list "
-            "the column in data.categorical or data.drop.",
-            "path",
-        )
-
-    def _refuse_repeated_header(self) -> None:
-        repeats = pa.repeat(True, len(self._sheet.columns[self.target]))
-        for name, cells in self._sheet.columns.items():
-            repeats = pc.and_(repeats, pc.equal(cells, name))
-        if repeats.true_count:
-            row = pc.index(repeats, True).as_py() + 1
-            raise UserError(
-                f"row {row} of {self._sheet.name} repeats the header. Remove it.", "path"
-            )
-
-    def _find(self, name: str, key: str) -> str:
-        wanted = plain_name(name)
-        if wanted not in self._sheet.columns:
-            hint = suggest(name, self._sheet.columns)
-            if len(self._sheet.columns) == 1:
-                hint = "It reads as one column, so check data.delimiter."
-            raise UserError(f"{self._sheet.name} has no column '{name}'. {hint}", key)
-        return wanted
+    slot: int
+    level: float | None = None
+    gap: float = 0.0
 
 
-def _without_unit(cells: Any) -> Any:
-    """Drop the currency or percent sign beside numbers, if the column has only one such sign."""
-    signed = cells.filter(pc.match_substring_regex(cells, _UNIT))
-    signs = pc.unique(pc.replace_substring_regex(signed, r"[^\p{Sc}%]", ""))
-    if len(signs) != 1:
-        return cells
-    return pc.replace_substring_regex(cells, _UNIT, r"\1\2\3")
+_FLAG = Feature(0, math.nan, 1.0)
 
 
-def _is_missing(cells: Any) -> Any:
-    return pc.is_in(pc.utf8_lower(cells), pa.array(MISSING))
+@dataclass(frozen=True)
+class NumberColumn:
+    """Features: (x − mean)/scale with `fill` for a missing x, then 1 for a gap if `flagged`.
+
+    `decimal` and `unit` are those seen in training. If `lenient`, any word is a missing value.
+    """
+
+    kind: ClassVar[str] = "number"
+
+    name: str
+    fill: float
+    flagged: bool
+    mean: float
+    scale: float
+    decimal: str | None = None
+    unit: str = ""
+    lenient: bool = False
+
+    def slots(self, values: Array) -> list[Array]:
+        return [_standardised(self, values)]
+
+    def features(self) -> list[Feature]:
+        return _value_and_flag(self)
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """Features: one for each level, in which '' is missing. Any other value gives all zeros.
+
+    `spellings[k]` are all the ways in which training wrote `levels[k]`.
+    """
+
+    kind: ClassVar[str] = "category"
+
+    name: str
+    levels: tuple[str, ...]
+    spellings: tuple[tuple[str, ...], ...]
+    case_sensitive: bool = False
+
+    def slots(self, codes: Array) -> list[Array]:
+        """`codes` are places in `levels`, or −1."""
+        return [codes.astype(np.float32)]
+
+    def features(self) -> list[Feature]:
+        return [Feature(0, level) for level in range(len(self.levels))]
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    """Features of t, the seconds since 1970 in UTC, with `fill` for a missing t.
+
+    In order: (t − mean)/scale; 1 for a gap if `flagged`; sine and cosine of 2πt/YEAR; seven for
+    the weekday, from Monday; and if `timed`, sine and cosine of 2πt/DAY.
+    """
+
+    kind: ClassVar[str] = "date"
+
+    name: str
+    fill: float
+    flagged: bool
+    mean: float
+    scale: float
+    timed: bool
+    day_first: bool | None = None
+    lenient: bool = False
+
+    def slots(self, seconds: Array) -> list[Array]:
+        filled = np.where(np.isnan(seconds), self.fill, seconds)
+        weekday = (np.floor(filled / DAY).astype(np.int64) + FIRST_WEEKDAY) % 7
+        clock = _phase(filled, DAY) if self.timed else []
+        trend = _standardised(self, seconds)
+        return [trend, *_phase(filled, YEAR), weekday.astype(np.float32), *clock]
+
+    def features(self) -> list[Feature]:
+        weekdays = [Feature(3, day) for day in range(7)]
+        clock = [Feature(4), Feature(5)] if self.timed else []
+        return [*_value_and_flag(self), Feature(1), Feature(2), *weekdays, *clock]
+
+
+Column: TypeAlias = NumberColumn | CategoryColumn | DateColumn
+
+
+def _standardised(column: NumberColumn | DateColumn, values: Array) -> Array:
+    """A gap stays NaN, so that its flag needs no slot."""
+    centred = values - column.mean
+    # Adding 0 turns −0 into 0, so that equal values have equal bits.
+    return np.divide(centred, column.scale, out=centred).astype(np.float32) + np.float32(0)
+
+
+def _value_and_flag(column: NumberColumn | DateColumn) -> list[Feature]:
+    return [Feature(0, gap=(column.fill - column.mean) / column.scale), *[_FLAG] * column.flagged]
+
+
+def _phase(seconds: Array, period: float) -> list[Array]:
+    turns = seconds / period
+    angle = 2 * np.pi * (turns - np.floor(turns))
+    return [np.sin(angle).astype(np.float32), np.cos(angle).astype(np.float32)]

@@ -1,0 +1,164 @@
+"""Dates and times in their usual spellings, as seconds since 1970 in UTC."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from toolkit.backend import Array
+from toolkit.data.tables.cells import Cells, matches
+from toolkit.data.tables.columns import DAY
+from toolkit.errors import UserError
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<name>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
+
+
+def _spelling(date: str) -> str:
+    return rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{date}(?:(?:t|,? +| at ){_CLOCK})?$"
+
+
+_EITHER_ORDER = _spelling(rf"(?P<first>\d\d?)[-/](?P<next>\d\d?)[-/]{_YEAR}")
+_DOTTED = _spelling(rf"(?P<first>\d\d?)\. ?(?P<next>\d\d?)\. ?{_YEAR}")
+_SPELLINGS = (
+    _spelling(r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"),
+    _EITHER_ORDER,
+    _DOTTED,
+    _spelling(rf"{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?{_YEAR}"),
+    _spelling(rf"{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}"),
+    rf"^{_MONTH},?[- ](?P<year>\d{{4}})$",
+    r"^(?P<year>\d{4})[-/](?P<month>0[1-9]|1[0-2])$",
+    rf"^{_CLOCK}$",
+)
+# Only in a column that is known to hold dates.
+_DIGITS = r"^(?P<year>[12]\d{3})(?:(?P<month>\d\d)(?P<day>\d\d))?$"
+_VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"
+_SPREADSHEET_1970 = 25_569
+_LAST_SHORT_YEAR = 68
+
+
+class Dates(NamedTuple):
+    """Float64 with NaN for a gap, and the order of day and month if the text had one."""
+
+    seconds: Array
+    day_first: bool | None = None
+
+
+def read_dates(cells: Cells, day_first: bool | None = None, lenient: bool = False) -> Dates:
+    """`day_first` is the order to go by if neither the settings nor the column tell."""
+    if cells.holds_dates:
+        return Dates(_seconds(cells.raw))
+    words = pc.if_else(pc.equal(cells.values, ""), None, cells.values)
+    if matches(words.drop_null()[:100], r"^\d{4}-\d\d-\d\d").all():
+        for zone in (None, "UTC"):  # PyArrow reads ISO 8601 many times as fast.
+            with suppress(pa.ArrowInvalid):
+                return Dates(_seconds(words.cast(pa.timestamp("us", zone)))[cells.text.codes])
+    words = pc.utf8_lower(cells.values)
+    if (order := cells.sheet.dialect.day_first) is None:
+        order = _find_order(cells, words, day_first)
+    seconds = _from_counts(words)
+    for pattern in (*_SPELLINGS, _DIGITS):
+        if (own := matches(words, pattern)).any():
+            seconds[own] = _Parts(words.filter(own), pattern).seconds(bool(order))
+    cells.reject_strays(seconds, "a date", lenient)
+    return Dates(seconds[cells.text.codes], order)
+
+
+def are_dates(words: Any) -> Array:
+    """Those that have the form of one, and a month and a day that may be."""
+    words, found = pc.utf8_lower(words), np.zeros(len(words), bool)
+    for pattern in _SPELLINGS if matches(words, r"\d").any() else ():
+        if (own := matches(words, pattern) & ~matches(words, _VERSION)).any():
+            parts = _Parts(words.filter(own), pattern)
+            found[own] = ~(np.isnan(parts.seconds(True)) & np.isnan(parts.seconds(False)))
+    return found
+
+
+class _Parts:
+    """The groups of one spelling, in the words that have it."""
+
+    def __init__(self, words: Any, pattern: str) -> None:
+        found = pc.extract_regex(words, pattern)
+        self._groups = dict(zip((each.name for each in found.type), found.flatten(), strict=True))
+        self._blank = pa.repeat("", len(words))
+
+    def number(self, name: str, default: Any = 0) -> Array:
+        text = self._text(name)
+        values = np.asarray(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()))
+        return np.where(np.isnan(values), default, values)
+
+    def seconds(self, day_first: bool) -> Array:
+        """NaN for a day or a time that does not exist."""
+        year = self.number("year", 1970)
+        year += np.where(year < 100, np.where(year <= _LAST_SHORT_YEAR, 2000, 1900), 0)
+        named = np.asarray(pc.index_in(self._text("name"), pa.array(_MONTHS)).fill_null(0)) + 1
+        month = self.number("next" if day_first else "first", self.number("month", named))
+        day = self.number("first" if day_first else "next", self.number("day", 1))
+        months = (12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
+        start, end = (
+            each.astype("datetime64[D]").astype(np.int64) for each in (months, months + 1)
+        )
+        exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+        return np.where(exists, (start + day - 1) * DAY + self._clock(), np.nan)
+
+    def _clock(self) -> Array:
+        hour, minute, second = map(self.number, ("hour", "minute", "second"))
+        exists = (hour <= 24) & (minute < 60) & (second < 61)
+        hour = np.where(self._is("half", ""), hour, hour % 12 + 12 * self._is("half", "pm"))
+        offset = 60 * self.number("hours") + self.number("minutes")
+        minute += np.where(self._is("sign", "-"), offset, -offset)
+        return np.where(exists, 3600 * hour + 60 * minute + second, np.nan)
+
+    def _text(self, name: str) -> Any:
+        return self._groups.get(name, self._blank)
+
+    def _is(self, name: str, text: str) -> Array:
+        return np.asarray(pc.equal(self._text(name), text))
+
+
+def _find_order(cells: Cells, words: Any, fallback: bool | None) -> bool | None:
+    slashed, dotted = matches(words, _EITHER_ORDER), matches(words, _DOTTED)
+    if not slashed.any() and not dotted.any():
+        return None
+    own, pattern = (slashed, _EITHER_ORDER) if slashed.any() else (dotted, _DOTTED)
+    first, second = map(_Parts(words.filter(own), pattern).number, ("first", "next"))
+    if (first > 12).any() or (second > 12).any():
+        return bool((first > 12).sum() >= (second > 12).sum())
+    if pattern == _DOTTED:  # Those who write points put the day first.
+        return fallback is not False
+    if fallback is not None or (first == second).all():
+        return fallback
+    own[own] = first != second
+    raise UserError(
+        f"{cells.at(cells.first_row(own))} may have the day or the month first. Set "
+        "data.day_first=true or data.day_first=false.",
+        "day_first",
+    )
+
+
+def _from_counts(words: Any) -> Array:
+    """By its size, a number counts a spreadsheet's days, or seconds or milliseconds since 1970."""
+    counts = np.asarray(
+        pc.if_else(matches(words, r"^\d+(\.\d+)?(e\+?\d+)?$"), words, None).cast("f8")
+    )
+    sizes = [
+        (counts >= low) & (counts < high) for low, high in [(1e4, 1e5), (1e8, 1e11), (1e11, 1e14)]
+    ]
+    days = np.round((counts - _SPREADSHEET_1970) * DAY)
+    return np.select(sizes, [days, counts, counts / 1000], np.nan)
+
+
+def _seconds(moments: Any) -> Array:
+    """Whole seconds and their fraction are rounded apart, as they are when read from text."""
+    zone = getattr(moments.type, "tz", None)
+    ticks = moments.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+    whole, fraction = np.divmod(np.asarray(ticks.fill_null(0)), 1_000_000)
+    return np.where(np.asarray(ticks.is_null()), np.nan, whole + fraction / 1e6)

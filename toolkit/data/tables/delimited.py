@@ -1,0 +1,225 @@
+"""Reading CSV and its relatives. PyArrow reads the table's body, and converts plain numbers."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from toolkit.data.tables.dialects import SPACES, chosen_delimiter, find_delimiter, records, squeezed
+from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_CELLS, SAMPLE_ROWS, Layout, Row, tidied
+from toolkit.data.tables.marks import missing_marks
+from toolkit.data.tables.numbers import evident_mark
+from toolkit.data.tables.sheet import Request, Sheet, by_name, named, plain_name, require_width
+from toolkit.errors import UserError
+from toolkit.memory import require_room
+
+_SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?\r?\n')  # Excel's way to name the delimiter.
+_LINE_END = re.compile(rb"\r\n?|\n")
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_PLAIN = r"[+-]?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][+-]?[0-9]+)?"
+_REPEATING_TEXT = pa.dictionary(pa.int32(), pa.string())
+_RETRIES = 3
+_BATCH_ROWS = 10_000
+
+
+def read_delimited(
+    name: str, content: bytes, request: Request, reread: Callable[[], bytes]
+) -> Sheet:
+    """`reread` gives the content again. It is needed only to name a line, so it is not kept."""
+    hint = _SEPARATOR_LINE.match(content)
+    skip = max(request.dialect.skip_rows or 0, bool(hint))
+    given = request.dialect.delimiter or (hint and hint[1].decode())
+    top = content[(start := _line_start(content, skip)) : start + (1 << 20)]
+    delimiter = chosen_delimiter(given) if given else find_delimiter(top, request.expected)
+    tidy = squeezed if delimiter == SPACES else bytes
+    content = tidy(content)
+    layout = Layout(name, "line", _head(name, records(content, delimiter, skip)), request)
+    body = _Body(name, delimiter, layout)
+    names = layout.names or [str(k) for k in range(layout.width)]
+    rows = [row.cells for row in layout.body if len(row.cells) == layout.width]
+    sample = list(zip(*rows, strict=True)) or [()] * layout.width
+    decimal = request.dialect.decimal or evident_mark(sample)
+    mark = decimal or "."
+    columns = body.read(content, _types(sample, names, mark, request), mark, request)
+    sheet = Sheet(
+        name,
+        by_name(name, names, columns),
+        request.dialect,
+        lambda row: f"line {next(itertools.islice(body.rows(tidy(reread())), row, None)).number}",
+        decimal,
+        layout.names is not None,
+        delimiter,
+        notes=layout.notes,
+        warnings=layout.warnings,
+    )
+    return tidied(sheet)
+
+
+class _Body:
+    """The lines between the header and the footer."""
+
+    def __init__(self, name: str, delimiter: str, layout: Layout) -> None:
+        self._name, self._delimiter, self._layout = name, delimiter, layout
+        self._skip, self._comments = layout.body[0].number - 1, set[int]()
+
+    def read(self, content: bytes, types: list[Any], mark: str, request: Request) -> list[Any]:
+        start = _line_start(content, self._skip)
+        end = self._end(content, start, request.dialect.footer_rows or 0)
+        self._require_room(content, start, end)
+        # PyArrow takes a quote that follows a space for part of the text.
+        padded = re.compile(rb'%s +"' % re.escape(self._delimiter.encode()))
+        columns = None
+        if b'"' not in content or not padded.search(content, start, start + (1 << 20)):
+            columns = self._quickly(pa.py_buffer(content)[start:end], types, mark, request)
+        columns = columns or self._slowly(content[:end])
+        self._require_closed(content, end, columns)
+        return columns
+
+    def rows(self, content: bytes) -> Iterator[Row]:
+        """Those that PyArrow gives, and those that differ only by blank cells at their end."""
+        width, used = self._layout.width, self._layout.used
+        for row in records(content, self._delimiter, self._skip):
+            if len(row.cells) == width:
+                yield row
+            elif row.extent and row.cells[0].startswith("#"):
+                self._comments.add(row.number)
+            elif row.extent and used <= len(row.cells) and row.extent <= width:
+                yield Row(row.number, (row.cells + [""] * width)[:width])
+            elif "".join(row.cells).strip("-=_+ "):
+                raise self._ragged(row)
+
+    def _end(self, content: bytes, start: int, footer_rows: int) -> int:
+        starts, rows = [len(content)], list[Row]()
+        left = MARGIN_ROWS + footer_rows
+        while starts[-1] > start and left:
+            starts.append(max(start, content.rfind(b"\n", start, starts[-1] - 1) + 1))
+            line = content[starts[-1] : starts[-2]]
+            if line.count(b'"') % 2 and not footer_rows:  # It may end a cell of several lines.
+                break
+            cells = next(records(line, self._delimiter)).cells
+            rows.insert(0, Row(self._skip + 1 if starts[-1] == start else 0, cells))
+            left -= any(cells)
+        if count := self._layout.footer(rows):
+            first = content.count(b"\n", 0, starts[count]) + 1
+            self._layout.report_footer(
+                [Row(k, r.cells) for k, r in enumerate(rows[-count:], first)]
+            )
+        return starts[count]
+
+    def _require_room(self, content: bytes, start: int, end: int) -> None:
+        sampled = len(self._layout.body)
+        size = _line_start(content, self._layout.body[-1].number) - start
+        cells = self._layout.width * sampled * (end - start) / size
+        require_room(end - start + 12 * cells, f"reading {self._name}", "Use a part of its rows.")
+
+    def _quickly(self, body: Any, types: list[Any], mark: str, request: Request) -> list[Any]:
+        """A column that turns out to hold more than plain numbers is read again as text."""
+        marks = missing_marks(request.dialect)
+        nulls = [form for each in marks for form in (each, each.upper())] + ["NaN"]
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=self._skip_if_blank,
+        )
+        names = [str(k) for k in range(len(types))]
+        for retry in itertools.count(1):
+            converting = pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict(zip(names, types, strict=True)),
+                null_values=nulls,
+                decimal_point=mark,
+            )
+            try:
+                reading = pyarrow.csv.ReadOptions(column_names=names)
+                return list(
+                    pyarrow.csv.read_csv(
+                        pa.BufferReader(body), reading, parsing, converting
+                    ).columns
+                )
+            except pa.ArrowInvalid as error:
+                culprit = re.match(r"In CSV column #(\d+)", str(error))
+                if not culprit or retry > _RETRIES:
+                    break
+                types[int(culprit[1])] = pa.string()
+                types = types if retry < _RETRIES else [pa.string()] * len(types)
+        return []
+
+    def _skip_if_blank(self, row: Any) -> str:
+        return "error" if row.text.strip(f"{self._delimiter} \t") else "skip"
+
+    def _slowly(self, content: bytes) -> list[Any]:
+        rows, batches = self.rows(content), []
+        while batch := [row.cells for row in itertools.islice(rows, _BATCH_ROWS)]:
+            batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
+        if not batches:
+            raise UserError(f"{self._name} has no rows above its footer.", "footer_rows")
+        if self._comments:
+            self._layout.notes.append(f"skipped {len(self._comments):,} line(s) that start with #")
+        return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+
+    def _require_closed(self, content: bytes, end: int, columns: list[Any]) -> None:
+        """All that follows an unclosed quote in the last column would pass for one cell."""
+        last = columns[-1][-1].as_py() if len(columns[-1]) else None
+        if isinstance(last, str) and "\n" in last and content.count(b'"', 0, end) % 2:
+            *_, row = self.rows(content[:end])
+            raise UserError(
+                f"a quote that opens in line {row.number} of {self._name} is never closed. Close "
+                "it or remove it."
+            )
+
+    def _ragged(self, row: Row) -> UserError:
+        problem = (
+            f"line {row.number} of {self._name}, {row}, has {len(row.cells)} cell(s), but the "
+            f"table has {self._layout.width}."
+        )
+        if "\n" in row.cells[-1]:
+            return UserError(f"{problem} A quote in it may never be closed.")
+        return UserError(
+            f"{problem} If the file is cut short, copy it again; if these are its last lines, "
+            f"data.footer_rows skips them. Else quote the cells that hold {self._delimiter!r}, or "
+            "set data.delimiter or data.skip_rows."
+        )
+
+
+def _line_start(content: bytes, lines: int) -> int:
+    """The place that follows so many lines."""
+    if not lines:
+        return 0
+    found = next(itertools.islice(_LINE_END.finditer(content), lines - 1, None), None)
+    return found.end() if found else len(content)
+
+
+def _head(name: str, rows: Iterator[Row]) -> list[Row]:
+    head, cells = list[Row](), 0
+    for row in (row for row in rows if row.extent):
+        require_width(name, row.extent)
+        head.append(row)
+        cells += len(row.cells)
+        if len(head) >= SAMPLE_ROWS or (cells > SAMPLE_CELLS and len(head) > 10):
+            break
+    return head
+
+
+def _types(
+    sample: Sequence[Sequence[str]], names: list[str], mark: str, request: Request
+) -> list[Any]:
+    """Numbers for the columns that start with plain ones, unless they may be read in two ways."""
+    if request.verbatim is None:
+        return [pa.string()] * len(names)
+    plain, marks = re.compile(_PLAIN.replace("MARK", f"[{mark}]")), missing_marks(request.dialect)
+    names = [plain_name(name) or str(k) for k, name in enumerate(names)]
+    verbatim = {named(each, names) for each in request.verbatim}
+
+    def type_of(name: str, cells: Sequence[str]) -> Any:
+        words = [cell for cell in dict.fromkeys(cells) if cell.lower() not in marks]
+        if words and name not in verbatim and all(map(plain.fullmatch, words)):
+            if all(map(_INTEGER.fullmatch, words)):
+                return pa.int32() if max(map(len, words)) < 9 else pa.int64()
+            if evident_mark([words]) == mark:
+                return pa.float64()
+        return _REPEATING_TEXT if 2 * len(words) < len(cells) else pa.string()
+
+    return list(map(type_of, names, sample))

@@ -1,0 +1,102 @@
+"""From the cells of a sheet to compact rows, with columns that are fitted already."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.statistics import blocks
+from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
+from toolkit.data.tables.dates import read_dates
+from toolkit.data.tables.levels import level_codes, unseen_warning
+from toolkit.data.tables.numbers import read_numbers
+from toolkit.data.tables.preparation import TablePreparation
+from toolkit.data.tables.sheet import Sheet
+from toolkit.errors import UserError, listing, nearest
+
+
+def aligned(sheet: Sheet, names: Sequence[Sequence[str]], header: bool) -> Sheet:
+    """Columns without names take the first of `names` that are as many as they are.
+
+    So do columns with names, if the training file had no `header`.
+    """
+    if sheet.header and (header or set(sheet.columns) & set(names[0])):
+        return sheet
+    sheet = sheet.trimmed([len(each) for each in names])
+    if not (fitting := [each for each in names if len(each) == len(sheet.columns)]):
+        widths = " or ".join(dict.fromkeys(str(len(each)) for each in names))
+        raise UserError(
+            f"the {len(sheet.columns)} column(s) of {sheet.name} go by their order, for want of "
+            f"names that training knew, so there must be {widths}: {listing(names[0], 12)}."
+        )
+    return replace(sheet, columns=dict(zip(fitting[0], sheet.columns.values(), strict=True)))
+
+
+def column_orders(fitted: TablePreparation) -> list[Sequence[str]]:
+    """What a file without a header may hold: all columns, all but the targets, or the inputs."""
+    others = [name for name in fitted.names if name not in fitted.targets]
+    return [fitted.names, others, [column.name for column in fitted.columns]]
+
+
+def require_columns(sheet: Sheet, names: Sequence[str], known: Sequence[str]) -> None:
+    if not (absent := [name for name in names if name not in sheet.columns]):
+        return
+    strangers = [name for name in sheet.columns if name not in known]
+    near = {name: nearest(name, strangers) for name in absent[:10]}
+    hints = [f"Did you mean '{match}' for '{name}'?" for name, match in near.items() if match]
+    hint = " ".join(hints) or f"It has: {listing(sheet.columns, 12)}."
+    quoted = listing((f"'{name}'" for name in absent), 10)
+    raise UserError(f"{sheet.name} lacks the column(s) {quoted}, which training had. {hint}")
+
+
+def encode(sheet: Sheet, columns: Sequence[Column]) -> list[Array]:
+    """Every slot, for all rows."""
+    return [slot for column in columns for slot in _slots(Cells(sheet, column.name), column)]
+
+
+def compact_rows(parts: Sequence[Sequence[Array]]) -> Array:
+    """From the slots of each file in turn. A block at a time stays in the CPU's cache."""
+    compact = np.empty((sum(len(slots[0]) for slots in parts), len(parts[0])), np.float32)
+    rest = compact
+    for slots in parts:
+        own, rest = np.split(rest, [len(slots[0])])
+        for block in blocks(own):
+            own[block] = np.array([slot[block] for slot in slots]).T
+    return compact
+
+
+def number_slots(cells: Cells, column: NumberColumn, values: Array) -> list[Array]:
+    with np.errstate(over="ignore"):
+        slots = column.slots(values)
+    if (huge := np.isinf(slots[0])).any():
+        raise UserError(f"{cells.at(int(huge.argmax()))} is too large for float32. Correct it.")
+    return slots
+
+
+def _slots(cells: Cells, column: Column) -> list[Array]:
+    if isinstance(column, CategoryColumn):
+        codes = level_codes(cells, column)
+        cells.sheet.warnings.extend(unseen_warning(cells, codes))
+        return column.slots(codes)
+    if isinstance(column, DateColumn):
+        seconds = read_dates(cells, column.day_first, column.lenient).seconds
+        _report_gaps(cells, column, seconds)
+        return column.slots(seconds)
+    values, _, unit = read_numbers(cells, column.decimal, column.lenient)
+    if unit and unit != column.unit:
+        problem = f"'{cells.name}' is in {unit} in {cells.sheet.name}, but in training it "
+        if column.unit:
+            raise UserError(f"{problem}was in {column.unit}. Convert it.")
+        cells.sheet.warnings.append(f"{problem}had no unit. The numbers are taken as they stand.")
+    _report_gaps(cells, column, values)
+    return number_slots(cells, column, values)
+
+
+def _report_gaps(cells: Cells, column: NumberColumn | DateColumn, values: Array) -> None:
+    if not column.flagged and (count := np.count_nonzero(np.isnan(values))):
+        cells.sheet.warnings.append(
+            f"{count:,} row(s) of {cells.sheet.name} have no '{cells.name}', which every training "
+            "row had. They get its median."
+        )

@@ -1,0 +1,198 @@
+"""Fitting each input column on the training rows, and saying what was decided."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from toolkit.backend import Array
+from toolkit.data.tables.cells import Cells, StrayError
+from toolkit.data.tables.columns import DAY, CategoryColumn, Column, DateColumn, NumberColumn
+from toolkit.data.tables.dates import read_dates
+from toolkit.data.tables.encoding import number_slots
+from toolkit.data.tables.kinds import Kind, is_free_text, is_numeric_id, kind_of
+from toolkit.data.tables.levels import commonest, group_spellings, level_codes, shown_levels
+from toolkit.data.tables.numbers import are_numbers, read_numbers
+from toolkit.data.tables.settings import MAX_FEATURES, Choices
+from toolkit.data.tables.sheet import Sheet
+from toolkit.errors import UserError, listing
+
+_KINDS: tuple[Kind, ...] = ("numeric", "categorical", "dates")
+# A level is rare below this many training rows, or below 1% of them if that is fewer.
+_RARE = 5
+_NOTES = 40
+_EMPTY, _CONSTANT = "empty in the training rows", "constant in the training rows"
+_ID, _TEXT = "ids or row numbers", "ids or free text"
+
+
+class Fit(NamedTuple):
+    """A column and its slots for every row. Without a column, `note` says why it is left out."""
+
+    note: str
+    column: Column | None = None
+    slots: Sequence[Array] = ()
+
+
+class Inputs(NamedTuple):
+    columns: tuple[Column, ...]
+    slots: list[Array]
+    left_out: tuple[tuple[str, str], ...]
+    notes: list[str]
+
+
+def fit_inputs(
+    sheet: Sheet, train: Array, choices: Choices, taken: Collection[str], time: str | None
+) -> Inputs:
+    """Of the columns that are not `taken`. The sheet is emptied on the way, to save memory."""
+    dropped = sheet.find_all(choices.drop, "drop")
+    kinds = _given_kinds(sheet, choices)
+    kept = {*sheet.find_all(choices.keep, "keep"), *kinds, time}
+    names = [name for name in sheet.columns if name not in taken and name not in dropped]
+    fits = dict.fromkeys(dropped, Fit("listed in data.drop"))
+    for count, name in enumerate(names, 1):
+        is_last_hope = count == len(names) and not any(fit.column for fit in fits.values())
+        fitter = _Fitter(Cells(sheet, name), train, choices, name in kept, is_last_hope)
+        fits[name] = fitter.fit(kinds.get(name))
+        sheet.columns[name] = pa.nulls(len(sheet.columns[name]))
+        pa.default_memory_pool().release_unused()
+    columns = tuple(fit.column for fit in fits.values() if fit.column)
+    _require_inputs(columns, notes := _notes(fits))
+    left_out = tuple((name, fit.note) for name, fit in fits.items() if not fit.column)
+    return Inputs(columns, [slot for fit in fits.values() for slot in fit.slots], left_out, notes)
+
+
+class _Fitter:
+    """A column that is `kept` is never taken for an id. Nor are numbers that are `needed`."""
+
+    def __init__(
+        self, cells: Cells, train: Array, choices: Choices, kept: bool, needed: bool
+    ) -> None:
+        self._cells, self._train, self._choices = cells, train, choices
+        self._kept, self._needed = kept, needed
+
+    def fit(self, given: Kind | None) -> Fit:
+        kind = given or kind_of(self._cells)
+        if kind == "categorical":
+            return self._categories(given is None)
+        try:
+            return (self._numbers if kind == "numeric" else self._dates)(given is not None)
+        except StrayError as error:
+            error.problem += (
+                f" Or list the column in data.{kind}, which takes all such cells as missing, or in "
+                "data.categorical or data.drop."
+            )
+            raise
+
+    def _numbers(self, lenient: bool) -> Fit:
+        name = self._cells.name
+        values, decimal, unit = read_numbers(self._cells, lenient=lenient)
+        if not (self._kept or self._needed) and is_numeric_id(name, values):
+            return Fit(_ID)
+        if isinstance(found := _statistics(values[self._train]), str):
+            return Fit(found)
+        fill, flagged, mean, scale = found
+        mean, scale = (mean, scale) if self._choices.scale_inputs else (0.0, 1.0)
+        column = NumberColumn(name, fill, flagged, mean, scale, decimal, unit, lenient)
+        note = "numbers" + f" in {unit}" * bool(unit) + _gaps(values, flagged)
+        return Fit(note, column, number_slots(self._cells, column, values))
+
+    def _dates(self, lenient: bool) -> Fit:
+        seconds, day_first = read_dates(self._cells, lenient=lenient)
+        if isinstance(found := _statistics(own := seconds[self._train]), str):
+            return Fit(found)
+        clock = own - np.floor(own / DAY) * DAY
+        timed = bool(np.nanmin(clock) < np.nanmax(clock))
+        column = DateColumn(self._cells.name, *found, timed, day_first, lenient)
+        order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
+        note = f"dates{order}, as trend, season, weekday{', time of day' * timed}"
+        return Fit(note + _gaps(seconds, column.flagged), column, column.slots(seconds))
+
+    def _categories(self, guessed: bool) -> Fit:
+        (codes, words, _), choices = self._cells.text, self._choices
+        counts = np.bincount(codes[self._train], minlength=len(words))
+        if not self._kept and is_free_text(counts[np.asarray(pc.not_equal(words, ""))]):
+            return Fit(_TEXT)
+        groups = group_spellings(words.to_pylist(), counts, choices.case_sensitive)
+        if len(groups) == 1:
+            return Fit(_EMPTY if "" in groups else _CONSTANT)
+        least = 1 if self._kept else min(_RARE, len(self._train) / 100)
+        ranked = sorted(groups, key=lambda key: (-groups[key].total(), key))[: choices.max_levels]
+        if not (keys := sorted(key for key in ranked if groups[key].total() >= least)):
+            return Fit(_TEXT)
+        levels = tuple(commonest(groups[key]) for key in keys)
+        spellings = tuple(tuple(groups[key]) for key in keys)
+        column = CategoryColumn(self._cells.name, levels, spellings, choices.case_sensitive)
+        places = level_codes(self._cells, column)
+        note = _category_note(column, places) + (self._mixture() if guessed else "")
+        return Fit(note, column, column.slots(places))
+
+    def _mixture(self) -> str:
+        _, words, counts = self._cells.text
+        is_mixed = are_numbers(words, counts).any()
+        return "; some are numbers, and data.numeric takes only those" if is_mixed else ""
+
+
+def _given_kinds(sheet: Sheet, choices: Choices) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for kind in _KINDS:
+        for name in sheet.find_all(getattr(choices, kind), kind):
+            if kinds.setdefault(name, kind) != kind:
+                raise UserError(f"'{name}' is in data.{kinds[name]} too. Choose one.", kind)
+    return kinds
+
+
+def _statistics(values: Array) -> tuple[float, bool, float, float] | str:
+    """The median, whether there are gaps, and the filled values' mean and scale. Or a reason."""
+    gaps = np.isnan(values)
+    known = values[~gaps] if (flagged := bool(gaps.any())) else values
+    if not len(known):
+        return _EMPTY
+    if known.min() == known.max():
+        return (float(known[0]), True, float(known[0]), 1.0) if flagged else _CONSTANT
+    fill = float(np.median(known))
+    filled = np.where(gaps, fill, values) if flagged else values
+    return fill, flagged, float(filled.mean()), float(filled.std()) or 1.0
+
+
+def _gaps(values: Array, flagged: bool) -> str:
+    count = np.count_nonzero(np.isnan(values))
+    return f"; {count:,} missing, filled with the median{' and flagged' * flagged}" * bool(count)
+
+
+def _category_note(column: CategoryColumn, places: Array) -> str:
+    note = f"{len(column.levels):,} categories ({shown_levels(column.levels)})"
+    if others := np.count_nonzero(places < 0):
+        note += f"; {others:,} row(s) of rare ones have none of them"
+    if merged := [each for each in column.spellings if len(each) > 1]:
+        note += f"; '{merged[0][0]}' and '{merged[0][1]}' are one, unless data.case_sensitive=true"
+    return note
+
+
+def _notes(fits: dict[str, Fit]) -> list[str]:
+    """A line for each decision, which names all the columns that share it."""
+    groups: dict[str, list[str]] = {}
+    for name, fit in fits.items():
+        undo = "; data.keep keeps them" if fit.note in (_ID, _TEXT) else ""
+        groups.setdefault(fit.note if fit.column else f"left out ({fit.note}{undo})", []).append(
+            name
+        )
+    used = [note for note in groups if not note.startswith("left out")]
+    lines = [f"{listing(groups[note], _NOTES)}: {note}" for note in used[:_NOTES]]
+    if rest := sum(len(groups[note]) for note in used[_NOTES:]):
+        lines.append(f"and {rest:,} more inputs, each described in the run's preparation")
+    return lines + [
+        f"{listing(groups[note], _NOTES)}: {note}" for note in groups if note not in used
+    ]
+
+
+def _require_inputs(columns: Sequence[Column], notes: list[str]) -> None:
+    if not columns:
+        raise UserError(f"no column is left to predict from. {'. '.join(notes)}".strip())
+    if (width := sum(len(column.features()) for column in columns)) > MAX_FEATURES:
+        raise UserError(
+            f"the columns would make {width:,} inputs, and the limit is {MAX_FEATURES:,}. Lower "
+            "this setting, or list some columns in data.drop.",
+            "max_levels",
+        )

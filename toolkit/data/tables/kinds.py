@@ -1,0 +1,68 @@
+"""Deciding what a column holds, and whether it only tells the rows apart."""
+
+import re
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow.compute as pc
+
+from toolkit.backend import Array
+from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.dates import are_dates
+from toolkit.data.tables.numbers import are_numbers
+
+Kind: TypeAlias = Literal["numeric", "dates", "categorical"]
+"""Each is named for the setting that lists columns of its kind."""
+
+_SAMPLE_WORDS = 2000
+# With fewer rows, or fewer values, anything may look like an id.
+_FEW = 10
+_MANY = 100
+_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid))$|[a-z]I[dD]$|^(?i:id)[\W_]")
+_COUNTER = re.compile(r"(^|[\W_])(no|nr|num|number|index|idx|key|row)\W*$|^#$|^unnamed|^__", re.I)
+
+
+def kind_of(cells: Cells) -> Kind:
+    """Numbers or dates are not outvoted by a few stray words, however often those occur."""
+    if cells.holds_numbers or cells.holds_dates:
+        return "numeric" if cells.holds_numbers else "dates"
+    known = np.flatnonzero(np.asarray(pc.not_equal(cells.values, "")))
+    known = known[:: len(known) // _SAMPLE_WORDS + 1]
+    words, counts = cells.values.take(known), cells.text.counts[known]
+    if _prevail(are_numbers(words, counts), counts):
+        return "numeric"
+    return "dates" if _prevail(are_dates(words), counts) else "categorical"
+
+
+def _prevail(fitting: Array, counts: Array) -> bool:
+    """Where many different words stand among them, as with ticket codes, they are codes too."""
+    share, strays = counts[fitting].sum() / max(1, counts.sum()), np.count_nonzero(~fitting)
+    if strays > _FEW:
+        return bool(share > 0.9)
+    return bool(share > 0.5 or np.count_nonzero(fitting) > 4 * strays)
+
+
+def is_numeric_id(name: str, values: Array) -> bool:
+    """Running numbers, in any order, or whole numbers whose name says that they are ids."""
+    if (
+        len(values) < _FEW
+        or (values[:_MANY] % 1 > 0).any()
+        or not (values == np.rint(values)).all()
+    ):
+        return False
+    is_named, is_counter = bool(_ID.search(name)), bool(_COUNTER.search(name))
+    low, span = values.min(), np.ptp(values) + 1
+    is_running = span == len(values) and (low in (0, 1) or span > 2 * _MANY or is_counter)
+    if not (is_running or is_named or is_counter or name == "0"):
+        return False
+    distinct, steps = len(np.unique(values)), np.diff(values)
+    if distinct == len(values):
+        is_dense = span < 2 * len(values) and low <= _FEW
+        return bool(is_running or is_named or ((is_counter or is_dense) and (steps > 0).all()))
+    return distinct > _MANY and (is_named or (is_counter and bool(np.mean(steps == 1) > 0.9)))
+
+
+def is_free_text(counts: Array) -> bool:
+    """From the counts of a column's words: most of its cells have their own."""
+    distinct, cells = np.count_nonzero(counts), counts.sum()
+    return bool(distinct > max(cells / 2, 2 * _FEW) or distinct == cells >= _FEW)

@@ -1,0 +1,70 @@
+"""Categories: which spellings are one level, and which level each cell has."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.columns import CategoryColumn
+from toolkit.data.targets import folded
+from toolkit.errors import listing
+
+_WHOLE = re.compile(r"(-?\d+)[.,]0")
+_NUMBER = re.compile(r"-?\d{1,15}([.,]\d+)?")
+
+
+def level_key(word: str, case_sensitive: bool) -> str:
+    """What the spellings of one level have in common. Many programs write 3 as 3.0."""
+    if whole := _WHOLE.fullmatch(word):
+        return whole[1]
+    return word if case_sensitive else folded(word) or word
+
+
+def group_spellings(
+    words: Iterable[str], counts: Array, case_sensitive: bool
+) -> dict[str, Counter[str]]:
+    """The spellings that occur and their counts, under each level's key."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for word, count in sorted(zip(words, counts.tolist(), strict=True)):
+        if count:
+            groups[level_key(word, case_sensitive)][word] += count
+    return dict(groups)
+
+
+def commonest(spellings: Counter[str]) -> str:
+    return spellings.most_common(1)[0][0]
+
+
+def level_codes(cells: Cells, column: CategoryColumn) -> Array:
+    """Each cell's place among the levels, or −1. A number that lost its zeros is found by value."""
+    places = {level_key(level, column.case_sensitive): k for k, level in enumerate(column.levels)}
+    values = [_value(level) for level in column.levels]
+    counts = Counter(values)
+    by_value = {value: k for k, value in enumerate(values) if value and counts[value] == 1}
+    codes = [
+        places.get(level_key(word, column.case_sensitive), by_value.get(_value(word), -1))
+        for word in cells.text.words.to_pylist()
+    ]
+    return np.array(codes, np.int32)[cells.text.codes]
+
+
+def unseen_warning(cells: Cells, codes: Array) -> list[str]:
+    if not (unseen := codes < 0).any():
+        return []
+    words = cells.text.words.take(np.unique(cells.text.codes[unseen])).to_pylist()
+    return [
+        f"{unseen.sum():,} row(s) of {cells.sheet.name} have a '{cells.name}' that was unseen or "
+        f"rare in training, and get none of its levels: {shown_levels(dict.fromkeys(words))}."
+    ]
+
+
+def shown_levels(levels: Iterable[str]) -> str:
+    short = [" ".join(each.split()) if len(each) <= 30 else f"{each[:29]}…" for each in levels]
+    return listing([each or "missing" for each in short], 5)
+
+
+def _value(word: str) -> str:
+    return repr(float(word.replace(",", "."))) if _NUMBER.fullmatch(word) else ""

@@ -1,0 +1,72 @@
+"""Tables for other kinds of data: a matrix of numbers, or a few columns of text."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.tables.answers import holds_labels, read_answers
+from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.kinds import is_numeric_id, kind_of
+from toolkit.data.tables.numbers import read_numbers
+from toolkit.data.tables.settings import Dialect
+from toolkit.data.tables.sheet import Request, Sheet, possible_names, trimmed_text
+from toolkit.data.tables.sources import read_sheet
+from toolkit.data.targets import Labels
+from toolkit.errors import UserError
+
+_TARGET_NAMES = ("target", "label", "class", "y")
+
+
+def read_text_columns(file: Path) -> dict[str, list[str]]:
+    sheet = read_sheet(file, Request(Dialect(header=True)))
+    return {name: trimmed_text(sheet.column(name)).to_pylist() for name in sheet.columns}
+
+
+def read_matrix(file: Path, width: int, targets: bool, target: str | None) -> Any:
+    expected = possible_names(() if target is None else target)
+    sheet = read_sheet(file, Request(Dialect(), expected, ())).trimmed()
+    answers = _target_columns(sheet, width, targets, target)
+    names = [name for name in sheet.columns if name not in answers]
+    if len(names) != width or (targets and not answers):
+        raise UserError(
+            f"the model takes {width} numbers a row{', and a target' * targets}, but {sheet.name} "
+            f"has {len(sheet.columns)} column(s). Remove any others, or name the target's column "
+            "with data.target."
+        )
+    inputs = np.stack([_complete(Cells(sheet, name)) for name in names], axis=1)
+    if not targets:
+        return inputs
+    rest, values, _ = read_answers(sheet, answers, holds_labels(sheet, answers, None))
+    if len(rest) < len(sheet):
+        raise UserError(f"{len(sheet) - len(rest):,} row(s) of {sheet.name} have no target.")
+    return inputs, np.array(values.names)[values.codes] if isinstance(values, Labels) else values
+
+
+def _target_columns(sheet: Sheet, width: int, targets: bool, target: str | None) -> list[str]:
+    names = list(sheet.columns)
+    if len(names) == width and not targets:
+        return []
+    if target is not None:
+        return sheet.find_all(target, "target")
+    if len(names) != width + 1:
+        return []
+    if named := [name for name in names if name.lower() in _TARGET_NAMES[:3]]:
+        return named[-1:]
+    # Else the extra column may as well be the first, and all the inputs would be one place off.
+    last, first = Cells(sheet, names[-1]), Cells(sheet, names[0])
+    is_evident = names[-1].lower() in _TARGET_NAMES or kind_of(last) == "categorical"
+    is_assumed = targets and not is_numeric_id(names[0], _complete(first))
+    return names[-1:] if is_evident or is_assumed else []
+
+
+def _complete(cells: Cells) -> Array:
+    values = read_numbers(cells).values
+    if (gaps := np.isnan(values)).any():
+        place = cells.sheet.place(gaps.argmax())
+        raise UserError(
+            f"column '{cells.name}' has no number in {place} of {cells.sheet.name}, and this model "
+            "was trained without gaps. Fill it."
+        )
+    return values

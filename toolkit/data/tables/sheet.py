@@ -1,0 +1,160 @@
+"""Named columns as a source has them, and where each of their rows stands in it."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from toolkit.backend import Array
+from toolkit.data.tables.settings import MAX_COLUMNS, Dialect
+from toolkit.errors import UserError, listing, suggest
+
+PADDING = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
+
+_NUMBER = re.compile(r"-?[0-9]{1,9}")
+# A comma within brackets is part of a name.
+_BETWEEN_NAMES = re.compile(r",(?![^(\[]*[)\]])")
+
+
+class Request(NamedTuple):
+    """What a reader is told. A row with one of the `expected` names is the header.
+
+    Numbers in the columns listed as `verbatim` must stay as they are written. None lists all.
+    """
+
+    dialect: Dialect
+    expected: Collection[str] = ()
+    verbatim: Collection[str] | None = None
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`columns` are PyArrow arrays, of which only the rows marked in `kept` count.
+
+    `locate` words the place of a row among all, and `decimal` is the mark that the first show.
+    """
+
+    name: str
+    columns: dict[str, Any]
+    dialect: Dialect
+    locate: Callable[[int], str]
+    decimal: str | None = None
+    header: bool = True
+    delimiter: str | None = None
+    kept: Array | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        if self.kept is None:
+            return len(next(iter(self.columns.values()), ()))
+        return int(np.count_nonzero(self.kept))
+
+    def column(self, name: str) -> Any:
+        return self.columns[name] if self.kept is None else self.columns[name].filter(self.kept)
+
+    def place(self, row: int) -> str:
+        return self.locate(int(row if self.kept is None else np.flatnonzero(self.kept)[row]))
+
+    def without(self, rows: Array) -> Self:
+        if not len(rows):
+            return self
+        kept = np.ones(len(self), bool) if self.kept is None else self.kept.copy()
+        kept[np.flatnonzero(kept)[rows]] = False
+        return replace(self, kept=kept)
+
+    def find(self, name: str, key: str) -> str:
+        if (found := named(name, list(self.columns))) is not None:
+            return found
+        numbers = f"Its columns go by number, from 0 to {len(self.columns) - 1}."
+        if len(self.columns) == 1:
+            hint = "It reads as one column, so check data.delimiter."
+        elif not self.header:
+            hint = f"It seems to have no header, or set data.header=true. {numbers}"
+        else:
+            hint = numbers if _NUMBER.fullmatch(str(name)) else suggest(name, self.columns)
+        raise UserError(f"{self.name} has no column '{name}'. {hint}", key)
+
+    def find_all(self, names: str | Sequence[str], key: str) -> list[str]:
+        """Text is a list, such as `a,b` or `[a,b]`, only if no column has it for its name."""
+        if isinstance(names, str | int):
+            names = [names] if plain_name(names) in self.columns else _listed(str(names))
+        return list(dict.fromkeys(self.find(name, key) for name in names))
+
+    def trimmed(self, widths: Collection[int] = ()) -> Self:
+        """Without a header, blank columns at the end go, until the width is one of `widths`."""
+        names = list(self.columns)
+        while not self.header and len(names) not in (1, *widths):
+            if not is_blank(self.columns[names[-1]]).all():
+                break
+            names.pop()
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+
+def plain_name(name: object) -> str:
+    """One spelling for the names that look the same."""
+    return " ".join(unicodedata.normalize("NFC", str(name).strip(PADDING)).split())
+
+
+def named(name: str, names: Sequence[str]) -> str | None:
+    """The column with this name, or else with this number."""
+    if (wanted := plain_name(name)) in names:
+        return wanted
+    is_number = _NUMBER.fullmatch(wanted) and -len(names) <= int(wanted) < len(names)
+    return names[int(wanted)] if is_number else None
+
+
+def possible_names(names: str | Sequence[str]) -> list[str]:
+    """All that `Sheet.find_all` may look for."""
+    options = [names, *_listed(str(names))] if isinstance(names, str | int) else names
+    return [plain_name(name) for name in options]
+
+
+def by_name(source: str, names: Iterable[object], columns: Sequence[Any]) -> dict[str, Any]:
+    """A column without a name goes by its number, unless it is blank as well."""
+    require_width(source, len(columns))
+    pairs = [
+        (name or str(number), column)
+        for number, (name, column) in enumerate(zip(map(plain_name, names), columns, strict=True))
+        if name or not is_blank(column).all()
+    ]
+    counts = Counter(name for name, _ in pairs)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise UserError(
+            f"the header of {source} must name each column once, but '{twice[0]}' stands there "
+            f"more than once: {listing((name for name, _ in pairs), 8)}. Rename the columns. If "
+            "this row is no header, set data.skip_rows or data.header=false."
+        )
+    return dict(pairs)
+
+
+def require_width(source: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise UserError(
+            f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Save the numbers "
+            "as an .npy file, and use data=arrays."
+        )
+
+
+def is_text(column: Any) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def trimmed_text(column: Any) -> Any:
+    return pc.utf8_trim(column.cast(pa.large_string()).fill_null(""), PADDING)
+
+
+def is_blank(column: Any) -> Array:
+    return np.asarray(pc.equal(trimmed_text(column), "") if is_text(column) else column.is_null())
+
+
+def _listed(text: str) -> list[str]:
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [name.strip().strip("'\"") for name in _BETWEEN_NAMES.split(inner)]

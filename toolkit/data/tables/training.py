@@ -1,0 +1,174 @@
+"""From the files of a table to examples that are ready to train on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.dataset import Examples
+from toolkit.data.splits import Splitting
+from toolkit.data.tables.answers import Answers, holds_labels, joined, read_answers
+from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.dates import read_dates
+from toolkit.data.tables.encoding import (
+    aligned,
+    column_orders,
+    compact_rows,
+    encode,
+    require_columns,
+)
+from toolkit.data.tables.fitting import Inputs, fit_inputs
+from toolkit.data.tables.kinds import kind_of
+from toolkit.data.tables.leaks import leak_warnings
+from toolkit.data.tables.levels import level_key
+from toolkit.data.tables.new_rows import with_marks
+from toolkit.data.tables.numbers import read_numbers
+from toolkit.data.tables.preparation import TablePreparation
+from toolkit.data.tables.settings import Choices, Dialect, Roles
+from toolkit.data.tables.sheet import Request, Sheet, possible_names
+from toolkit.data.tables.sources import read_sheet
+from toolkit.data.targets import TaskName, fit_target
+from toolkit.errors import UserError
+
+
+def examples(
+    files: Mapping[str, Path],
+    roles: Roles,
+    dialect: Dialect,
+    choices: Choices,
+    splitting: Splitting,
+    task: TaskName | None,
+    scale_target: bool,
+    fitted: TablePreparation | None,
+) -> Examples:
+    """`files` are under their settings: `path`, then any of `val_path` and `test_path`."""
+    dialect = with_marks(dialect, fitted) if fitted else dialect
+    request = _request(roles, dialect, choices, fitted)
+    sheet = _training_sheet(files["path"], request, fitted)
+    names, targets = tuple(sheet.columns), _target_names(sheet, roles, choices)
+    task = task or _listed_task(sheet, targets, choices)
+    labelled = holds_labels(sheet, targets, task)
+    parts = {"path": (main := read_answers(sheet, targets, labelled))}
+    for key in list(files)[1:]:
+        parts[key] = _held_out(files[key], request, main, targets, labelled)
+    sheet, values = main.sheet, joined(list(parts.values()), choices.case_sensitive)
+
+    by, weight = (_role(sheet, roles, key, targets) for key in ("split_by", "sample_weight"))
+    time = by if splitting.split == "time" else None
+    order = None if by is None else _order(Cells(sheet, by), time is not None, choices)
+    sizes = [len(parts[key].sheet) if key in parts else 0 for key in ("val_path", "test_path")]
+    target = fit_target(values, targets, task, scale_target, splitting, order, *sizes)
+    weights = None if weight is None else np.pad(_weights(Cells(sheet, weight)), (0, sum(sizes)))
+
+    taken = {*targets, *(name for name in (by, weight) if name and name != time)}
+    if fitted:
+        inputs = _reused(sheet, fitted, [*taken, *sheet.find_all(choices.drop, "drop")])
+    else:
+        inputs = fit_inputs(sheet, target.rows.train, choices, taken, time)
+    others = [part.sheet for part in parts.values()][1:]
+    for other in others:
+        require_columns(other, [column.name for column in inputs.columns], names)
+    compact = compact_rows([inputs.slots, *(encode(other, inputs.columns) for other in others)])
+    inputs.slots.clear()
+
+    marks = (tuple(map(str, each)) for each in (dialect.missing, dialect.not_missing))
+    about = (names, sheet.header, tuple(targets), labelled, main.decimal, *marks)
+    preparation = TablePreparation(inputs.columns, inputs.left_out, *about)  # type: ignore[arg-type]
+    notes = [f"{each.name}: {note}" for each in (sheet, *others) for note in each.notes]
+    warnings = [warning for each in (sheet, *others) for warning in each.warnings]
+    warnings += leak_warnings(compact, inputs.columns, targets, values, target)
+    found = Examples(compact, preparation, target, weights, (*notes, *inputs.notes))
+    return replace(found, warnings=(*warnings, *found.overlap()))
+
+
+def _request(
+    roles: Roles,
+    dialect: Dialect,
+    choices: Choices,
+    fitted: TablePreparation | None,
+) -> Request:
+    expected = possible_names(roles.target) + list(fitted.names if fitted else ())
+    verbatim = possible_names(choices.categorical) + possible_names(choices.dates)
+    verbatim += [] if roles.split_by is None else [roles.split_by]
+    verbatim += [each.name for each in fitted.columns if each.kind != "number"] if fitted else []
+    return Request(dialect, expected, verbatim)
+
+
+def _training_sheet(file: Path, request: Request, fitted: TablePreparation | None) -> Sheet:
+    sheet = read_sheet(file, request)
+    if fitted and not sheet.header:
+        return aligned(sheet, column_orders(fitted)[:1], fitted.header)
+    return sheet.trimmed()
+
+
+def _held_out(
+    file: Path, request: Request, main: Answers, targets: Sequence[str], labelled: bool
+) -> Answers:
+    names = list(main.sheet.columns)
+    sheet = read_sheet(file, Request(request.dialect, names))
+    sheet = aligned(sheet, [names], main.sheet.header)
+    require_columns(sheet, targets, names)
+    return read_answers(sheet, targets, labelled, main.decimal)
+
+
+def _target_names(sheet: Sheet, roles: Roles, choices: Choices) -> list[str]:
+    if not (targets := sheet.find_all(roles.target, "target")):
+        raise UserError("expected at least one column.", "target")
+    if both := [name for name in sheet.find_all(choices.drop, "drop") if name in targets]:
+        raise UserError(f"'{both[0]}' is the target. Take it off this list.", "drop")
+    return targets
+
+
+def _listed_task(sheet: Sheet, targets: Sequence[str], choices: Choices) -> TaskName | None:
+    """A target may be listed with the columns of its kind."""
+    if targets[0] in sheet.find_all(choices.categorical, "categorical"):
+        return "classification"
+    return "regression" if targets[0] in sheet.find_all(choices.numeric, "numeric") else None
+
+
+def _role(sheet: Sheet, roles: Roles, key: str, targets: Sequence[str]) -> str | None:
+    if (name := getattr(roles, key)) is None:
+        return None
+    if (found := sheet.find(name, key)) in targets:
+        raise UserError(f"'{found}' is the target. Name another column.", key)
+    return found
+
+
+def _order(cells: Cells, is_time: bool, choices: Choices) -> Array:
+    """Each row's time, or a number for its group that depends on the groups' names alone."""
+    if not is_time:
+        keys = [level_key(word, choices.case_sensitive) for word in cells.text.words.to_pylist()]
+        ranks = {key: rank if key else np.nan for rank, key in enumerate(sorted(set(keys)))}
+        return _complete(
+            cells, np.array([ranks[key] for key in keys])[cells.text.codes], "split_by"
+        )
+    kind = "dates" if cells.name in cells.sheet.find_all(choices.dates, "dates") else kind_of(cells)
+    if kind == "categorical":
+        raise UserError(f"a time must be a date or a number, but {cells.at(0)} is not.", "split_by")
+    times = read_dates(cells).seconds if kind == "dates" else read_numbers(cells).values
+    return _complete(cells, times, "split_by")
+
+
+def _weights(cells: Cells) -> Array:
+    weights = _complete(cells, read_numbers(cells).values, "sample_weight")
+    if (negative := weights < 0).any():
+        raise UserError(f"{cells.at(int(negative.argmax()))} is below 0.", "sample_weight")
+    return weights
+
+
+def _complete(cells: Cells, values: Array, key: str) -> Array:
+    if (gaps := np.isnan(values)).any():
+        place = f"{cells.sheet.place(gaps.argmax())} of {cells.sheet.name}"
+        raise UserError(f"every row needs a '{cells.name}', but {place} has none. Fill it.", key)
+    return values
+
+
+def _reused(sheet: Sheet, fitted: TablePreparation, barred: Sequence[str]) -> Inputs:
+    names = [column.name for column in fitted.columns]
+    require_columns(sheet, names, fitted.names)
+    if both := [name for name in names if name in barred]:
+        raise UserError(f"'{both[0]}' is an input of the trained model, and must stay one.")
+    note = f"{len(names):,} input column(s), prepared as for the trained model"
+    return Inputs(fitted.columns, encode(sheet, fitted.columns), fitted.left_out, [note])

@@ -1,0 +1,106 @@
+"""Reading one sheet of a spreadsheet, with calamine."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from toolkit.data.paths import require_unpackable
+from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_ROWS, Layout, Row, tidied
+from toolkit.data.tables.sheet import PADDING, Request, Sheet, plain_name
+from toolkit.data.tables.typed import as_text, typed_sheet
+from toolkit.errors import UserError, listing, suggest
+from toolkit.memory import require_room
+
+_LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
+_CELL_BYTES = 64
+
+
+def read_workbook(name: str, content: bytes, request: Request) -> Sheet:
+    try:
+        _require_room(name, content)
+        rows, notes = _chosen_page(
+            name, CalamineWorkbook.from_filelike(io.BytesIO(content)), request
+        )
+    except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, RuntimeError) as error:
+        raise UserError(
+            f"{name} is damaged, cut short, locked or no workbook: {error}. If it is an archive, "
+            "unpack it first."
+        ) from error
+    skip, footer_rows = request.dialect.skip_rows or 0, request.dialect.footer_rows or 0
+    layout = Layout(name, "row", _as_rows(rows, skip, skip + SAMPLE_ROWS), request)
+    start = layout.body[0].number - 1
+    tail = _as_rows(rows, max(start, len(rows) - MARGIN_ROWS - 2 * footer_rows), len(rows))
+    footer = layout.footer(tail)
+    layout.report_footer(tail[len(tail) - footer :])
+    body = zip(*rows[start : len(rows) - footer], strict=True)
+    columns = [[None if cell == "" else cell for cell in cells] for cells in body]
+    names = (layout.names or range(len(columns)))[: len(columns)]
+    sheet = typed_sheet(name, names, columns, request.dialect, lambda k: f"row {start + k + 1}")
+    has_header = layout.names is not None
+    sheet = replace(sheet, header=has_header, notes=notes + layout.notes, warnings=layout.warnings)
+    return tidied(sheet)
+
+
+def _require_room(name: str, content: bytes) -> None:
+    """Calamine holds every cell up to the last, and ends the process if they do not fit."""
+    if not content.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        require_unpackable(sum(each.file_size for each in archive.infolist()), name)
+        for part in (each for each in archive.namelist() if each.startswith("xl/worksheets/")):
+            with archive.open(part) as file:
+                last = _LAST_CELL.search(file.read(4096))
+            if last:
+                width = sum(26**k * (letter - 64) for k, letter in enumerate(reversed(last[1])))
+                what = f"{name}, whose cells reach to {b''.join(last.groups()).decode()},"
+                fix = "Delete any stray cells, or save the table as CSV."
+                require_room(_CELL_BYTES * width * int(last[2]), what, fix)
+
+
+def _chosen_page(name: str, book: Any, request: Request) -> tuple[list[list[Any]], list[str]]:
+    """The named sheet, or the first with an expected column, or else the first with cells."""
+    titles, wanted = book.sheet_names, request.dialect.sheet
+    if wanted is not None:
+        numbered = {str(k): title for k, title in enumerate(titles)}
+        if (title := wanted if wanted in titles else numbered.get(str(wanted))) is None:
+            raise UserError(f"{name} has no sheet '{wanted}'. {suggest(wanted, titles)}", "sheet")
+        return _cells(book.get_sheet_by_name(title)), []
+    visible = [
+        each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
+    ]
+    scores = {title: _score(book.get_sheet_by_name(title), request) for title in visible}
+    if not (filled := [title for title in visible if scores[title]]):
+        raise UserError(f"{name} is empty.")
+    title = max(filled, key=lambda title: scores[title])
+    others = [each for each in titles if each != title and (each in filled or each not in visible)]
+    note = f"read the sheet '{title}' and not {listing(others, 5)}; data.sheet names another"
+    return _cells(book.get_sheet_by_name(title)), [note] if others else []
+
+
+def _score(page: Any, request: Request) -> int:
+    rows = page.to_python(nrows=MARGIN_ROWS)
+    words = {plain_name(cell) for row in rows for cell in row if isinstance(cell, str)}
+    return (
+        bool(rows) + bool(page.width > 1 and page.height > 1) + len(words & set(request.expected))
+    )
+
+
+def _cells(page: Any) -> list[list[Any]]:
+    """Empty rows at the top stay, so that rows have the numbers that the user sees."""
+    rows: list[list[Any]] = page.to_python()
+    while rows and all(cell == "" for cell in rows[-1]):
+        rows.pop()
+    return [[""] * len(rows[0])] * page.start[0] + rows if rows else []
+
+
+def _as_rows(rows: Sequence[Sequence[Any]], start: int, end: int) -> list[Row]:
+    return [
+        Row(number, [as_text(cell).strip(PADDING) for cell in cells])
+        for number, cells in enumerate(rows[start:end], start + 1)
+    ]
