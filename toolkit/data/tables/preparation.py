@@ -46,6 +46,10 @@ class TablePreparation(Preparation):
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
 
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.columns)
+
     def read(self, source: Any, targets: bool = False, **options: Any) -> Reading:
         """From a file, a DataFrame, an Arrow table, a dict of columns, or one or more rows."""
         from toolkit.data.tables.new_rows import read_rows
