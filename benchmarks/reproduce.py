@@ -12,7 +12,8 @@ from pathlib import Path
 
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
-from toolkit.runner.stored import load_sequence_model
+from toolkit.runner.stored import StoredRun
+from toolkit.runner.trained import TrainedModel
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import read_journal
 from toolkit.train.samples import continuation
@@ -37,7 +38,8 @@ def run(folder: Path, *overrides: str) -> float:
 
 def decoded_exactly(folder: Path) -> float:
     """The share of test prompts that the stored model answers right, token by token."""
-    model, task = load_sequence_model(RunFolder(folder), trust_code=False)
+    run = StoredRun(RunFolder(folder))
+    model, task = TrainedModel(run).module, run.task
     test = Planner().plan([parse("experiment=reverse")]).data.test
     prompts = [task.decode(row).partition(">")[0] for row in test.inputs]
     answers = ["".join(continuation(model, task, f"{each}>", task.context)) for each in prompts]

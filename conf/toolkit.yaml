@@ -21,20 +21,41 @@ trainer:
   batch_size: 64        # examples for each update
   micro_batches: 1      # the parts that a batch is cut into, to save memory
   shuffle: true
+  drop_last: false      # leave out each epoch's short last batch
+  sampling: null        # balanced, or weights by class, as in {rare: 5}
+  init_from: null       # a run whose trained weights to start from
   monitor: null         # picks the best checkpoint; null is the task's validation metric
   patience: null        # stop after this many validations without a new best
   log_every: 50         # steps between journal lines
   eval_every: null      # steps between validations; null is each epoch
   gradcheck_every: null # steps between checks of the gradient
+  checkpoint_every: null  # steps between checkpoints, besides one every 30 s
+  earlier_steps: null   # the lengths before `toolkit resume` extended the run; schedules keep the first
   limit_batches: null   # use only this many batches of each split
   overfit: false        # validate on the training examples
   profile: false
+
+# For training batches. All but mixup need images, and each is off at 0.
+augment:
+  flip: 0.0             # the chance of mirroring left and right
+  flip_vertical: 0.0
+  quarter_turns: false
+  crop: 0               # pad with this many black pixels, then cut to size at a random place
+  brightness: 0.0       # multiply by a factor within this of 1
+  contrast: 0.0         # likewise, about the image's mean
+  gamma: 0.0            # raise to a power whose logarithm is within this of 0
+  blur: 0.0             # Gaussian, with a standard deviation of up to this many pixels
+  noise: 0.0            # the standard deviation, where black is 0 and white is 1
+  cutout: 0             # the side of a square that is set to 0, which scaling makes the mean
+  mixup: 0.0            # α: the share of the other example is drawn from Beta(α, α)
+  cutmix: 0.0           # likewise, for the area of a box of the other image
 
 tracking:
   enabled: true
   uri: null             # null is MLFLOW_TRACKING_URI, or else outputs/mlflow.db
   experiment: toolkit
   name: null            # null names the run after its overrides
+  wait: 8               # the most seconds to wait for a server at the end; null has no limit
 
 hydra:
   run:

@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from toolkit.errors import UserError
     from toolkit.ops import value_and_grad
     from toolkit.runner.api import run
+    from toolkit.runner.trained import TrainedModel, load
     from toolkit.tracking.folder import Result
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Result",
+    "TrainedModel",
     "UserError",
     "data",
+    "load",
     "losses",
     "nn",
     "ops",
@@ -31,6 +34,8 @@ __all__ = [
 
 _HOMES = {
     "Result": "toolkit.tracking.folder",
+    "TrainedModel": "toolkit.runner.trained",
+    "load": "toolkit.runner.trained",
     "UserError": "toolkit.errors",
     "run": "toolkit.runner.api",
     # Taken from ops, whose import gives tensors their operators.

@@ -21,8 +21,24 @@ class UnknownKeyError(UserError):
     """A setting that this run has no use for. Another trial of the same sweep may have one."""
 
 
+class DamagedFileError(UserError):
+    """A stored file that is not as it was written."""
+
+    def __init__(self, path: object, fault: str) -> None:
+        super().__init__(f"{path} is damaged: {fault}. Restore it from a copy, or train again.")
+        self.args, self.fault = (path, fault), fault
+
+
 class WrongGradientError(RuntimeError):
     """The check during training has failed."""
+
+
+class Stopped(KeyboardInterrupt):
+    """By the signal `number`. Its text says how to go on."""
+
+    def __init__(self, number: int, advice: str = "") -> None:
+        super().__init__(advice)
+        self.number = number
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Nested dicts, lists and tuples, seen as leaves with dotted names such as `layers.0.weight`."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -43,3 +44,20 @@ def _rebuild(tree: Tree, path: tuple[str, ...], leaf_at: Callable[[tuple[str, ..
     if isinstance(tree, Mapping):
         return built
     return getattr(type(tree), "_make", type(tree))(built.values())
+
+
+def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = "") -> list[str]:
+    """Such as `optimizer.lr was 0.1 and is 0.2`. Lists count as one value."""
+    found = []
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            found += differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            found.append(f"{prefix}{key} was {_brief(before)} and is {_brief(after)}")
+    return found
+
+
+def _brief(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else f"{text[:79]}…"

@@ -57,6 +57,9 @@ def assert_the_stored_config_gives_the_same_run(line):
 
 
 class _Discard:
+    def stepped(self, step, loss):
+        return True
+
     def record(self, *args):
         pass
 

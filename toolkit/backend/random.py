@@ -47,3 +47,21 @@ def normal(key: int, shape: Shape) -> Array:
 
 def permutation(key: int, count: int) -> Array:
     return np.argsort(bits(key, count))
+
+
+def noise(key: int, shape: Shape, xp: Any = np) -> Array:
+    """float32 from N(0, 1): coarser than `normal`, and several times as fast."""
+    count = math.prod(shape)
+    halves = bits(key, -(-count // 2), xp=xp).view(np.uint32).reshape(2, -1)
+    radii, angles = ((halves >> np.uint32(8)).astype(np.float32) + 1) * np.float32(2.0**-24)
+    radii, angles = xp.sqrt(-2 * xp.log(radii)), np.float32(2 * math.pi) * angles
+    return xp.concatenate([radii * xp.cos(angles), radii * xp.sin(angles)])[:count].reshape(shape)
+
+
+def symmetric_beta(key: int, alpha: float) -> float:
+    """One draw from Beta(alpha, alpha), through Student's t by Bailey's polar method."""
+    u, v = uniform(key, (2,)).tolist()
+    cosine = math.cos(2 * math.pi * v)
+    # t²/ν is cos²·(u^(−1/α) − 1). This form of t/√(ν + t²) cannot overflow.
+    inner = (1 - u) ** (1 / alpha)
+    return (1 + cosine * math.sqrt((1 - inner) / (inner + (1 - inner) * cosine**2))) / 2

@@ -10,23 +10,22 @@ from collections.abc import Sequence
 
 from toolkit.backend import Backend
 from toolkit.cli.arguments import parse_flags
+from toolkit.cli.opening import open_model, open_run, run_parser
+from toolkit.cli.terminal import Terminal
+from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError, under
-from toolkit.files import write_atomically
+from toolkit.files import shown, write_atomically
 from toolkit.runner.components import require_known
 from toolkit.runner.overrides import parse
-from toolkit.runner.stored import find_run, load_sequence_model
 from toolkit.settings import Count, NonNegative, conform
-from toolkit.tracking.attachments import attach
+from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.store import Store
 from toolkit.train.samples import continuation, whole_prompt
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "toolkit generate", description="Continue a prompt with a trained sequence model."
-    )
-    parser.add_argument("run", metavar="RUN", help="a run folder, or the start of an MLflow run id")
+    parser = run_parser("generate", "Continue a prompt with a trained sequence model.", True)
     parser.add_argument(
         "overrides",
         nargs="*",
@@ -43,9 +42,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--top-k", type=int, help="sample among this many likeliest tokens")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--trust-code", action="store_true", help="let the run name a model that is not built in"
-    )
     return parser
 
 
@@ -53,15 +49,20 @@ def main(arguments: Sequence[str]) -> int:
     flags = parse_flags(_parser(), arguments)
     overrides = {each.key: each.value for each in map(parse, flags.overrides)}
     require_known(overrides, ["tracking.uri"])
-    store = Store.named(overrides.get("tracking.uri"))
     settings = {
         "tokens": conform(flags.tokens, Count, "--tokens"),
         "temperature": conform(flags.temperature, NonNegative | None, "--temperature"),
         "top_k": conform(flags.top_k, Count | None, "--top-k"),
         "seed": flags.seed,
     }
-    folder = find_run(flags.run)
-    model, task = load_sequence_model(folder, flags.trust_code)
+    run = open_run(flags)
+    if not isinstance(task := run.task, NextToken):
+        raise UserError(
+            f"{shown(run.folder.path)} was trained for {task.name}, and only a sequence model can "
+            "generate. Use toolkit predict."
+        )
+    folder, store = run.folder, run.store(overrides.get("tracking.uri"))
+    model = open_model(flags, run).module
     if not flags.prompt:
         raise UserError("expected at least one character to start from.", "--prompt")
     text = whole_prompt(task, flags.prompt)
@@ -84,10 +85,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _show(text: str) -> None:
     """A terminal must not obey control characters that the model learnt."""
-    shown = (
-        re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text) if sys.stdout.isatty() else text
-    )
-    print(shown, end="", flush=True)
+    safe = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text) if sys.stdout.isatty() else text
+    print(safe, end="", flush=True)
 
 
 def _keep(folder: RunFolder, store: Store, content: str) -> None:
@@ -102,8 +101,6 @@ def _keep(folder: RunFolder, store: Store, content: str) -> None:
             file=sys.stderr,
         )
         return
-    if problem := attach(folder, file, store):
-        print(
-            f"warning: the sample is in {file}, but did not reach MLflow: {problem}",
-            file=sys.stderr,
-        )
+    if folder.read_if_any("mlflow"):
+        with Courier() as courier, Terminal(courier=courier):
+            courier.watch(folder.path, store)

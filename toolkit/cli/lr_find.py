@@ -8,6 +8,7 @@ from dataclasses import replace
 from toolkit.cli.arguments import parse_flags
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
+from toolkit.files import write_atomically
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.execution import claim_folder, execute
 from toolkit.runner.layers import Config
@@ -52,18 +53,20 @@ def main(arguments: Sequence[str]) -> int:
     flags = parse_flags(parser, arguments)
     plan = _ramped(_plan(flags), flags)
     ends = f"--min-lr={flags.min_lr:g} --max-lr={flags.max_lr:g}"
-    command = f"toolkit lr-find {ends} --steps={flags.steps}"
-    with Courier() as courier:
-        with _RampTerminal() as terminal:
-            path = claim_folder(plan, "hydra.run.dir")
-            result = execute(plan, path, courier, terminal, range_test, command)
+    command = f"lr-find {ends} --steps={flags.steps}"
+    with Courier() as courier, _RampTerminal(courier=courier) as terminal:
+        path = claim_folder(plan, "hydra.run.dir")
+        result = execute(plan, path, courier, terminal, range_test, command)
+        terminal.clear()
         terminal.rows(_findings(result))
         if not plan.store:
             from toolkit.tracking.folder import RunFolder
             from toolkit.tracking.plots import draw_plots
 
-            draw_plots(RunFolder(path))  # Otherwise the courier draws them.
-        terminal.finish(plan, path, courier)
+            # Otherwise the courier draws them.
+            for name, picture in draw_plots(RunFolder(path)).items():
+                write_atomically(path / "plots" / name, picture)
+        terminal.finish(path, plan.store)
     return 0 if "suggested_lr" in result.metrics else 1
 
 

@@ -1,33 +1,42 @@
 """Finding the command, and turning how it ends into an exit status."""
 
+import errno
 import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from types import FrameType
 
 import toolkit
-from toolkit.errors import UserError, WrongGradientError, suggest
+from toolkit.errors import Stopped, UserError, WrongGradientError, suggest
+from toolkit.tracking.recovery import recovering
 
 COMMANDS = {
     "train": "One run; with -m, a grid sweep. This is the default command",
+    "resume": "Finish a run that was stopped, or make it longer",
+    "replay": "Train a run again: identical, or the first step that differs and why",
+    "eval": "Score a trained model, on its own test split or on other data",
+    "predict": "Predictions for new examples, in their own labels and units",
+    "export": "Write a trained model as ONNX",
     "generate": "Continue a prompt with a trained sequence model",
     "gradcheck": "Check the gradient of the model and the loss by complex step",
     "lr-find": "Learning-rate range test, with a suggested rate and a plot",
+    "runs": "List, filter and sort runs, as a table, CSV or JSON",
+    "sync": "Send MLflow what it lacks",
     "ui": "Open the MLflow dashboard",
 }
 
 
-class _Stopped(KeyboardInterrupt):
-    """Another signal that is handled as Ctrl-C is. Its argument is the signal's number."""
+_ONLY_ASKING = ("-h", "--help", "-sc", "--shell-completion", "-c", "--cfg", "-i", "--info")
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    raise _Stopped(number)
+    raise Stopped(number)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,12 +57,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt as stop:
         with suppress(OSError):  # After a hangup there is no terminal to print to.
-            print("stopped", file=sys.stderr)
-        return 128 + int(stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
+            print(f"stopped {stop}".strip(), file=sys.stderr)
+        return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
     except BrokenPipeError:
         # The reader, such as `head`, has gone. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in _NO_SPACE:
+            raise
+        failure = f"cannot write {error.filename or 'to the disk'}: {error.strerror}."
+        advice = ["What was saved before is whole. Make room.", *getattr(error, "__notes__", ())]
+        print("error:", failure, *advice, file=sys.stderr)
+        return 1
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -70,5 +86,8 @@ def _dispatch(arguments: list[str]) -> int:
                 f"'{command}' is neither a command nor a key=value override. "
                 f"{suggest(command, COMMANDS)}"
             )
-    status: int = import_module(f"toolkit.cli.{command.replace('-', '_')}").main(arguments)
+    # Completion and help answer at once, and `sync` corrects every status by itself.
+    is_quiet = command == "sync" or any(word in _ONLY_ASKING for word in arguments)
+    with nullcontext() if is_quiet else recovering():
+        status: int = import_module(f"toolkit.cli.{command.replace('-', '_')}").main(arguments)
     return status

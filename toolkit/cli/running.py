@@ -9,7 +9,7 @@ from toolkit.errors import UserError
 from toolkit.runner.execution import claim_folder, execute
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
-from toolkit.runner.planning import Planner
+from toolkit.runner.planning import Plan, Planner
 from toolkit.sweep.grid import plan_grid
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result, claim
@@ -17,12 +17,17 @@ from toolkit.tracking.folder import Result, claim
 
 def single(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
     plan = Planner(loader).plan([parse(line) for line in lines])
-    with Terminal() as terminal:
+    with Terminal(courier=courier) as terminal:
         result = execute(plan, claim_folder(plan, "hydra.run.dir"), courier, terminal)
+        return conclude(plan, result, terminal)
+
+
+def conclude(plan: Plan, result: Result, terminal: Terminal) -> int:
+    terminal.clear()
     terminal.rows(summaries.outcome(plan, result))
     if plan.config["trainer"]["profile"]:
         terminal.line("\n" + "\n".join((result.path / "profile.txt").read_text().splitlines()[:26]))
-    terminal.finish(plan, result.path, courier)
+    terminal.finish(result.path, plan.store)
     return 0 if result.status == "finished" else 1
 
 
@@ -40,5 +45,5 @@ def sweep(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
                 terminal.warned(f"trial {number} failed: {said}")
                 results.append(Result(folder, "failed"))
     terminal.table(*summaries.ranking(plans, labels, results))
-    terminal.finish(plans[0], path, courier)
+    Terminal(courier=courier).finish(path, plans[0].store)
     return int(any(result.status == "failed" for result in results))

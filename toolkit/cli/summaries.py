@@ -3,21 +3,15 @@
 import math
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
+from toolkit.cli.printing import Rows, number
+from toolkit.errors import listing
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.planning import Plan
 from toolkit.runner.stages import Link
 from toolkit.tracking.folder import Result
 from toolkit.tracking.store import Store
-
-Rows: TypeAlias = list[tuple[str, str]]
-
-
-def number(value: float) -> str:
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 10 else f"{value:.4g}"
 
 
 def composition(assembly: Assembly) -> Rows:
@@ -27,8 +21,12 @@ def composition(assembly: Assembly) -> Rows:
     splits = f"{len(data.train):,} train, {len(data.val):,} validation, {len(data.test):,} test"
     rows = [("data", f"{choices['data']}: {splits}; {shape} inputs; {data.task.describe()}")]
     rows += [("", note) for note in data.notes]
+    rows += [("batches", text)] if (text := _batches(config, data.weights is not None)) else []
     size = f"{trainer.learner.weights.params.flat.size:,} parameters"
     rows.append(("model", f"{_named(choices['model'], config['model'])}: {size}"))
+    if source := config["trainer"]["init_from"]:
+        new = f"; new: {listing(assembly.untrained, 6)}" if assembly.untrained else ""
+        rows.append(("", f"weights from {source}{new}"))
     terms = trainer.learner.terms
     weighted = " + ".join(
         term.name if term.scale == 1 else f"{term.scale:g}·{term.name}" for term in terms
@@ -49,6 +47,11 @@ def composition(assembly: Assembly) -> Rows:
     machine = f"{backend.name}, {backend.dtype}, {backend.threads} thread(s), {path}"
     rows.append(("backend", f"{machine}; seed {config['seed']}"))
     return rows
+
+
+def _batches(config: Mapping[str, Any], weighted: bool) -> str:
+    own = {key: config["trainer"][key] for key in ("sampling", "drop_last")}
+    return _settings({"weighted": weighted, **own, **config["augment"]})
 
 
 def outcome(plan: Plan, result: Result) -> Rows:
@@ -80,13 +83,12 @@ def figures_of(metrics: Mapping[str, float], split: str) -> str:
     )
 
 
-def dashboard(plan: Plan) -> str:
+def dashboard(store: Store) -> str:
     """How to see the run."""
-    assert plan.store is not None
-    if plan.store.is_server:
-        return str(plan.store)
-    usual = plan.store == Store.named(None)
-    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={plan.store}')}"
+    if store.is_server:
+        return str(store)
+    usual = store == Store.named(None)
+    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={store}')}"
 
 
 def trial_labels(plans: Sequence[Plan]) -> list[str]:

@@ -1,39 +1,35 @@
 """Showing a run: a live bar on a terminal, and plain lines anywhere else."""
 
-import re
-import sys
+import os
+import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
-from rich.text import Text
 
 from toolkit.cli import summaries
+from toolkit.cli.printing import Printer, number
+from toolkit.files import shown
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.execution import Observer
-from toolkit.runner.planning import Plan
 from toolkit.tracking.courier import Courier
+from toolkit.tracking.store import Store
 
-_LABEL_WIDTH = 11
 _SECONDS_BETWEEN_LINES = 5.0
 
 
-def _inert(text: str) -> Text:
-    """Names from the user's data are shown as they are, and never obeyed as markup or escapes."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text))
+class Terminal(Printer, Observer):
+    """With a `title`, the run is one trial of many and gets a single line.
 
+    However the block ends, the `courier` delivers, and what it could not is said.
+    """
 
-class Terminal(Observer):
-    """With a `title`, the run is one trial of many and gets a single line."""
-
-    def __init__(self, title: str | None = None) -> None:
-        self._title = title
-        self._console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+    def __init__(self, title: str | None = None, courier: Courier | None = None) -> None:
+        super().__init__()
+        self._title, self._courier = title, courier
         self._bar: Progress | None = None
         self._validation = ""
         self._first: tuple[float, int] | None = None
@@ -43,50 +39,37 @@ class Terminal(Observer):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.deliver()
+
+    def clear(self) -> None:
         if self._bar:
             self._bar.stop()
 
-    def line(self, text: str) -> None:
-        self._console.print(_inert(text), soft_wrap=True)
+    def deliver(self) -> bool:
+        """Wait for MLflow. False if it lacks something."""
+        self.clear()
+        if self._courier is None:
+            return True
+        is_seen = self.console.is_terminal and self._courier.receipts
+        with self.console.status("sending to MLflow") if is_seen else nullcontext():
+            problems = self._courier.finish()
+        for problem in problems:
+            self.warned(problem)
+        return not problems
 
-    def rows(self, rows: summaries.Rows) -> None:
-        if not self._console.is_terminal:
-            for label, text in rows:
-                self.line(f"{label:<{_LABEL_WIDTH}}{text}")
-            return
-        grid = Table.grid()
-        grid.add_column(style="bold cyan", width=_LABEL_WIDTH)
-        grid.add_column(overflow="fold")
-        for label, text in rows:
-            grid.add_row(label, _inert(text))
-        self._console.print(grid)
-
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-        self.line("")
-        for row in (header, *rows):
-            self.line(
-                "  ".join(
-                    cell.ljust(width) for cell, width in zip(row, widths, strict=True)
-                ).rstrip()
-            )
-        self.line("")
-
-    def finish(self, plan: Plan, path: Path, courier: Courier) -> None:
+    def finish(self, path: Path, store: Store | None) -> None:
         """Say where the results are, once MLflow has them."""
-        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-        self.rows([("folder", str(shown))])
-        if plan.store:
-            with (
-                self._console.status("sending to MLflow")
-                if self._console.is_terminal
-                else nullcontext()
-            ):
-                problems = courier.finish()
-            for problem in problems:
-                self.warned(problem)
-            if not problems:
-                self.rows([("dashboard", summaries.dashboard(plan))])
+        self.rows([("folder", shown(path))])
+        if store and self.deliver():
+            self.rows([("dashboard", summaries.dashboard(store))])
+
+    def noted(self, message: str) -> None:
+        self.rows([("resume", message)])
+
+    def abandoned(self) -> None:
+        if self._bar:
+            os.write(1, b"\x1b[?25h\n")  # The bar has hidden the cursor.
+        os._exit(128 + signal.SIGINT)
 
     def started(self, assembly: Assembly) -> None:
         self._steps = assembly.trainer.timetable.steps
@@ -96,11 +79,9 @@ class Terminal(Observer):
         else:
             self.rows(summaries.composition(assembly))
             self.line("")
-        if self._console.is_terminal:
+        if self.console.is_terminal:
             columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-            self._bar = Progress(
-                *columns, console=self._console, auto_refresh=False, transient=True
-            )
+            self._bar = Progress(*columns, console=self.console, auto_refresh=False, transient=True)
             self._task = self._bar.add_task(
                 "loading kernels (the first run compiles them)", total=self._steps
             )
@@ -111,7 +92,7 @@ class Terminal(Observer):
         # Speed is counted from the first step's end, since that step loads the kernels.
         self._first = self._first or (now, step)
         place, pace = f"step {step:,}/{self._steps:,}", ""
-        figures = f"loss {summaries.number(loss)}  {self._validation}".rstrip()
+        figures = f"loss {number(loss)}  {self._validation}".rstrip()
         if step > self._first[1]:
             speed = (step - self._first[1]) / (now - self._first[0])
             minutes, seconds = divmod(round((self._steps - step) / speed), 60)
@@ -125,11 +106,8 @@ class Terminal(Observer):
 
     def recorded(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._monitor in metrics:
-            self._validation = f"{self._monitor} {summaries.number(metrics[self._monitor])}"
+            self._validation = f"{self._monitor} {number(metrics[self._monitor])}"
         if step == self._steps and "train/batch_loss" in metrics:
             self._line_at = 0.0
             self.progressed(step, metrics["train/batch_loss"])
             self._line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
-
-    def warned(self, message: str) -> None:
-        print(f"warning: {_inert(message)}", file=sys.stderr)

@@ -4,6 +4,7 @@ from toolkit.data.bundled import diabetes, digits, noise
 from toolkit.data.dataset import Dataset
 from toolkit.data.idx import fashion_mnist, mnist
 from toolkit.data.numeric import arrays, from_arrays
+from toolkit.data.pictures import images
 from toolkit.data.synthetic import digit_lines, reverse
 from toolkit.data.tables import table
 from toolkit.data.texts import text
@@ -16,6 +17,7 @@ __all__ = [
     "digits",
     "fashion_mnist",
     "from_arrays",
+    "images",
     "mnist",
     "noise",
     "reverse",

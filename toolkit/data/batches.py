@@ -1,26 +1,80 @@
 """The training batches, as a function of the step."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from toolkit.backend import Array, Backend, random
-from toolkit.data.dataset import Split
+from toolkit.data.dataset import Deferred, Split
+from toolkit.errors import UserError
 
 
 class Batches:
-    """Each epoch visits every example once, in an order of its own. Its last batch may be short."""
+    """Each epoch visits every example once, in an order of its own. Its last batch may be short.
 
-    def __init__(self, split: Split, size: int, seed: int, shuffle: bool, backend: Backend) -> None:
-        self.size, self.seed, self.shuffle, self._xp = size, seed, shuffle, backend.xp
-        self._inputs, self._targets = map(backend.to_device, (split.inputs, split.targets))
-        self.per_epoch = -(-len(split) // size)
-        self._order = self._xp.arange(len(split))
+    With `weights`, an epoch is as long, and has each example in proportion to its weight.
+    `augment` changes a batch's inputs and targets, given the step.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        size: int,
+        seed: int,
+        shuffle: bool,
+        backend: Backend,
+        *,
+        drop_last: bool = False,
+        weights: Array | None = None,
+        augment: Callable[[Array, Array, int], tuple[Array, Array]] | None = None,
+    ) -> None:
+        self.size, self.seed, self.shuffle, self._backend = size, seed, shuffle, backend
+        self._weights, self._augment = weights, augment
+        self._deferred = isinstance(split.inputs, Deferred)
+        self._inputs, self._targets = (
+            each if self._deferred else backend.to_device(each)
+            for each in (split.inputs, split.targets)
+        )
+        self.per_epoch = len(split) // size if drop_last else -(-len(split) // size)
+        if not self.per_epoch:
+            raise UserError(
+                f"{len(split)} training examples do not fill one batch of {size}. Lower "
+                "trainer.batch_size, or keep the last batch.",
+                "drop_last",
+            )
         self._ordered_epoch: int | None = None
 
     def rows(self, step: int) -> Array:
         epoch, place = divmod(step, self.per_epoch)
-        if self.shuffle and epoch != self._ordered_epoch:
-            order = random.permutation(random.key(self.seed, "order", epoch), len(self._order))
-            self._order, self._ordered_epoch = self._xp.asarray(order), epoch
+        if epoch != self._ordered_epoch:
+            order = self._order_of(epoch)
+            self._order = order if self._deferred else self._backend.to_device(order)
+            self._ordered_epoch = epoch
         return self._order[place * self.size : (place + 1) * self.size]
 
     def at(self, step: int) -> tuple[Array, Array]:
         rows = self.rows(step)
-        return self._inputs.take(rows, axis=0), self._targets.take(rows, axis=0)
+        if self._deferred:
+            inputs, targets = map(
+                self._backend.to_device, (self._inputs[rows], self._targets[rows])
+            )
+        else:
+            inputs, targets = self._inputs.take(rows, axis=0), self._targets.take(rows, axis=0)
+        return self._augment(inputs, targets, step) if self._augment else (inputs, targets)
+
+    def _order_of(self, epoch: int) -> Array:
+        count, key = len(self._targets), random.key(self.seed, "order", epoch)
+        order = random.permutation(key, count) if self.shuffle else np.arange(count)
+        if self._weights is None:
+            return order
+        return _drawn(self._weights, random.key(self.seed, "draws", epoch))[order]
+
+
+def _drawn(weights: Array, key: int) -> Array:
+    """Systematic sampling: an example comes as often as its share says, rounded up or down."""
+    line = random.permutation(key, len(weights))
+    line = line[weights[line] > 0]
+    ends = np.cumsum(weights[line] / weights.max(), dtype=np.float64)
+    offset = random.uniform(random.key(key, "offset"), ())
+    points = (np.arange(len(weights)) + offset) * (ends[-1] / len(weights))
+    return np.sort(line[np.searchsorted(ends[:-1], points, side="right")])

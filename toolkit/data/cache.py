@@ -20,7 +20,7 @@ from toolkit.data.sequence_tasks import task_from_json
 from toolkit.data.splits import Rows
 from toolkit.data.targets import Target
 from toolkit.errors import UserError
-from toolkit.files import cache_folder, read_json
+from toolkit.files import cache_folder
 
 MAX_BYTES = 8 << 30
 _DRAFT_SECONDS = 24 * 3600
@@ -71,7 +71,7 @@ def _code() -> bytes:
 
 
 def _read(entry: Path) -> tuple[Examples, str]:
-    about = read_json(entry / "about.json")
+    about = json.loads((entry / "about.json").read_bytes())
     arrays = {file.stem: np.asarray(np.load(file, "r")) for file in entry.glob("*.npy")}
     rows = Rows(*(arrays[name] for name in Rows._fields))
     examples = Examples(

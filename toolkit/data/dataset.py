@@ -74,6 +74,14 @@ class Dataset:
     origin: "Examples | None" = field(default=None, repr=False)
 
     @functools.cached_property
+    def class_counts(self) -> list[int]:
+        """Of the training labels. Empty if the targets are numbers."""
+        if (labels := self.train.targets).dtype.kind == "f":
+            return []
+        counts: list[int] = np.bincount(labels[labels >= 0], minlength=self.task.outputs).tolist()
+        return counts
+
+    @functools.cached_property
     def digest(self) -> str:
         """SHA-256 of every value that the model sees, and of the labels and units behind them."""
         digest = hashlib.sha256(json.dumps(self.task.to_json()).encode())

@@ -19,7 +19,7 @@ def existing(path: str | os.PathLike[str], key: str = "path", folder: bool = Fal
     path = os.fspath(path)
     if not path or "://" in path:
         raise UserError(f"expected the name of a file on this machine, got '{path}'.", key)
-    file = Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises on ~$book.csv.
+    file = Path(os.path.expanduser(path))
     try:
         if file.is_file() or (folder and file.is_dir()):
             return file

@@ -51,6 +51,11 @@ class Preparation(ABC):
     def expand(self, compact: Array) -> Array:
         """A new array of floats, in which each row depends on its own compact row alone."""
 
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        """The names that raw examples must have, if they are rows of a table."""
+        return ()
+
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}
 

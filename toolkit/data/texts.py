@@ -1,6 +1,9 @@
 """Text, as characters."""
 
 import codecs
+import os
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +11,7 @@ from toolkit.backend import Array
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.downloads import fetch
 from toolkit.data.paths import existing, read_file
+from toolkit.data.preparation import Preparation, Reading
 from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError
 from toolkit.labels import IGNORED
@@ -18,6 +22,45 @@ _MARKS = (
     ("utf-32", (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
     ("utf-16", (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
 )
+
+
+@dataclass(frozen=True)
+class TextPreparation(Preparation):
+    """It is not stored, since the task has the vocabulary."""
+
+    kind = "text"
+
+    task: NextToken
+
+    def read(self, source: Any, targets: bool = False, **options: Any) -> Reading:
+        """Prompts are a file's lines, or strings. With `targets`, one text is scored as a whole."""
+        is_file = isinstance(source, str | os.PathLike)
+        if is_file:
+            texts = [_read(os.fspath(source), None, None)]
+        else:
+            texts = [str(each) for each in np.asarray(source, object).ravel()]
+        if targets:
+            tokens = np.array(self.task.encode("".join(texts)))
+            if self.task.end or len(tokens) < 2:
+                raise UserError(
+                    "only a model of free text can score a text, of 2 characters or more."
+                )
+            windows = _windows(tokens, self.task.context, self.task.context)
+            return Reading(windows.inputs, windows.targets)
+        prompts = texts[0].splitlines() if is_file else texts
+        if not prompts or "" in prompts:
+            raise UserError(
+                f"prompt {[*prompts, ''].index('') + 1} is empty. Give it a character, or remove "
+                "it."
+            )
+        return Reading(np.array(prompts, object), shown={"prompt": prompts})
+
+    def expand(self, compact: Array) -> Array:
+        if compact.dtype != object:
+            return compact
+        if len(set(map(len, compact))) > 1:
+            raise UserError("prompts must be equally long to make one array.")
+        return np.array([self.task.encode(prompt) for prompt in compact], np.int64)
 
 
 def text(

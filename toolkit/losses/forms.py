@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from toolkit import ops
 from toolkit.autodiff import Operand, value_of
 from toolkit.backend import Array, namespace
 from toolkit.labels import IGNORED
 from toolkit.losses import alignment, categorical, pointwise
+
+Scores: TypeAlias = Literal["logits", "log_odds", "shares"]
+"""What a loss teaches a classifier's outputs to be: logits, each class's own log-odds, or the
+probabilities themselves."""
 
 
 def _as_given(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -55,6 +59,7 @@ class Form:
     given: tuple[str, ...] = ("input", "target")
     by_label: bool = False
     """Whether the mean divides by the weight of the labels, and not by the examples."""
+    scores: Scores = "logits"
 
 
 _NUMBERS, _CLASSES = ("regression", "classification"), ("classification",)
@@ -63,12 +68,12 @@ _LABELS = ("classification", "sequence")
 FORMS: dict[Callable[..., Operand], Form] = {
     categorical.cross_entropy: Form(_LABELS, by_label=True),
     categorical.nll: Form(_LABELS, _softmax, by_label=True),
-    pointwise.mse: Form(_NUMBERS, _one_hot),
-    pointwise.mae: Form(_NUMBERS, _one_hot),
-    pointwise.huber: Form(_NUMBERS, _one_hot),
+    pointwise.mse: Form(_NUMBERS, _one_hot, scores="shares"),
+    pointwise.mae: Form(_NUMBERS, _one_hot, scores="shares"),
+    pointwise.huber: Form(_NUMBERS, _one_hot, scores="shares"),
     pointwise.hinge: Form(_CLASSES, _signs),
-    pointwise.bce: Form(_CLASSES, _sigmoids),
-    pointwise.focal: Form(_CLASSES, _one_hot),
+    pointwise.bce: Form(_CLASSES, _sigmoids, scores="log_odds"),
+    pointwise.focal: Form(_CLASSES, _one_hot, scores="log_odds"),
     pointwise.kl_div: Form(_CLASSES, _distributions, ("input", "target", "log_target")),
     alignment.ctc: Form(
         ("transcription",),

@@ -11,7 +11,7 @@ from typing import Any
 
 from toolkit.autodiff import Operand, Tensor
 from toolkit.backend import Array
-from toolkit.losses.categorical import label_mass
+from toolkit.losses.categorical import cross_entropy, label_mass, nll
 from toolkit.losses.forms import Form
 from toolkit.losses.pointwise import l1
 
@@ -44,6 +44,9 @@ class Fit(Term):
     form: Form
 
     def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
+        if self.function is nll and targets.dtype.kind == "f":
+            # Against the mixed targets of MixUp, the two losses are one.
+            return cross_entropy(outputs, targets, self.settings["weight"], reduction="sum"), 1
         arguments = self.form.arguments(outputs, targets, self.settings)
         if self.form.by_label:
             return self.function(*arguments, **{**self.settings, "reduction": "sum"}), 1

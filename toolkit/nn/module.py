@@ -1,5 +1,6 @@
 """Modules, their parameters, and the flat buffer that holds them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar
 
@@ -9,6 +10,7 @@ from toolkit.autodiff import Tensor
 from toolkit.backend import Array, FlatBuffer, random
 from toolkit.backend.arrays import Shape
 from toolkit.errors import UserError
+from toolkit.memory import require_room
 from toolkit.nn.init import Initializer
 
 T = TypeVar("T")
@@ -85,6 +87,13 @@ class Weights:
 
     def __init__(self, model: Module, seed: int, dtype: Any, xp: Any = np) -> None:
         parameters, statistics = dict(model.named_parameters()), dict(members(model, Statistic))
+        size = sum(math.prod(each.shape) for each in parameters.values())
+        # Initialisers draw in float64, with several arrays of that size in between.
+        need = size * np.dtype(dtype).itemsize + 48 * max(
+            (math.prod(p.shape) for p in parameters.values()), default=0
+        )
+        require_room(need, f"a model of {size:,} parameters", "Choose a smaller one.")
+        self.xp = xp
         self.params = FlatBuffer({name: p.shape for name, p in parameters.items()}, dtype, xp)
         self.statistics = FlatBuffer({name: s.shape for name, s in statistics.items()}, dtype, xp)
         for name, parameter in parameters.items():
@@ -94,6 +103,18 @@ class Weights:
         for name, statistic in statistics.items():
             statistic.data = self.statistics.views[name]
             statistic.data[...] = statistic.start
+
+    def restore(self, params: Mapping[str, Array], statistics: Mapping[str, Array]) -> None:
+        for buffer, saved in ((self.params, params), (self.statistics, statistics)):
+            own, other = (
+                {(name, x.shape) for name, x in each.items()} for each in (buffer.views, saved)
+            )
+            if own != other:
+                name = min(own ^ other)[0]
+                raise UserError(
+                    f"the model's code has changed since this run: '{name}' no longer fits."
+                )
+            buffer.assign(saved)
 
 
 def members(model: Module, kind: type[T]) -> Iterator[tuple[str, T]]:

@@ -8,6 +8,7 @@ from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result
+from toolkit.tracking.recovery import recovering
 
 
 def run(overrides: Sequence[str] | str = ()) -> Result:
@@ -18,7 +19,7 @@ def run(overrides: Sequence[str] | str = ()) -> Result:
     """
     lines = shlex.split(overrides) if isinstance(overrides, str) else overrides
     plan, observer = Planner().plan([parse(line) for line in lines]), Observer()
-    with Courier() as courier:
+    with recovering(), Courier() as courier:
         result = execute(plan, claim_folder(plan, "hydra.run.dir"), courier, observer)
         for problem in courier.finish():
             observer.warned(problem)

@@ -1,33 +1,36 @@
 """From a config and its data to a trainer that is ready to start."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from toolkit.backend import Backend, random
+import numpy as np
+
+from toolkit.backend import Array, Backend, random
 from toolkit.backend.threads import threads_for
 from toolkit.data import Dataset
+from toolkit.data.augmentation import Augmentation, Augmenter
 from toolkit.data.batches import Batches
 from toolkit.data.dataset import Split
-from toolkit.data.tasks import Direction
-from toolkit.errors import UserError, suggest, under
+from toolkit.data.tasks import Classification, Direction
+from toolkit.errors import UserError, listing, suggest, under
 from toolkit.nn.module import Statistic, Weights, members
 from toolkit.optim.in_place import Optimizer
 from toolkit.runner.chains import ChainBuilder
+from toolkit.runner.fine_tuning import Start
 from toolkit.runner.layers import Config
-from toolkit.runner.models import build_model, rehearse
-from toolkit.runner.objectives import ObjectiveBuilder
+from toolkit.runner.models import build_model, rehearse, require_memory
+from toolkit.runner.objectives import ObjectiveBuilder, class_weights, require_mixable
 from toolkit.runner.patterns import Selector
 from toolkit.runner.presets import Presets
 from toolkit.runner.schedulers import Schedulers, Span
 from toolkit.runner.sections import BackendSettings, TrainerSettings, read_section
 from toolkit.settings import conform
+from toolkit.train.evaluation import evaluation_size
 from toolkit.train.learner import Learner
 from toolkit.train.loop import Timetable, Trainer
 from toolkit.train.monitor import Monitor
 from toolkit.train.search import LineSearch
 from toolkit.train.step import GradientStep
-
-# Evaluation keeps no tape, so it can take more examples at once in the same memory.
-_EVAL_BATCH_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -38,45 +41,57 @@ class Assembly:
     config: Config
     chain: ChainBuilder
     warnings: list[str]
+    untrained: list[str]
+    """The parameters that `trainer.init_from` had no values for."""
 
 
-def assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
+def assemble(
+    config: Config, data: Dataset, presets: Presets, start: Start | None = None
+) -> Assembly:
     # The trial passes are tiny: they need no kernels, and on a busy machine threads slow them.
     with Backend(fused=False).active():
-        return _assemble(config, data, presets)
+        return _assemble(config, data, presets, start)
 
 
-def _assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
+def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | None) -> Assembly:
     seed = conform(config["seed"], int, "seed")
     settings = read_section(TrainerSettings, config, "trainer")
     machine = read_section(BackendSettings, config, "backend")
     with under("backend"):
         backend = Backend(machine.name, machine.dtype, fused=machine.fused)
-    data = _limited(data, settings)
+    data = limited(data, settings)
     with under("trainer"):
         monitor = _monitor(settings, data)
 
     model, model_config = build_model(config["model"], data.task, data.train.inputs[:2])
-    weights = Weights(model, seed, backend.dtype, backend.xp)
+    with under("model"):
+        weights = Weights(model, seed, backend.dtype, backend.xp)
     selector = Selector(dict(model.named_parameters()))
+    with under("trainer.init_from"):
+        untrained = start.fill(weights, selector, data.task, model_config) if start else []
     with under("loss"):
-        objective = ObjectiveBuilder(data, selector, presets, backend)
+        objective = ObjectiveBuilder(data.task, data.class_counts, selector, presets, backend)
         terms, loss_config = objective.build(config["loss"], config["choices"]["loss"])
     part_size = -(-min(settings.batch_size, len(data.train)) // settings.micro_batches)
-    work = rehearse(model, terms, data, backend) * part_size
-    backend = Backend(
-        machine.name, machine.dtype, machine.threads or threads_for(work), machine.fused
-    )
+    augmentation = read_section(Augmentation, config, "augment")
+    with under("augment"):
+        augment = Augmenter(augmentation, data, seed) if augmentation.in_use else None
+        require_mixable(augmentation, terms)
+    cost = rehearse(model, terms, data, backend, augment)
+    require_memory(weights.params, cost, part_size, backend)
+    threads = machine.threads or threads_for(cost.multiply_adds * part_size)
+    backend = Backend(machine.name, machine.dtype, threads, machine.fused)
 
-    batches = Batches(data.train, settings.batch_size, seed, settings.shuffle, backend)
+    batches = _batches(settings, data, seed, backend, augment)
     steps = settings.steps or (settings.epochs or 0) * batches.per_epoch
-    schedulers = Schedulers(presets, monitor.direction)
+    earlier = settings.earlier_steps or []
+    schedulers = Schedulers(presets, monitor.direction, holds=bool(earlier))
     chain = ChainBuilder(
         config["optimizer"],
         config["scheduler"],
         selector,
         schedulers,
-        Span(steps, batches.per_epoch),
+        Span([*earlier, steps][0], batches.per_epoch),
     )
     grads = weights.params.zeros_like()
     with under("optimizer"):
@@ -91,7 +106,7 @@ def _assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         gradient,
         optimizer,
         backend,
-        _EVAL_BATCH_FACTOR * part_size,
+        evaluation_size(part_size, 1),
         chain.has("apply_if_finite"),
         _line_search(chain),
     )
@@ -100,6 +115,8 @@ def _assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         settings.log_every,
         settings.eval_every or batches.per_epoch,
         settings.gradcheck_every,
+        settings.checkpoint_every,
+        earlier,
     )
     resolved = {
         "model": model_config,
@@ -108,10 +125,39 @@ def _assemble(config: Config, data: Dataset, presets: Presets) -> Assembly:
         "scheduler": chain.scheduler_config or config["scheduler"],
         "backend": asdict(replace(machine, threads=backend.threads)),
         "trainer": asdict(replace(settings, monitor=monitor.metric)),
+        "augment": augmentation.in_use,
         "seed": seed,
     }
     trainer = Trainer(learner, data, batches, timetable, monitor, schedulers.listeners)
-    return Assembly(trainer, config | resolved, chain, _warnings(trainer, chain))
+    return Assembly(
+        trainer, config | resolved, chain, _warnings(trainer, chain, untrained), untrained
+    )
+
+
+def _batches(
+    settings: TrainerSettings, data: Dataset, seed: int, backend: Backend, augment: Augmenter | None
+) -> Batches:
+    weights = data.weights
+    if settings.sampling is not None:
+        with under("trainer.sampling"):
+            if not isinstance(data.task, Classification):
+                raise UserError(
+                    f"weighs classes, and this task is {data.task.name}. To weigh examples, use "
+                    "data.sample_weight."
+                )
+            labels = data.train.targets
+            masses = np.bincount(labels, weights, data.task.outputs).tolist()
+            by_class = class_weights(settings.sampling, data.task.classes, masses)[labels]
+            weights = by_class if weights is None else by_class * weights
+            if not weights.any():
+                raise UserError("every example has a weight of 0. Raise at least one.")
+    with under("trainer"):
+        options: dict[str, Any] = {
+            "drop_last": settings.drop_last,
+            "weights": weights,
+            "augment": augment,
+        }
+        return Batches(data.train, settings.batch_size, seed, settings.shuffle, backend, **options)
 
 
 def _line_search(chain: ChainBuilder) -> LineSearch | None:
@@ -126,8 +172,12 @@ def _line_search(chain: ChainBuilder) -> LineSearch | None:
     return LineSearch()
 
 
-def _warnings(trainer: Trainer, chain: ChainBuilder) -> list[str]:
+def _warnings(trainer: Trainer, chain: ChainBuilder, untrained: list[str]) -> list[str]:
     warnings = list(trainer.data.warnings)
+    if idle := [name for name in untrained if name in chain.frozen]:
+        warnings.append(
+            f"frozen, though trainer.init_from has no values for them: {listing(idle, 5)}."
+        )
     if not chain.groups[0].parameters:
         warnings.append(
             "every parameter is frozen or in a group, so optimizer.chain itself trains none."
@@ -145,20 +195,22 @@ def _warnings(trainer: Trainer, chain: ChainBuilder) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
-def _limited(data: Dataset, settings: TrainerSettings) -> Dataset:
+def limited(data: Dataset, settings: TrainerSettings) -> Dataset:
     """For debugging: a few batches of each split, or the training examples as validation too."""
 
-    def some(split: Split) -> Split:
-        if settings.limit_batches is None:
-            return split
-        order = random.permutation(random.key(0, "limit"), len(split))
-        return split[order[: settings.limit_batches * settings.batch_size]]
+    if not (settings.overfit or settings.limit_batches):
+        return data
 
-    if settings.overfit:
-        return replace(data, train=some(data.train), val=some(data.train), test=data.test[:0])
-    if settings.limit_batches:
-        return replace(data, train=some(data.train), val=some(data.val), test=some(data.test))
-    return data
+    def some(split: Split) -> Array:
+        if settings.limit_batches is None:
+            return np.arange(len(split))
+        order = random.permutation(random.key(0, "limit"), len(split))
+        return order[: settings.limit_batches * settings.batch_size]
+
+    train, val, test = (each[some(each)] for each in (data.train, data.val, data.test))
+    val, test = (train, test[:0]) if settings.overfit else (val, test)
+    weights = None if data.weights is None else data.weights[some(data.train)]
+    return replace(data, train=train, val=val, test=test, weights=weights, origin=None)
 
 
 def _monitor(settings: TrainerSettings, data: Dataset) -> Monitor:

@@ -3,13 +3,14 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from toolkit.errors import UnknownKeyError, UserError, nearest, suggest, under
 from toolkit.runner.layers import Config
+from toolkit.runner.trust import require_trusted
 from toolkit.settings import annotations, conform
 
 
@@ -47,6 +48,15 @@ class Component:
                 nested = isinstance(value, dict) and "_target_" in value
                 arguments.setdefault(name, Component.read(value)() if nested else value)
         return self.target(**arguments)
+
+
+def targets_in(node: Any) -> Iterator[str]:
+    """Every `_target_` at any depth of a config."""
+    if isinstance(node, dict) and "_target_" in node:
+        yield str(node["_target_"])
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from targets_in(child)
 
 
 def require_mapping(values: Any) -> Config:
@@ -93,6 +103,7 @@ def require_known(values: Mapping[str, Any], known: Collection[str]) -> None:
 
 def locate(path: str) -> Callable[..., Any]:
     """What a dotted name stands for. The user's own modules are found in the working directory."""
+    require_trusted(path)
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     first, *rest = parts = path.split(".")

@@ -1,4 +1,4 @@
-"""Carrying out a plan: its folder, its journal, and how it ended."""
+"""Carrying out a plan in its folder, and recording how it ended."""
 
 import cProfile
 import io
@@ -9,24 +9,28 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.errors import UserError
-from toolkit.files import write_atomically
+from toolkit.errors import Stopped, UserError
+from toolkit.files import shown, write_atomically
 from toolkit.runner.assembly import Assembly
+from toolkit.runner.description import describe
 from toolkit.runner.planning import Plan
+from toolkit.runner.signals import StopRequest, stopping_gently
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result, RunFolder, claim
-from toolkit.tracking.journal import Journal, finite
-from toolkit.tracking.provenance import provenance
+from toolkit.tracking.journal import Journal, LossLog, finite
+from toolkit.tracking.recovery import leave_note, remove_note
 from toolkit.tracking.store import redacted
 from toolkit.train.checkpoint import Checkpoint
 from toolkit.train.loop import Outcome, Sink, Trainer
 
 _DEFAULT_FOLDER = re.compile(r"outputs/\d{4}-\d\d-\d\d/\d\d-\d\d-\d\d(-sweep)?")
 _PROFILE_ROWS = 40
+
+Work = Callable[[Trainer, Sink], Outcome]
 
 
 class Observer:
@@ -41,25 +45,42 @@ class Observer:
     def recorded(self, step: int, metrics: Mapping[str, float]) -> None:
         pass
 
+    def noted(self, message: str) -> None:
+        pass
+
     def warned(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
+
+    def abandoned(self) -> None:
+        """A second Ctrl-C has come. This must not return."""
+        raise KeyboardInterrupt
 
 
 @dataclass
 class _FolderSink:
     folder: RunFolder
     journal: Journal
+    losses: LossLog
     observer: Observer
+    stop: StopRequest
+
+    def stepped(self, step: int, loss: float) -> bool:
+        self.losses.append(step, loss)
+        return not self.stop.number
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         self.journal.append(step, metrics)
         self.observer.recorded(step, metrics)
 
     def save(self, name: str, checkpoint: Checkpoint) -> None:
-        self.journal.flush()
-        write_atomically(self.folder.checkpoint(name), checkpoint.to_bytes())
+        # No checkpoint may be ahead of the journal, or a resume would leave a gap in it.
+        self.losses.flush()
+        self.journal.flush(to_disk=True)
+        backup = self.folder.checkpoint("previous") if name == "last" else None
+        write_atomically(self.folder.checkpoint(name), checkpoint.to_bytes(), backup)
 
     def progress(self, step: int, loss: float) -> None:
+        self.losses.flush()
         self.journal.flush()
         self.observer.progressed(step, loss)
 
@@ -79,72 +100,94 @@ def execute(
     path: Path,
     courier: Courier,
     observer: Observer,
-    work: Callable[[Trainer, Sink], Outcome] = Trainer.fit,
-    command: str = "toolkit",
+    work: Work = Trainer.fit,
+    command: str = "train",
 ) -> Result:
-    """Do the `work` of a run in an empty folder. Whatever happens, result.json says so."""
+    """Do the `work` of a new run in an empty folder."""
     assembly, folder = plan.assemble(), RunFolder(path)
-    with closing(Journal(folder.journal)) as journal:
-        _describe(folder, plan, assembly, command)
+    with folder.held():
+        if folder.exists():
+            raise UserError(f"{shown(path)} is already in use. Choose a new or an empty folder.")
+        describe(folder, plan, assembly, command)
+        return carry_on(plan, assembly, folder, courier, observer, work, new=True)
+
+
+def carry_on(
+    plan: Plan,
+    assembly: Assembly,
+    folder: RunFolder,
+    courier: Courier,
+    observer: Observer,
+    work: Work = Trainer.fit,
+    new: bool = False,
+) -> Result:
+    """Work in a folder that is held and described. Whatever happens, result.json says so.
+
+    A signal raises `Stopped`, once the step is done and the checkpoint written.
+    """
+    trainer = assembly.trainer
+    with stopping_gently(observer.abandoned) as stop:
+        leave_note(folder.path, plan.store)
+        if not new:
+            folder.write_result(Result(folder.path, "running", trainer.step))
+        if plan.store:
+            courier.wait = plan.config["tracking"]["wait"]
+            courier.watch(folder.path, plan.store, new, plan.trusted)
         try:
-            if plan.store:
-                courier.watch(path, plan.store, plan.config["tracking"]["experiment"])
-            observer.started(assembly)
-            for message in assembly.warnings:
-                observer.warned(message)
-            with _profiled(folder, plan.config["trainer"]["profile"]):
-                outcome = work(assembly.trainer, _FolderSink(folder, journal, observer))
+            result = _result(folder, _outcome(assembly, folder, observer, work, stop))
+            folder.write_result(result)
         except BaseException as error:
-            journal.flush()
-            failed = isinstance(error, Exception)
-            if failed:
-                write_atomically(path / "traceback.txt", traceback.format_exc())
-            folder.write_result(
-                Result(path, "failed" if failed else "interrupted", assembly.trainer.step)
-            )
+            _record_failure(folder, error, trainer.step)
+            error.add_note(f"Go on with: {resume_command(folder.path)}")
             raise
-    if outcome.samples:
-        write_atomically(path / "samples.txt", outcome.samples)
-    if outcome.details:
-        folder.write("evaluation", outcome.details)
-    metrics = finite(outcome.metrics)
-    result = Result(
-        path, outcome.status, outcome.steps, outcome.best_step, outcome.weights_sha256, metrics
-    )
-    folder.write_result(result)
+        finally:
+            courier.afterwards(lambda: remove_note(folder.path))
+    if stop.number:
+        advice = f"at step {result.steps:,}. Go on with: {resume_command(folder.path)}"
+        raise Stopped(stop.number, advice if result.status == "interrupted" else "")
     return result
 
 
-def _describe(folder: RunFolder, plan: Plan, assembly: Assembly, command: str) -> None:
-    data, lines = assembly.trainer.data, [redacted(each.text) for each in plan.overrides]
-    folder.write_config(plan.config)
-    about = {
-        "name": plan.name,
-        "command": f"{command} {shlex.join(lines)}".strip(),
-        "overrides": lines,
-    }
-    folder.write(
-        "run", about | {"started": time.time(), "data_digest": data.digest, **provenance()}
-    )
-    sizes = {"train": len(data.train), "val": len(data.val), "test": len(data.test)}
-    shape = data.train.inputs.shape[1:]
-    folder.write(
-        "data",
-        {
-            "task": data.task.to_json(),
-            "examples": sizes,
-            "input_shape": shape,
-            "preparation": data.preparation and data.preparation.to_json(),
-        },
-    )
-    folder.write_result(Result(folder.path, "running"))
+def resume_command(path: Path) -> str:
+    return f"toolkit resume {shlex.quote(shown(path))}"
+
+
+def _outcome(
+    assembly: Assembly, folder: RunFolder, observer: Observer, work: Work, stop: StopRequest
+) -> Outcome:
+    with ExitStack() as stack:
+        journal = stack.enter_context(closing(Journal(folder.journal)))
+        losses = stack.enter_context(closing(LossLog(folder.losses)))
+        observer.started(assembly)
+        for message in assembly.warnings:
+            observer.warned(message)
+        if assembly.config["trainer"]["profile"]:
+            stack.enter_context(_profiled(folder))
+        return work(assembly.trainer, _FolderSink(folder, journal, losses, observer, stop))
+
+
+def _result(folder: RunFolder, outcome: Outcome) -> Result:
+    if outcome.samples:
+        write_atomically(folder.path / "samples.txt", outcome.samples)
+    if outcome.details:
+        folder.write("evaluation", outcome.details)
+    figures = outcome.steps, outcome.best_step, outcome.weights_sha256, finite(outcome.metrics)
+    return Result(folder.path, outcome.status, *figures, time.time())
+
+
+def _record_failure(folder: RunFolder, error: BaseException, step: int) -> None:
+    """As far as the disk allows, since a full one may be the failure."""
+    failed = isinstance(error, Exception)
+    with suppress(OSError):
+        if failed:
+            write_atomically(folder.path / "traceback.txt", redacted(traceback.format_exc()))
+    with suppress(OSError):
+        status = "failed" if failed else "interrupted"
+        folder.write_result(Result(folder.path, status, step, ended=time.time()))
 
 
 @contextmanager
-def _profiled(folder: RunFolder, wanted: bool) -> Iterator[None]:
-    if not wanted:
-        yield
-        return
+def _profiled(folder: RunFolder) -> Iterator[None]:
     with cProfile.Profile() as profile:
         yield
     table = io.StringIO()

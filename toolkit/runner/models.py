@@ -5,20 +5,22 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolkit.autodiff import Tape, Tensor
 from toolkit.autodiff.gradient import require_scalar
 from toolkit.autodiff.tape import Record
-from toolkit.backend import Array, Backend
+from toolkit.backend import Array, Backend, FlatBuffer
 from toolkit.data import Dataset
+from toolkit.data.augmentation import Augmenter
 from toolkit.data.tasks import Task
 from toolkit.errors import UserError, under
 from toolkit.labels import IGNORED
 from toolkit.losses import ctc
 from toolkit.losses.objective import Fit, Term
+from toolkit.memory import require_room
 from toolkit.nn import Module, Sequential
 from toolkit.nn.mode import TrainingPass
 from toolkit.runner.components import Component, require_known, require_mapping
@@ -26,6 +28,10 @@ from toolkit.runner.layers import Config
 from toolkit.runner.sequential import build_layers
 
 _TRIAL_EXAMPLES = 2
+# Gradient and two moments; then weights and moments in the last and the best snapshot, and a file.
+_COPIES_OF_PARAMETERS = 12
+# Each value, its gradient, and what ops keep for the way back.
+_COPIES_OF_VALUES = 3
 _SIZES = ("input_shape", "in_features", "num_tokens", "out_features")
 
 
@@ -63,15 +69,27 @@ def _require_sizes(component: Component, sizes: Config, task: Task) -> None:
             )
 
 
-def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backend) -> int:
-    """Run model and loss on a few examples. Returns the multiply-adds for each example."""
+class Cost(NamedTuple):
+    """Of one example's forward pass."""
+
+    multiply_adds: int
+    values: int
+
+
+def rehearse(
+    model: Module, terms: Sequence[Term], data: Dataset, backend: Backend, augment: Augmenter | None
+) -> Cost:
+    """Run model and loss on a few examples."""
     sample = data.train[:_TRIAL_EXAMPLES]
     inputs, targets = backend.to_device(sample.inputs), backend.to_device(sample.targets)
+    if augment:
+        inputs, targets = augment(inputs, targets, 0)
     with Tape() as tape, TrainingPass(0, 0):
         with under("model"), _explained():
             outputs = model(inputs)
             _check_outputs(model, outputs, data.task.output_shape(inputs))
         work = sum(map(_multiply_adds, tape.records))
+        values = inputs.size + sum(record.result.size for record in tape.records)
         for term in terms:
             with under("loss"), _explained():
                 value, _ = term.total(outputs, targets, len(sample))
@@ -88,7 +106,18 @@ def rehearse(model: Module, terms: Sequence[Term], data: Dataset, backend: Backe
             for term in terms
         ):
             _check_frames(outputs.shape[1], data)
-    return work // len(sample)
+    return Cost(work // len(sample), values // len(sample))
+
+
+def require_memory(params: FlatBuffer, cost: Cost, examples: int, backend: Backend) -> None:
+    """Rough figures, which catch what is far too large. A GPU reports its own shortage."""
+    if backend.xp is np:
+        state = _COPIES_OF_PARAMETERS * params.flat.nbytes
+        what = f"training {params.flat.size:,} parameters"
+        require_room(state, what, "Choose a smaller model.", "model")
+        batch = _COPIES_OF_VALUES * cost.values * examples * params.flat.itemsize
+        fix = "Lower it, or cut each batch into parts with trainer.micro_batches."
+        require_room(state + batch, f"a step on {examples:,} examples", fix, "trainer.batch_size")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The loss from config: one loss or a weighted sum, each term in the form that the task needs."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from toolkit import losses
 from toolkit.backend import Array, Backend
-from toolkit.data import Dataset
+from toolkit.data.augmentation import Augmentation
+from toolkit.data.tasks import Task
 from toolkit.errors import UserError, listing, under
 from toolkit.labels import IGNORED
 from toolkit.losses.forms import FORMS, Form
@@ -40,7 +42,10 @@ def _penalty_settings(
 
 @dataclass
 class ObjectiveBuilder:
-    data: Dataset
+    """`counts` has the number of training labels of each class."""
+
+    task: Task
+    counts: Sequence[int]
     selector: Selector
     presets: Presets
     backend: Backend
@@ -58,7 +63,7 @@ class ObjectiveBuilder:
         terms = [term for term, _ in built]
         if not any(isinstance(term, Fit) for term in terms):
             # A penalty alone has nothing to do with the targets, so it joins the task's loss.
-            usual = self.data.task.loss
+            usual = self.task.loss
             terms.insert(0, self._term(usual, self.presets("loss", usual))[0])
         return terms, config
 
@@ -116,7 +121,7 @@ class ObjectiveBuilder:
         }
 
     def _fit(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
-        target, task = locate(values["_target_"]), self.data.task.name
+        target, task = locate(values["_target_"]), self.task.name
         is_class = inspect.isclass(target)
         own = () if is_class else tuple(inspect.signature(target).parameters)[:2]
         if not is_class and len(own) < 2:
@@ -152,21 +157,30 @@ class ObjectiveBuilder:
         )
         if given is None:
             return None
-        classes: tuple[str, ...] = getattr(self.data.task, "classes", ())
-        if given == "balanced":
-            labels = self.data.train.targets[self.data.train.targets >= 0]
-            counts = np.bincount(labels, minlength=len(classes))
-            total = (
-                len(labels) - counts if for_positives else len(labels) / np.count_nonzero(counts)
-            )
-            given = np.where(counts > 0, total / np.maximum(counts, 1), 1)
-        elif isinstance(given, dict):
-            require_known(given, classes)
-            given = [given.get(name, 1.0) for name in classes]
-        elif len(given) != len(classes):
-            raise UserError(
-                f"expected {len(classes)} weights, for {listing(classes, 10)}; got {len(given)}."
-            )
-        if not any(given) and not for_positives:
+        weights = class_weights(given, getattr(self.task, "classes", ()), self.counts)
+        if given == "balanced" and for_positives:
+            counts = np.array(self.counts)
+            weights = np.where(counts > 0, (counts.sum() - counts) / np.maximum(counts, 1), 1)
+        if not weights.any() and not for_positives:
             raise UserError("every weight is 0, so nothing would be learnt. Raise at least one.")
-        return self.backend.to_device(np.asarray(given, float))
+        return self.backend.to_device(weights.astype(float))
+
+
+def require_mixable(augmentation: Augmentation, terms: Sequence[Term]) -> None:
+    hinged = any(isinstance(term, Fit) and term.function is losses.hinge for term in terms)
+    if hinged and (names := augmentation.in_use.keys() & {"mixup", "cutmix"}):
+        raise UserError("gives mixed targets, and hinge needs ±1. Choose another loss.", min(names))
+
+
+def class_weights(given: Any, classes: Sequence[str], counts: Sequence[float]) -> Array:
+    if given == "balanced":
+        total = sum(counts) / np.count_nonzero(counts)
+        given = [total / count if count else 1 for count in counts]
+    elif isinstance(given, dict):
+        require_known(given, classes)
+        given = [given.get(name, 1.0) for name in classes]
+    elif len(given) != len(classes):
+        raise UserError(
+            f"expected {len(classes)} weights, for {listing(classes, 10)}; got {len(given)}."
+        )
+    return np.array(given, float)

@@ -8,17 +8,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from toolkit.data import Dataset
+from toolkit.data.adoption import adopted
 from toolkit.errors import UnknownKeyError, UserError, under
 from toolkit.runner.assembly import Assembly, assemble
 from toolkit.runner.components import Component, require_known
+from toolkit.runner.fine_tuning import Start
 from toolkit.runner.layers import Config
 from toolkit.runner.loader import COMPONENTS, FOLDER_KEYS, GROUPS, Draft, Loader
 from toolkit.runner.overrides import Override
 from toolkit.runner.presets import Presets
 from toolkit.runner.sections import BackendSettings, TrackingSettings, TrainerSettings, read_section
+from toolkit.runner.stored import StoredRun, find_run
 from toolkit.tracking.store import Store, redacted
 
-_SECTIONS = ("seed", *COMPONENTS, "trainer", "tracking")
+_SECTIONS = ("seed", *COMPONENTS, "trainer", "augment", "tracking")
 _NAME_LENGTH = 200
 
 
@@ -33,6 +36,9 @@ class Plan:
     store: Store | None
     draft: Draft
     presets: Presets
+    start: Start | None = None
+    trusted: bool = True
+    """Whether the config is the user's own, or they have vouched for it."""
 
     @property
     def name(self) -> str:
@@ -60,7 +66,7 @@ class Plan:
         return json.dumps([settings, groups], sort_keys=True, default=str)
 
     def assemble(self) -> Assembly:
-        return assemble(self.config, self.data, self.presets)
+        return assemble(self.config, self.data, self.presets, self.start)
 
 
 class Planner:
@@ -68,7 +74,8 @@ class Planner:
 
     def __init__(self, loader: Loader | None = None) -> None:
         self.loader = loader or Loader()
-        self._presets = functools.cache(self.loader.preset)
+        self.presets = functools.cache(self.loader.preset)
+        self._start = functools.cache(_start_from)
         self._datasets: dict[str, Dataset] = {}
 
     def plan(self, overrides: Sequence[Override]) -> Plan:
@@ -113,13 +120,17 @@ class Planner:
         if misplaced := sorted(config.keys() - _SECTIONS):
             raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
         # The quick checks come before the data, which may be slow to read.
-        read_section(TrainerSettings, config, "trainer")
+        earlier = read_section(TrainerSettings, config, "trainer").init_from
         read_section(BackendSettings, config, "backend")
         tracking = read_section(TrackingSettings, config, "tracking")
         store = Store.named(tracking.uri) if tracking.enabled else None
+        with under("trainer.init_from"):
+            start = None if earlier is None else self._start(earlier)
         with under("data"):
-            source = Component.read(config["data"])
-            data = self._load(source)
+            source = Component.read(config["data"], ["fitted"])
+            key = json.dumps([source.config, earlier], sort_keys=True, default=str)
+            if (data := self._datasets.get(key)) is None:
+                data = self._datasets[key] = load_data(source, start)
 
         usual = {
             "model": data.task.model,
@@ -134,30 +145,19 @@ class Planner:
             "data": source.config,
             "tracking": asdict(tracking) | {"uri": tracking.uri and redacted(tracking.uri)},
         }
-        assembly = assemble(config, data, self._presets)
+        assembly = assemble(config, data, self.presets, start)
         idle = _idle(overrides, assembly)
         overrides = [each for each in overrides if each.key not in idle]
-        return Plan(assembly.config, data, overrides, unused | idle, store, draft, self._presets)
-
-    def _load(self, source: Component) -> Dataset:
-        key = json.dumps(source.config, sort_keys=True, default=str)
-        if key not in self._datasets:
-            data = source()
-            if not isinstance(data, Dataset):
-                raise UserError(
-                    f"must return a Dataset, got {type(data).__name__}. "
-                    "toolkit.data.from_arrays(inputs, targets) makes one.",
-                    "_target_",
-                )
-            self._datasets[key] = data
-        return self._datasets[key]
+        return Plan(
+            assembly.config, data, overrides, unused | idle, store, draft, self.presets, start
+        )
 
     def _choices(self, draft: Draft, config: Config) -> dict[str, str]:
         """Each group's option, or its `_target_` where that has replaced the option's own."""
         choices = {group: name for group, name in draft.choices.items() if name}
         for group in ("data", "model", "loss", "scheduler"):
             target = config[group].get("_target_") if isinstance(config[group], dict) else None
-            if target and target != self._presets(group, choices[group]).get("_target_", target):
+            if target and target != self.presets(group, choices[group]).get("_target_", target):
                 choices[group] = str(target)
         return choices
 
@@ -166,7 +166,7 @@ class Planner:
         group, _, name = error.key.partition(".")
         if group in ("data", "model", "loss", "scheduler"):
             owners = [
-                each for each in self.loader.options(group) if name in self._presets(group, each)
+                each for each in self.loader.options(group) if name in self.presets(group, each)
             ]
             if owners:
                 choices = " or ".join(f"{group}={each}" for each in owners)
@@ -191,6 +191,25 @@ class Planner:
                 f"there is no such setting. Did you mean '{homes[0]}'?", error.key
             )
         return error
+
+
+def load_data(source: Component, start: Start | None) -> Dataset:
+    data = source(fitted=start and start.preparation)
+    if not isinstance(data, Dataset):
+        raise UserError(
+            f"must return a Dataset, got {type(data).__name__}. "
+            "toolkit.data.from_arrays(inputs, targets) makes one.",
+            "_target_",
+        )
+    return adopted(data, start.task, start.preparation) if start else data
+
+
+def _start_from(name: str) -> Start:
+    def refuse(fault: str) -> None:
+        raise UserError(f"{fault.partition(' Using ')[0]} Restore it, or name another run.")
+
+    run = StoredRun(find_run(name))
+    return Start.of(run, run.trained(refuse))
 
 
 def _usual_scheduler(config: Config) -> str:

@@ -53,6 +53,8 @@ class Schedulers:
 
     presets: Presets
     direction: Direction
+    holds: bool = False
+    """Whether the run goes on past the schedules' length, with their last values."""
     listeners: list[tuple[int, Plateau]] = field(default_factory=list)
 
     def build(self, spec: Any, span: Span) -> tuple[Schedule, Config]:
@@ -72,7 +74,10 @@ class Schedulers:
         _rehearse(shape, own)
         if isinstance(shape, Plateau):
             self.listeners.append((span.first_step, shape))
-        return per_epoch(shape, span.per_epoch) if by_epoch else shape, config
+        schedule = per_epoch(shape, span.per_epoch) if by_epoch else shape
+        return (
+            lambda count: schedule(min(count, span.steps - 1))
+        ) if self.holds else schedule, config
 
     def _parts(
         self, specs: Any, settings: Config, span: Span
@@ -91,7 +96,7 @@ class Schedulers:
             first = span.first_step + round(start * span.stride)
             own = replace(span, steps=max(1, stop - start), first_step=first)
             with under(f"parts.{place}"):
-                built.append(self.build(specs[place], own))
+                built.append(replace(self, holds=False).build(specs[place], own))
         return [shape for shape, _ in built], [config for _, config in built]
 
 

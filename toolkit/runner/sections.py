@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from toolkit.backend.threads import MAX_THREADS
 from toolkit.errors import UserError, under
 from toolkit.runner.components import check_settings
-from toolkit.settings import Count, Range
+from toolkit.settings import Count, NonNegative, Range
+from toolkit.tracking.courier import USUAL_WAIT
 
 T = TypeVar("T")
 Threads = Annotated[
@@ -22,11 +23,16 @@ class TrainerSettings:
     batch_size: Count = 64
     micro_batches: Count = 1
     shuffle: bool = True
+    drop_last: bool = False
+    sampling: Literal["balanced"] | dict[str, NonNegative] | None = None
+    init_from: str | None = None
     monitor: str | None = None
     patience: Count | None = None
     log_every: Count = 50
     eval_every: Count | None = None
     gradcheck_every: Count | None = None
+    checkpoint_every: Count | None = None
+    earlier_steps: list[Count] | None = None
     limit_batches: Count | None = None
     overfit: bool = False
     profile: bool = False
@@ -56,6 +62,7 @@ class TrackingSettings:
     uri: str | None = None
     experiment: str = "toolkit"
     name: str | None = None
+    wait: NonNegative | None = USUAL_WAIT
 
     def __post_init__(self) -> None:
         if not 0 < len(self.experiment.strip()) <= 250:

@@ -15,10 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.errors import UserError
+from toolkit.files import BUILT_IN
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds the two folders inside the package, and a checkout beside it.
-BUILT_IN = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 _WHOLE_CONFIG = ("experiment/", "debug/")
 
 

@@ -1,88 +1,116 @@
-"""A trained model from its run folder."""
+"""A run folder, opened. Nothing in it is run or resolved by reading it."""
 
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
-import yaml
-
-from toolkit.data.sequence_tasks import NextToken
-from toolkit.errors import UserError, listing
-from toolkit.nn.module import Module, Weights
-from toolkit.runner.models import build_model
-from toolkit.runner.sources import BUILT_IN
-from toolkit.tracking.folder import RunFolder
+from toolkit.data.preparation import Preparation, preparation_from_json
+from toolkit.data.sequence_tasks import task_from_json
+from toolkit.data.tasks import Task
+from toolkit.errors import DamagedFileError, UserError, listing
+from toolkit.files import shown
+from toolkit.runner.components import targets_in
+from toolkit.runner.trust import opening, require_trusted
+from toolkit.tracking.folder import RunFolder, runs_under
+from toolkit.tracking.provenance import code_digests, own_sources
+from toolkit.tracking.store import Store
 from toolkit.train.checkpoint import Checkpoint
 
 
-def find_run(name: str) -> RunFolder:
+def find_run(name: str | os.PathLike[str]) -> RunFolder:
     """A run folder, or the one under `outputs/` whose MLflow run id starts with `name`."""
-    if (folder := RunFolder(Path(name).expanduser())).config.is_file():
+    name = os.fspath(name)
+    if name and (folder := RunFolder(Path(os.path.expanduser(name)).resolve())).exists():
         return folder
-    delivered = (RunFolder(file.parent) for file in Path("outputs").rglob("mlflow.json"))
+    if os.path.isdir(name):
+        inside = [shown(each.path) for each in runs_under(Path(name))]
+        hint = f"Name a run in it: {listing(inside, 3)}." if inside else "It has no run.json."
+        raise UserError(f"{name} is not a run folder. {hint}")
     found = [
         each
-        for each in delivered
-        if name and each.read("mlflow").get("run_id", "").startswith(name)
+        for each in runs_under(Path("outputs"))
+        if name and each.read_if_any("mlflow").get("run_id", "").startswith(name)
     ]
     if len(found) > 1:
         raise UserError(
-            f"'{name}' starts the ids of several runs: {listing(each.path for each in found)}. "
-            "Give more of it."
+            f"'{name}' starts the ids of several runs: "
+            f"{listing(shown(each.path) for each in found)}. Give more of it."
         )
     if not found:
         raise UserError(
             f"'{name}' is neither a run folder nor the start of the MLflow id of a run under "
-            "outputs/."
+            "outputs/. toolkit runs lists them."
         )
     return found[0]
 
 
-def load_sequence_model(folder: RunFolder, trust_code: bool) -> tuple[Module, NextToken]:
-    """With the weights of the best checkpoint. Interpolations in the config are never resolved."""
-    config, stored = folder.read_config(), dict(folder.read("data").get("task", {}))
-    if (kind := stored.pop("name", "unknown")) != NextToken.name:
-        raise UserError(
-            f"{folder.path} was trained for {kind}, and only a sequence model can generate."
+class StoredRun:
+    def __init__(self, folder: RunFolder, trust_code: bool = False) -> None:
+        self.folder, self.trust_code = folder, trust_code
+        self.config = folder.read_config()
+        self.about, self.data = folder.read("run"), folder.read("data")
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return task_from_json(self.data["task"])
+
+    @functools.cached_property
+    def preparation(self) -> Preparation | None:
+        stored = self.data["preparation"]
+        return preparation_from_json(stored) if stored else None
+
+    def building(self, *sections: str) -> AbstractContextManager[None]:
+        """Inside it, components are made from these sections of the config, or from all."""
+        with opening(self.folder.code, self.trust_code):
+            for target in targets_in([self.config[each] for each in sections or self.config]):
+                require_trusted(target)
+        return opening(self.folder.code, self.trust_code)
+
+    def code_changes(self) -> list[str]:
+        """A warning, if the user's modules that are in use are not those of the run."""
+        now = code_digests(own_sources(targets_in(self.config)))
+        edited = [name for name, digest in now.items() if self.about["code"].get(name) != digest]
+        kept = shown(self.folder.code)
+        return (
+            [f"{listing(edited)} changed since this run. Its own copy is in {kept}."]
+            if edited
+            else []
         )
-    if not trust_code and (foreign := set(_targets(config["model"])) - _built_in_models()):
-        raise UserError(
-            f"this run's model is code that is not built in: {listing(sorted(map(str, foreign)))}. "
-            "If you trust the run, add --trust-code."
-        )
-    task = NextToken(**stored)
-    model, _ = build_model(config["model"], task, np.zeros((2, task.context), np.int64))
-    checkpoint, weights = _best(folder), Weights(model, 0, config["backend"]["dtype"])
-    saved = checkpoint.section("averaged") or checkpoint.section("weights")
-    shapes = [{name: x.shape for name, x in each.items()} for each in (saved, weights.params.views)]
-    if shapes[0] != shapes[1]:
-        name = min(set(shapes[0].items()) ^ set(shapes[1].items()))[0]
-        raise UserError(f"the model's code has changed since this run: '{name}' no longer fits.")
-    weights.params.assign(saved)
-    weights.statistics.assign(checkpoint.section("statistics"))
-    return model, task
+
+    def store(self, uri: str | None) -> Store:
+        """The one that `uri` names, or else the one that has this run."""
+        return Store.named(uri) if uri else store_of(self.folder)
+
+    def checkpoint(self, names: tuple[str, ...], warn: Callable[[str], None]) -> Checkpoint | None:
+        """The first of these that is whole."""
+        faults: list[str] = []
+        for name in names:
+            try:
+                if (path := self.folder.checkpoint(name)).exists():
+                    found = Checkpoint.read(path)
+                    for fault in faults:
+                        warn(f"{fault} Using {path.name}, of step {found.step:,}.")
+                    return found
+            except DamagedFileError as error:
+                faults.append(f"{shown(path)} is damaged: {error.fault}.")
+        for fault in faults:
+            warn(fault)
+        return None
+
+    def trained(self, warn: Callable[[str], None], name: str = "best") -> Checkpoint:
+        """If there is no whole best checkpoint, the last."""
+        found = self.checkpoint((*(["best"] if name == "best" else []), "last", "previous"), warn)
+        if found is None or not found.step:
+            raise UserError(
+                f"{shown(self.folder.path)} has no trained checkpoint. Finish it with toolkit "
+                "resume, or train again."
+            )
+        return found
 
 
-def _best(folder: RunFolder) -> Checkpoint:
-    path = next((each for each in map(folder.checkpoint, ("best", "last")) if each.is_file()), None)
-    if path is None:
-        raise UserError(f"{folder.path} has no checkpoint. Let its run finish, or train it again.")
-    try:
-        return Checkpoint.read(path)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged: {error}. Restore it, or train again.") from error
-
-
-def _targets(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield str(node["_target_"])
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _targets(child)
-
-
-def _built_in_models() -> set[str]:
-    presets = (BUILT_IN / "conf" / "model").glob("*.yaml")
-    return {target for file in presets for target in _targets(yaml.safe_load(file.read_bytes()))}
+def store_of(folder: RunFolder) -> Store:
+    known: Any = folder.read_if_any("mlflow").get("uri") or folder.read_if_any("run").get("store")
+    return Store.recalled(known)

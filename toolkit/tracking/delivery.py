@@ -1,152 +1,195 @@
-"""Sending one run folder to MLflow. Everything that is sent is read from the folder."""
+"""Sending one folder to MLflow, exactly once. Everything that is sent is read from the folder.
 
-import functools
+What has arrived is asked of the store and never remembered, so a delivery may stop anywhere,
+and any later one completes it.
+"""
+
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 
-from toolkit.tracking.folder import Result, RunFolder
-from toolkit.tracking.journal import read_journal
-from toolkit.tracking.plots import draw_plots
+from toolkit.errors import UserError
+from toolkit.tracking.catalogue import flat
+from toolkit.tracking.clients import ID_TAG, client_for, experiment_id, find_remote
+from toolkit.tracking.folder import Folder
+from toolkit.tracking.locks import Lock
 from toolkit.tracking.store import Store
 
 T = TypeVar("T")
 
-_STATUS = {"finished": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
-_JOURNAL_BYTES = 1 << 18
-_ATTACHED = ("result.json", "data.json", "samples.txt", "profile.txt", "traceback.txt")
+_STATUS = {"finished": "FINISHED", "pruned": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
+_DELIVERED = "toolkit.delivered"
 
 
-@functools.cache
-def _client(store: Store) -> MlflowClient:
-    with store.lock():
-        return MlflowClient(store.uri)
+class Label(NamedTuple):
+    """What a run is created with."""
+
+    identity: str
+    experiment: str
+    name: str
+    started: float
+    tags: dict[str, str]
+    params: dict[str, str]
 
 
-@functools.cache
-def _experiment_id(store: Store, name: str) -> str:
-    client = _client(store)
-    with store.lock():
-        if found := client.get_experiment_by_name(name):
-            return str(found.experiment_id)
-        location = None if store.is_server else store.artifacts.as_uri()
-        # The tag tells MLflow that these are training runs, and not language-model traces.
-        return client.create_experiment(
-            name, location, {"mlflow.experimentKind": "custom_model_development"}
-        )
+class Ending(NamedTuple):
+    """`mark` changes whenever there is something new to send."""
+
+    status: str
+    time: float
+    mark: str
 
 
-class Delivery:
-    def __init__(self, folder: RunFolder, store: Store, experiment: str) -> None:
-        self.folder, self.store, self.experiment = folder, store, experiment
-        self.started = False
-        self._run_id = ""
-        self._sent = 0
+class Delivery(ABC):
+    def __init__(self, folder: Folder, store: Store, new: bool) -> None:
+        self._folder, self.store, self._new = folder, store, new
+        self._lock = Lock(folder.path / ".delivery.lock")
+        self._remote: Run | None = None
+        self._latest: dict[str, int] = {}
+        self._begun = False
+        self.changed = False
 
-    def advance(self, abandoned: bool) -> bool:
-        """Send what is new. True once the run is over and all of it has arrived.
+    @abstractmethod
+    def _label(self) -> Label: ...
 
-        `abandoned` says that the training process is gone, whatever the folder's status.
-        """
-        result = self.folder.read_result()
-        client = _client(self.store)
-        if not self.started:
-            self._start(client)
-        self._send_journal(client)
-        if result.status == "running" and not abandoned:
+    @abstractmethod
+    def _ending(self) -> Ending | None:
+        """None while the work goes on."""
+
+    @abstractmethod
+    def _begin(self, run: Run) -> None:
+        """Send what was known from the start, and go back to the start of what grows."""
+
+    @abstractmethod
+    def _continue(self, sent: Callable[[int], None]) -> None: ...
+
+    @abstractmethod
+    def _conclude(self) -> None: ...
+
+    def advance(self, sent: Callable[[int], None]) -> bool:
+        """Send what is new, and tell `sent` each step reached. True once all has arrived."""
+        with suppress(OSError):  # A folder that cannot be written can still be sent.
+            if not self._lock.acquire():
+                raise UserError("another process is sending it.")
+        done = True
+        try:
+            done = self._advance(sent)
+        except Exception:
+            self._remote = None
+            experiment_id.cache_clear()
+            raise
+        finally:
+            if done:
+                self._lock.release()
+        return done
+
+    def _advance(self, sent: Callable[[int], None]) -> bool:
+        ending = self._ending()
+        run = self._remote or self._open()
+        if run.info.lifecycle_stage == "deleted":
+            return True  # By the user, who does not want it back.
+        if ending and run.data.tags.get(_DELIVERED) == ending.mark:
+            return True
+        self.changed = True
+        if not self._begun:
+            if run.info.status != "RUNNING" and not ending:
+                self.client.update_run(self.run_id, "RUNNING")
+                self._tag({"toolkit.status": "running"})
+            self._begin(run)
+            self._begun = True
+        self._continue(sent)
+        if ending is None:
             return False
-        self._finish(client, result)
+        try:
+            self._conclude()
+        finally:
+            self.client.set_terminated(
+                self.run_id, _STATUS.get(ending.status, "KILLED"), ms(ending.time)
+            )
+        self._tag({"toolkit.status": ending.status, _DELIVERED: ending.mark})
         return True
 
-    def _start(self, client: MlflowClient) -> None:
-        run, config = self.folder.read("run"), self.folder.read_config()
-        if not self._run_id:
-            experiment = _experiment_id(self.store, self.experiment)
-            created = client.create_run(experiment, _ms(run["started"]), run_name=run["name"])
-            self._run_id = created.info.run_id
-            self.folder.write("mlflow", {"uri": str(self.store), "run_id": self._run_id})
-        for params in _batches([Param(*pair) for pair in _params(config).items()], 100):
-            client.log_batch(self._run_id, params=params)
-        client.log_batch(self._run_id, tags=[RunTag(*pair) for pair in self._tags(run).items()])
-        source = json.dumps({"uri": str(config["data"].get("path") or config["choices"]["data"])})
-        data = Dataset(config["choices"]["data"], run["data_digest"][:32], "local", source)
-        client.log_inputs(self._run_id, [DatasetInput(data, [])])
-        client.log_artifact(self._run_id, str(self.folder.config))
-        self.started = True
-
-    def _tags(self, run: Mapping[str, Any]) -> dict[str, str]:
-        tags = {
-            "mlflow.source.name": run["command"],
-            "mlflow.source.type": "LOCAL",
-            "toolkit.folder": str(self.folder.path),
-            "toolkit.data_digest": run["data_digest"],
-            **{f"version.{package}": version for package, version in run["versions"].items()},
-        }
-        if git := run["git"]:
-            tags["mlflow.source.git.commit"] = git["commit"]
-            tags["toolkit.git_dirty"] = json.dumps(git["dirty"])
-        return tags
-
-    def _send_journal(self, client: MlflowClient) -> None:
-        while True:
-            lines, end = read_journal(self.folder.journal, self._sent, _JOURNAL_BYTES)
-            if not lines:
-                return
-            points = [
-                Metric(_key(name), value, _ms(line["time"]), line["step"])
-                for line in lines
-                for name, value in line.items()
-                if name not in ("step", "time")
+    def _open(self) -> Run:
+        label, known = self._label(), self._folder.read_if_any("mlflow")
+        tags = {ID_TAG: label.identity, "toolkit.folder": str(self._folder.path), **label.tags}
+        is_new, self._new = self._new, False
+        hint = known.get("run_id")
+        run = None if is_new else find_remote(self.store, label.experiment, label.identity, hint)
+        if run is None:
+            experiment = experiment_id(self.store, label.experiment)
+            tags["toolkit.status"] = "running"
+            run = self.client.create_run(experiment, ms(label.started), tags, label.name)
+        self._remote, self._begun = run, False
+        self._latest = {each.key: each.step for each in run.data.to_proto().metrics}
+        if known != (now := {"uri": str(self.store), "run_id": self.run_id}):
+            with suppress(OSError):
+                self._folder.write("mlflow", now)
+        if run.info.lifecycle_stage != "deleted":
+            self._tag({key: x for key, x in tags.items() if run.data.tags.get(key) != x})
+            params = [
+                Param(*each) for each in label.params.items() if each[0] not in run.data.params
             ]
-            for batch in _batches(points, 1000):
-                client.log_batch(self._run_id, metrics=batch)
-            self._sent = end
+            for batch in _batches(params, 100):
+                self.client.log_batch(self.run_id, params=batch)
+        return run
 
-    def _finish(self, client: MlflowClient, result: Result) -> None:
-        ended = _ms((self.folder.path / "result.json").stat().st_mtime)
-        # MLflow's tables show a metric's last value, so the best one gets a name of its own.
-        best = {
-            re.sub(r"^(train|val)/", r"\1/best/", name): x for name, x in result.metrics.items()
-        }
-        best |= {} if result.best_step is None else {"val/best/step": result.best_step}
-        points = [Metric(_key(name), x, ended, result.best_step or 0) for name, x in best.items()]
-        status = "interrupted" if result.status == "running" else result.status
-        client.log_batch(self._run_id, metrics=points, tags=[RunTag("toolkit.status", status)])
-        try:
-            for name in _ATTACHED:
-                if (file := self.folder.path / name).exists():
-                    client.log_artifact(self._run_id, str(file))
-            for plot in draw_plots(self.folder):
-                client.log_artifact(self._run_id, str(plot), "plots")
-        finally:
-            at = None if result.status == "running" else ended
-            client.set_terminated(self._run_id, _STATUS.get(status, "KILLED"), at)
+    @property
+    def client(self) -> MlflowClient:
+        return client_for(self.store)
 
+    @property
+    def run_id(self) -> str:
+        assert self._remote is not None
+        return str(self._remote.info.run_id)
 
-def _params(config: Mapping[str, Any]) -> dict[str, str]:
-    """Each group's choice under the group's name, and each setting under its dotted key."""
+    def _tag(self, tags: Mapping[str, str]) -> None:
+        if tags:
+            self.client.log_batch(self.run_id, tags=[RunTag(*pair) for pair in tags.items()])
 
-    def flat(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-        for key, value in values.items():
-            if isinstance(value, dict):
-                yield from flat(value, f"{prefix}{key}.")
-            else:
-                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                yield _key(f"{prefix}{key}"), text[:6000]
+    def _log(self, points: Sequence[Metric]) -> None:
+        """Points go in order, so the store has all of a metric's up to its latest."""
+        lacking = [each for each in points if each.step > self._latest.get(each.key, -1)]
+        for batch in _batches(lacking, 1000):
+            self.client.log_batch(self.run_id, metrics=batch)
 
-    settings = {key: value for key, value in config.items() if key not in ("choices", "tracking")}
-    return dict(flat(config["choices"], "")) | dict(flat(settings, ""))
+    def _attach(self, file: Path, under: str | None = None) -> None:
+        # A link in someone else's folder could point to any file of the user's.
+        if file.is_file() and file.resolve().is_relative_to(self._folder.path.resolve()):
+            self.client.log_artifact(self.run_id, str(file), under)
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[^\w\-. /]", "_", name)[:250]
+def params_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key_of(key): (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False))[:6000]
+        for key, x in flat(settings).items()
+    }
 
 
-def _ms(seconds: float) -> int:
+def provenance_tags(about: Mapping[str, Any]) -> dict[str, str]:
+    tags = {
+        "mlflow.source.name": about["command"][:5000],
+        "mlflow.source.type": "LOCAL",
+        **{f"version.{package}": version for package, version in about["versions"].items()},
+    }
+    if git := about["git"]:
+        tags["mlflow.source.git.commit"] = git["commit"]
+        tags["toolkit.git_dirty"] = json.dumps(git["dirty"])
+    return tags
+
+
+def key_of(name: str) -> str:
+    """MLflow refuses most signs in a key, and one that a path would spell in another way."""
+    return re.sub(r"[^\w\-. /]|(?<![^/])[./]|/$", "_", name[:250])
+
+
+def ms(seconds: float) -> int:
     return int(seconds * 1000)
 
 

@@ -1,17 +1,25 @@
 """The files of one run."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from toolkit.errors import UserError
-from toolkit.files import read_json, write_atomically, write_json
+from toolkit.errors import DamagedFileError, UserError
+from toolkit.files import remove_drafts, shown, write_atomically
+from toolkit.formats import FORMAT, read_record, require_format, write_record
+from toolkit.tracking.journal import last_line
+from toolkit.tracking.locks import Lock
+from toolkit.trees import differences
 
-FORMAT = 1
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_LOCK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,39 +32,124 @@ class Result:
     best_step: int | None = None
     weights_sha256: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    ended: float | None = None
 
 
-class RunFolder:
+class Folder:
+    """Holds JSON records, and is worked on by one process at a time."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.lock = Lock(path / ".lock")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            if not self.lock.acquire(_LOCK_SECONDS):
+                raise UserError(
+                    f"another process is working on {shown(self.path)}. Let it finish, or stop it."
+                )
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {shown(self.path)}: {error.strerror}. Work on a copy of it."
+            ) from error
+        try:
+            for folder in (self.path, self.path / "checkpoints"):
+                remove_drafts(folder)
+            yield
+        finally:
+            self.lock.release()
+
+    def write(self, name: str, content: Mapping[str, Any]) -> None:
+        write_record(self.path / f"{name}.json", content)
+
+    def read(self, name: str) -> dict[str, Any]:
+        return read_record(self.path / f"{name}.json")
+
+    def read_if_any(self, name: str) -> dict[str, Any]:
+        """Empty if the record is missing or damaged."""
+        try:
+            return self.read(name)
+        except DamagedFileError:
+            return {}
+
+
+class RunFolder(Folder):
+    """It is a run from the moment that run.json, the last of its descriptions, is written."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         self.config = path / "config.yaml"
         self.journal = path / "metrics.jsonl"
+        self.losses = path / "losses.bin"
+        self.code = path / "code"
+
+    def exists(self) -> bool:
+        return os.path.isfile(self.path / "run.json")
 
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.safetensors"
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
-        write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    def describe(self, config: Mapping[str, Any], run: Mapping[str, Any]) -> None:
+        """run.json keeps the config too. Unlike a checksum, a copy can show what was edited."""
+        versioned = {"format": FORMAT, **config}
+        text = yaml.dump(versioned, Dumper=_DUMPER, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config, text)
+        self.write("run", {**run, "config": text})
 
     def read_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = yaml.safe_load(self.config.read_bytes())
+        """As plain data: an interpolation in it is only text."""
+        original = self.read("run")["config"]
+        try:
+            text = self.config.read_text("utf-8")
+            config = dict(yaml.load(text, _LOADER))
+        except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+            raise DamagedFileError(self.config, "it is not a YAML mapping") from error
+        require_format(config.get("format"), self.config)
+        if text != original and (edits := differences(yaml.load(original, _LOADER), config)):
+            raise UserError(
+                f"{shown(self.config)} has been edited: {'; '.join(edits)}. Undo that. Other "
+                "settings need a run of their own."
+            )
+        del config["format"]
         return config
-
-    def write(self, name: str, content: Mapping[str, Any]) -> None:
-        write_json(self.path / f"{name}.json", {"format": FORMAT, **content})
-
-    def read(self, name: str) -> dict[str, Any]:
-        """The content of `<name>.json`, which is empty if there is no such file."""
-        file = self.path / f"{name}.json"
-        content: dict[str, Any] = read_json(file) if file.exists() else {}
-        content.pop("format", None)
-        return content
 
     def write_result(self, result: Result) -> None:
         self.write("result", {key: value for key, value in asdict(result).items() if key != "path"})
 
     def read_result(self) -> Result:
-        return Result(self.path, **self.read("result"))
+        stored = self.read("result")
+        known = {each.name: stored[each.name] for each in fields(Result) if each.name in stored}
+        return Result(self.path, **known)
+
+    def current_result(self) -> Result:
+        """With the status corrected, if the run was killed. That is stored where it can be."""
+        result = self.read_result()
+        if result.status != "running" or self.lock.is_held():
+            return result
+        ended = (self.journal if self.journal.exists() else self.config).stat().st_mtime
+        steps = max(result.steps, last_line(self.journal)[0])
+        killed = replace(result, status="interrupted", steps=steps, ended=ended)
+        with suppress(OSError):
+            if not self.lock.acquire():
+                return self.read_result()
+            try:
+                if (now := self.read_result()) != result:
+                    return now
+                self.write_result(killed)
+            finally:
+                self.lock.release()
+        return killed
+
+
+def runs_under(root: Path) -> Iterator[RunFolder]:
+    """In the order of their paths. MLflow's artifacts, which hold copies, are passed over."""
+    for parent, children, files in os.walk(root):
+        is_run = "run.json" in files
+        kept = (each for each in children if each != "mlartifacts" and not each.startswith("."))
+        children[:] = [] if is_run else sorted(kept, key=lambda name: (len(name), name))
+        if is_run:
+            yield RunFolder(Path(parent).absolute())
 
 
 def check_free(path: Path, key: str) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from toolkit.files import write_atomically
 from toolkit.tracking.folder import RunFolder
-from toolkit.tracking.journal import read_journal
+from toolkit.tracking.journal import journal_lines
 
+_MOST_POINTS = 4000
 _COLOURS = {"train": "#0072b2", "val": "#d55e00"}
 # Labels are the user's text: a dollar sign in one is not the start of a formula.
 _STYLE: Any = {
@@ -26,9 +26,10 @@ _STYLE: Any = {
 }
 
 
-def draw_plots(folder: RunFolder) -> list[Path]:
-    lines, details = read_journal(folder.journal)[0], folder.read("evaluation")
-    paths = []
+def draw_plots(folder: RunFolder) -> dict[str, bytes]:
+    """PNG files by name."""
+    lines, details = _thinned(folder.journal), folder.read_if_any("evaluation")
+    pictures = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figures = {}
@@ -41,9 +42,22 @@ def draw_plots(folder: RunFolder) -> list[Path]:
         for name, figure in figures.items():
             picture = io.BytesIO()
             figure.savefig(picture, format="png", dpi=110)
-            paths.append(folder.path / "plots" / f"{name}.png")
-            write_atomically(paths[-1], picture.getvalue())
-    return paths
+            pictures[f"{name}.png"] = picture.getvalue()
+    return pictures
+
+
+def _thinned(journal: Path) -> list[dict[str, Any]]:
+    """Of a long journal, evenly spaced lines of each kind: with a validation, and without."""
+    kept: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+    strides, seen = dict.fromkeys(kept, 1), dict.fromkeys(kept, 0)
+    for line in journal_lines(journal):
+        kind = "epoch" in line
+        if seen[kind] % strides[kind] == 0:
+            kept[kind].append(line)
+        seen[kind] += 1
+        if len(kept[kind]) > _MOST_POINTS:
+            kept[kind], strides[kind] = kept[kind][::2], 2 * strides[kind]
+    return sorted(kept[True] + kept[False], key=lambda line: line["step"])
 
 
 def _panels(count: int, width: float = 4.2, height: float = 3.4) -> tuple[Figure, list[Axes]]:

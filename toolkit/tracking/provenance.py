@@ -1,27 +1,111 @@
 """What a run was made with."""
 
+import functools
+import hashlib
 import importlib.metadata
 import platform
+import re
 import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import toolkit
+from toolkit.files import PACKAGE
+from toolkit.trees import differences
 
-_PACKAGES = ("numpy", "numba", "hydra-core", "mlflow", "cupy-cuda12x", "cupy-cuda13x")
+_PACKAGES = ("numpy", "numba", "llvmlite", "hydra-core", "mlflow", "cupy-cuda12x", "cupy-cuda13x")
+_ASPECTS = ("code", "versions", "machine")
 
 
-def provenance() -> dict[str, Any]:
-    return {"versions": _versions(), "platform": platform.platform(), "git": _git()}
+def provenance(own: Mapping[str, bytes]) -> dict[str, Any]:
+    """`own` has the content of the user's source files, by their paths."""
+    return {
+        "code": {"toolkit": _toolkit_digest(), **code_digests(own)},
+        "versions": _versions(),
+        "machine": _machine(),
+        "git": _git(),
+    }
 
 
+def code_digests(own: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest()[:16] for name, content in own.items()}
+
+
+def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """What differs between two results of `provenance`, in words."""
+    found = {name: "; ".join(differences(then[name], now[name])) for name in _ASPECTS}
+    if found["code"]:
+        names = then["code"] | now["code"]
+        edited = [name for name in names if then["code"].get(name) != now["code"].get(name)]
+        found["code"] = f"{', '.join(edited)} changed"
+        commits = [(each["git"] or {}).get("commit", "none")[:10] for each in (then, now)]
+        found["code"] += " (commit {} → {})".format(*commits) if len(set(commits)) > 1 else ""
+    return {name: text for name, text in found.items() if text}
+
+
+def own_sources(targets: Iterable[str]) -> dict[str, bytes]:
+    """The user's modules that `targets` name, and those of their folders that they import."""
+    sources: dict[str, bytes] = {}
+    waiting = [each.partition(".")[0] for each in targets]
+    seen = {"toolkit"}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        for relative, file in _files_of(name).items():
+            sources[relative] = file.read_bytes()
+            text = sources[relative].decode(errors="replace")
+            for statement in re.findall(r"^\s*(?:from|import) +([\w., ]+)", text, re.MULTILINE):
+                waiting += re.findall(r"(?:^|, *)(\w+)", statement)
+    return dict(sorted(sources.items()))
+
+
+def _files_of(package: str) -> dict[str, Path]:
+    """Those that have been imported, unless they are installed."""
+    files = {}
+    installed = [Path(each) for each in (sys.prefix, sys.base_prefix)]
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == package and getattr(module, "__file__", None):
+            file, depth = Path(str(module.__file__)), name.count(".") + 1
+            is_own = not any(file.is_relative_to(each / "lib") for each in installed)
+            if (
+                is_own
+                and "site-packages" not in file.parts
+                and file.suffix == ".py"
+                and name != "__main__"
+            ):
+                files["/".join(file.parts[-depth - (file.name == "__init__.py") :])] = file
+    return files
+
+
+@functools.cache
+def _toolkit_digest() -> str:
+    sources = sorted(PACKAGE.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+
+
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"toolkit": toolkit.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
-        try:
+        with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            continue
     return versions
+
+
+@functools.cache
+def _machine() -> dict[str, str]:
+    """The processor and its instructions decide how kernels round."""
+    machine = {"system": f"{platform.system()} {platform.machine()}"}
+    with suppress(OSError), Path("/proc/cpuinfo").open() as file:
+        about = dict(re.findall(r"^(.+?)\s*: (.*)$", file.read(16384), re.MULTILINE))
+        flags = about.get("flags", about.get("Features", "")).split()
+        machine["cpu"] = about.get("model name", about.get("CPU part", ""))
+        machine["vectors"] = " ".join(sorted({"avx2", "avx512f", "fma", "sve"} & set(flags)))
+    return machine
 
 
 def _git() -> dict[str, Any] | None:

@@ -1,68 +1,100 @@
-"""The courier's own process: it makes its rounds until its input, the orders, ends."""
+"""The courier's own process: it makes its rounds until an empty order says that no more come."""
 
 import json
 import os
 import queue
+import re
 import sys
 import threading
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from toolkit.tracking.folder import RunFolder
+from toolkit.errors import UserError
 from toolkit.tracking.store import Store, redacted
 
+if TYPE_CHECKING:
+    from toolkit.tracking.delivery import Delivery
+
 _ROUND_SECONDS = 2.0
+# After the last order, these pauses come between the attempts at what is still owed.
+_LAST_PAUSES = (0.0, 0.3, 1.0)
 
 
 def main() -> None:
     os.nice(5)  # Training comes first, but on a busy machine the wait at the end must stay short.
-    report, sys.stdout = sys.stdout, sys.stderr
-    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    sys.stdout = sys.stderr  # The real one is for reports alone.
+    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
-    from toolkit.tracking.delivery import Delivery
+    from toolkit.tracking.run_delivery import RunDelivery
 
-    problems: dict[Delivery, str] = {}
-    last_round = False
-    while not last_round:
-        for line in _take(orders):
-            last_round = not line
-            if line:
-                order = json.loads(line)
-                folder, store = RunFolder(Path(order["folder"])), Store(order["uri"])
-                problems[Delivery(folder, store, order["experiment"])] = ""
-        unreachable: dict[Store, str] = {}
-        for delivery in list(problems):
-            try:
-                if delivery.store in unreachable:
-                    problems[delivery] = unreachable[delivery.store]
-                elif delivery.advance(abandoned=last_round):
-                    del problems[delivery]
-            except Exception as error:  # Whatever MLflow raises, the other runs are still owed.
-                problems[delivery] = redacted(
-                    str(error).splitlines()[0] if str(error) else repr(error)
-                )
-                if delivery.store.is_server and not delivery.started:
-                    unreachable[delivery.store] = problems[delivery]
-    for delivery, problem in problems.items():
-        message = (
-            f"{delivery.folder.path} is complete, but did not all reach {delivery.store}: {problem}"
-        )
-        print(json.dumps(message), file=report, flush=True)
+    owed: dict[str, Delivery] = {}
+    is_last = False
+    while not is_last:
+        for order in _take(orders):
+            is_last = not order
+            if order:
+                path, store = order.pop("folder"), Store(order.pop("uri"))
+                owed.setdefault(path, RunDelivery(Path(path), store, **order))
+        if not is_last:
+            _make_round(owed)
+    for pause in _LAST_PAUSES:
+        if owed:
+            time.sleep(pause)
+            _make_round(owed)
     # Unloading MLflow takes a noticeable time, which the user would spend waiting.
     os._exit(0)
 
 
-def _listen(orders: queue.SimpleQueue[str]) -> None:
+def _make_round(owed: "dict[str, Delivery]") -> None:
+    unreachable: dict[Store, str] = {}
+    for path, delivery in list(owed.items()):
+        problem = unreachable.get(delivery.store)
+        try:
+            if problem is None:
+                done = delivery.advance(lambda step, path=path: _report(path, step=step))  # type: ignore[misc]
+                _report(
+                    path,
+                    done=done,
+                    changed=delivery.changed,
+                    problem="" if done else "it is still running",
+                )
+                if done:
+                    del owed[path]
+                continue
+        except Exception as error:  # Whatever MLflow raises, the other runs are still owed.
+            problem = _worded(error)
+            if re.search("refused|resolve|timed out", problem):
+                unreachable[delivery.store] = problem
+        _report(path, problem=problem)
+
+
+def _report(folder: str, **report: Any) -> None:
+    os.write(1, json.dumps({"folder": folder, **report}).encode() + b"\n")
+
+
+def _worded(error: Exception) -> str:
+    text = str(error) or repr(error)
+    if not isinstance(error, UserError):
+        if answer := re.search(r"(?:too many|error code) (\d{3})", text):
+            return f"the server answered {answer[1]}"
+        if fault := re.search(r"Connection refused|Failed to resolve '[^']*'|\w+ timed out", text):
+            return fault[0][0].lower() + fault[0][1:]
+    return redacted(text.splitlines()[0])[:500]
+
+
+def _listen(orders: queue.SimpleQueue[dict[str, Any]]) -> None:
     for line in sys.stdin:
-        orders.put(line)
-    orders.put("")
+        orders.put(json.loads(line))
+    os._exit(1)  # The owner has been killed.
 
 
-def _take(orders: queue.SimpleQueue[str]) -> list[str]:
-    """All the orders there are, waiting one round for the first. An empty one is the last."""
+def _take(orders: queue.SimpleQueue[dict[str, Any]]) -> list[dict[str, Any]]:
+    """All the orders there are, waiting one round for the first."""
     try:
-        lines = [orders.get(timeout=_ROUND_SECONDS)]
+        taken = [orders.get(timeout=_ROUND_SECONDS)]
     except queue.Empty:
         return []
     while not orders.empty():
-        lines.append(orders.get())
-    return lines
+        taken.append(orders.get())
+    return taken

@@ -1,13 +1,16 @@
 """Where MLflow keeps runs. Nothing here imports MLflow."""
 
+import hashlib
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from toolkit.errors import UserError
+from toolkit.files import cache_folder
+from toolkit.tracking.locks import Lock
 
 _SQLITE = "sqlite:///"
 _SERVERS = re.compile(r"https?://[^/\s]|databricks")
@@ -18,12 +21,12 @@ MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 def redacted(text: str) -> str:
-    """`text` without the credentials of any URI in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(?i)([?&;](?:password|pwd|token|secret|key)=)[^&;\s]*", r"\1***", text)
+    """`text` without the credentials of any URI in it. A password may hold `/` and `@`."""
+    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:]+:\S*)@(?=[^@\s]*(?:\s|$))", "", text)
+    return re.sub(r"(?i)([?&;][\w-]*(?:password|pwd|token|secret|key)=)[^&;\s]*", r"\1***", text)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Store:
     uri: str
 
@@ -37,13 +40,35 @@ class Store:
         if not (_SERVERS.match(uri) or _DATABASES.match(uri)):
             raise UserError(
                 "expected a server such as http://localhost:5000, or a database such as "
-                f"sqlite:///outputs/mlflow.db, got '{redacted(uri)}'.",
+                f"sqlite:///outputs/mlflow.db, got '{redacted(uri).rpartition('@')[2]}'.",
                 key,
             )
         return cls(uri)
 
-    def __str__(self) -> str:
-        return redacted(self.uri)
+    @classmethod
+    def recalled(cls, stored: str | None) -> "Store":
+        """The store that a folder names, if this user has used it before, and else the usual one.
+
+        Someone else's folder must not choose where the user's token is sent.
+        """
+        usual = cls.named(None)
+        if not stored or stored == str(usual) or not cls(stored)._memory.exists():
+            return usual
+        own = cls.named(stored)
+        return own if own.file is None or own.file.parent.is_dir() else usual
+
+    def remember(self) -> None:
+        with suppress(OSError):
+            if not self._memory.exists():
+                self._memory.parent.mkdir(parents=True, exist_ok=True)
+                self._memory.touch()
+
+    @property
+    def _memory(self) -> Path:
+        return cache_folder() / "stores" / hashlib.sha256(ascii(str(self)).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return self.uri if self.file else redacted(self.uri)
 
     @property
     def file(self) -> Path | None:
@@ -62,7 +87,5 @@ class Store:
         """Hold it while opening the store: two processes that create one SQLite file both crash."""
         if self.file is None:
             return nullcontext()
-        from filelock import FileLock
-
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(f"{self.file}.lock")
+        return Lock(Path(f"{self.file}.lock"))

@@ -10,9 +10,8 @@ import safetensors
 import safetensors.numpy
 
 from toolkit.backend import Array
-from toolkit.errors import UserError
-
-FORMAT = 1
+from toolkit.errors import DamagedFileError, UserError
+from toolkit.formats import FORMAT, checksum, require_format
 
 
 @dataclass(frozen=True)
@@ -39,25 +38,49 @@ class Checkpoint:
         }
 
     @property
+    def evaluated(self) -> dict[str, Array]:
+        """The weights that validation, prediction and export use."""
+        return self.section("averaged") or self.section("weights")
+
+    def for_use(self) -> "Checkpoint":
+        """Without what only further training needs."""
+        sections = {"weights": self.evaluated, "statistics": self.section("statistics")}
+        arrays = {f"{kind}/{name}": x for kind, own in sections.items() for name, x in own.items()}
+        return Checkpoint(arrays, {"step": self.step})
+
+    @property
     def weights_sha256(self) -> str:
         """Of the bytes of the weights, in the order of their names."""
-        digest = hashlib.sha256()
-        for _, array in sorted(self.section("weights").items()):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        return _digest(self.section("weights"))
+
+    def _checksum(self) -> str:
+        layout = {name: [x.dtype.str, x.shape] for name, x in self.arrays.items()}
+        return checksum([self.state, layout, _digest(self.arrays)])
 
     def to_bytes(self) -> bytes:
         # One metadata entry, since safetensors writes several in an order that varies.
-        header = json.dumps({"format": FORMAT, "state": self.state}, allow_nan=False)
-        return safetensors.numpy.save(self.arrays, {"toolkit": header})
+        header = {"format": FORMAT, "state": self.state, "sha256": self._checksum()}
+        return safetensors.numpy.save(self.arrays, {"toolkit": json.dumps(header, allow_nan=False)})
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads(file.metadata()["toolkit"])
-            if header["format"] > FORMAT:
-                raise UserError(
-                    f"{path} has format {header['format']}, and this version reads up to "
-                    f"{FORMAT}. Upgrade experiment-toolkit."
-                )
-            return cls({name: file.get_tensor(name) for name in file.keys()}, header["state"])  # noqa: SIM118
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                header = json.loads(file.metadata()["toolkit"])
+                require_format(header["format"], path)
+                found = cls({name: file.get_tensor(name) for name in file.keys()}, header["state"])  # noqa: SIM118
+            is_whole = found._checksum() == header["sha256"]
+        except UserError:
+            raise
+        except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(path, "it is not a whole checkpoint") from error
+        if not is_whole:
+            raise DamagedFileError(path, "its checksum does not match")
+        return found
+
+
+def _digest(arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()

@@ -17,6 +17,11 @@ class Evaluation(NamedTuple):
     predictions: Array
 
 
+def evaluation_size(batch_size: int, micro_batches: int) -> int:
+    """Evaluation keeps no tape, so it can take more examples at once in the same memory."""
+    return 4 * -(-batch_size // micro_batches)
+
+
 def evaluate(
     model: Module,
     terms: Sequence[Term],

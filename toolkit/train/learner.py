@@ -10,8 +10,9 @@ from toolkit.data.dataset import Split
 from toolkit.data.tasks import Task
 from toolkit.losses.objective import Term
 from toolkit.nn.module import Module, Weights
-from toolkit.optim import save_state
+from toolkit.optim import restore_state, save_state
 from toolkit.optim.in_place import Optimizer
+from toolkit.train.checkpoint import Checkpoint
 from toolkit.train.evaluation import Evaluation, evaluate
 from toolkit.train.search import LineSearch
 from toolkit.train.step import BatchLoss, GradientStep
@@ -104,6 +105,12 @@ class Learner:
         return copies | {
             f"optimizer/{name}": x for name, x in save_state(self.optimizer.state).items()
         }
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.weights.restore(checkpoint.section("weights"), checkpoint.section("statistics"))
+        self.optimizer.state = restore_state(self.optimizer.state, checkpoint.section("optimizer"))
+        if self.search:
+            self.search.factor = checkpoint.state["line_search"]
 
     def _averaged(self) -> dict[str, Array]:
         """Empty if the chain evaluates with the trained weights themselves."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from toolkit.backend import Backend
 from toolkit.data.batches import Batches
@@ -23,8 +23,13 @@ _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 30.0
 _CHECKED_EXAMPLES = 4
 
+Status: TypeAlias = Literal["finished", "diverged", "interrupted"]
+
 
 class Sink(Protocol):
+    def stepped(self, step: int, loss: float) -> bool:
+        """Called after every update. False asks training to stop once that step is recorded."""
+
     def record(self, step: int, metrics: Mapping[str, float]) -> None: ...
 
     def save(self, name: Literal["last", "best"], checkpoint: Checkpoint) -> None: ...
@@ -35,12 +40,14 @@ class Sink(Protocol):
 
 @dataclass(frozen=True)
 class Timetable:
-    """In updates."""
+    """In updates. `earlier_ends` are the lengths of the runs that this one has extended."""
 
     steps: int
     log_every: int
     eval_every: int
     gradcheck_every: int | None = None
+    checkpoint_every: int | None = None
+    earlier_ends: Sequence[int] = ()
 
     def checks(self, step: int) -> bool:
         return self.gradcheck_every is not None and step % self.gradcheck_every == 0
@@ -50,12 +57,12 @@ class Timetable:
 class Outcome:
     """`metrics`, `details` and `samples` are those of the best checkpoint."""
 
-    status: Literal["finished", "diverged"]
+    status: Status
     steps: int
-    best_step: int | None
-    weights_sha256: str | None
-    metrics: dict[str, float]
-    details: dict[str, Any]
+    best_step: int | None = None
+    weights_sha256: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     samples: str = ""
 
 
@@ -77,46 +84,69 @@ class Trainer:
         self._snapshots: dict[Literal["last", "best"], Checkpoint] = {}
         self._written: dict[str, Checkpoint] = {}
 
+    def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
+        """Go on from `last`. Without `best`, the next validation takes its place."""
+        state = last.state
+        self.learner.restore(last)
+        self.step, self._tally.totals, self._tally.counts = (
+            last.step,
+            [*state["totals"]],
+            [*state["counts"]],
+        )
+        self.monitor.load_state_dict(state["monitor"])
+        for (_, schedule), saved in zip(self.listeners, state["schedules"], strict=True):
+            schedule.load_state_dict(saved)
+        self._snapshots = {"last": last, **({"best": best} if best else {})}
+        self._written = {"last": last, **({"best": best} if best else {})}
+        if best is None and state["figures"]:
+            self._snapshots["best"] = last
+
     def fit(self, sink: Sink) -> Outcome:
         with self.learner.backend.active():
-            self._snapshots["last"] = self._snapshot()
+            self._snapshots.setdefault("last", self.snapshot())
             try:
-                healthy = self._train(sink)
+                status = self._train(sink)
             finally:
                 self._write(sink)
-            return self._conclude(healthy)
+            if status == "interrupted":
+                return Outcome(status, self.step, None, self._snapshots["last"].weights_sha256)
+            return self._conclude(status)
 
-    def _train(self, sink: Sink) -> bool:
-        """False if training diverged."""
-        steps, log_every, eval_every = (
-            self.timetable.steps,
-            self.timetable.log_every,
-            self.timetable.eval_every,
-        )
-        report_at, write_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
-        while self.step < steps and not self.monitor.out_of_patience:
-            checked = self._check_gradient() if self.timetable.checks(self.step) else {}
+    @property
+    def is_done(self) -> bool:
+        return self.step >= self.timetable.steps or self.monitor.out_of_patience
+
+    def _train(self, sink: Sink) -> Status:
+        timetable, wanted = self.timetable, True
+        ends, save_every = {timetable.steps, *timetable.earlier_ends}, timetable.checkpoint_every
+        report_at, save_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
+        while wanted and not self.is_done:
+            checked = self._check_gradient() if timetable.checks(self.step) else {}
             loss = self.learner.update(*self.batches.at(self.step), self.step)
             self.step += 1
+            wanted = sink.stepped(self.step, math.nan if loss is None else loss.value)
             if loss is None:
-                return False
+                return "diverged"
             if math.isfinite(loss.value):
                 self._tally.add(loss.totals, loss.counts)
-            validating = self.step % eval_every == 0 or self.step == steps
-            if validating or checked or self.step % log_every == 0:
+            validating = self.step % timetable.eval_every == 0 or self.step in ends
+            if validating or checked or self.step % timetable.log_every == 0:
                 figures = self._validate() if validating else {}
                 if figures is None:
-                    return False
+                    return "diverged"
                 figures = {"train/batch_loss": loss.value, **self.learner.applied(), **figures}
                 sink.record(self.step, figures | checked)
+                if validating:
+                    self._keep(figures)
             if (now := time.monotonic()) >= report_at:
                 sink.progress(self.step, loss.value)
                 report_at = now + _PROGRESS_SECONDS
-                if now >= write_at and self.learner.is_finite():
-                    self._snapshots["last"] = self._snapshot()
-                    self._write(sink)
-                    write_at = now + _CHECKPOINT_SECONDS
-        return True
+            if now >= save_at or not wanted or (save_every and self.step % save_every == 0):
+                if not validating and self.learner.is_finite():
+                    self._snapshots["last"] = self.snapshot()
+                self._write(sink)
+                save_at = time.monotonic() + _CHECKPOINT_SECONDS
+        return "finished" if self.is_done else "interrupted"
 
     def _check_gradient(self) -> dict[str, float]:
         learner, own = self.learner, self.learner.backend
@@ -145,19 +175,25 @@ class Trainer:
             figures |= _named("val", self.learner.evaluate(self.data.val).metrics)
         if not (self.learner.is_finite() and all(map(math.isfinite, figures.values()))):
             return None
+        return {"epoch": self.step / self.batches.per_epoch, **figures}
+
+    def _keep(self, line: Mapping[str, float]) -> None:
+        """Act on a validation. It is in the journal by now, which no snapshot may be ahead of."""
+        figures = {name: x for name, x in line.items() if name.startswith(("train/loss", "val/"))}
         self._tally = Tally(self.learner.terms)
         improved = self.monitor.improved_by(figures)
         for first_step, schedule in self.listeners:
             if self.step > first_step:
                 schedule.observe(figures[self.monitor.metric])
-        self._snapshots["last"] = self._snapshot()
-        if improved:
+        self._snapshots["last"] = self.snapshot(figures)
+        if improved or "best" not in self._snapshots:
             self._snapshots["best"] = self._snapshots["last"]
-        return {"epoch": self.step / self.batches.per_epoch, **figures}
 
-    def _snapshot(self) -> Checkpoint:
+    def snapshot(self, figures: Mapping[str, float] | None = None) -> Checkpoint:
+        """`figures` are those of a validation at this very step."""
         state = {
             "step": self.step,
+            "figures": figures or {},
             "totals": list(self._tally.totals),
             "counts": list(self._tally.counts),
             "monitor": self.monitor.state_dict(),
@@ -174,13 +210,13 @@ class Trainer:
                 sink.save(name, checkpoint)
                 self._written[name] = checkpoint
 
-    def _conclude(self, healthy: bool) -> Outcome:
-        best, metrics, details, text = self._snapshots.get("best"), dict(self.monitor.best), {}, ""
+    def _conclude(self, status: Status) -> Outcome:
+        best, details, text = self._snapshots.get("best"), {}, ""
+        metrics = dict(best.state["figures"]) if best else {}
         task = self.data.task
         name, split = ("test", self.data.test) if len(self.data.test) else ("val", self.data.val)
         if best:
-            weights = best.section("averaged") or best.section("weights")
-            with self.learner.holding(weights, best.section("statistics")):
+            with self.learner.holding(best.evaluated, best.section("statistics")):
                 scored = self.learner.evaluate_as_it_is(split) if len(split) else None
                 if isinstance(task, NextToken):
                     text = samples(self.learner.model, task, split or self.data.train)
@@ -188,7 +224,7 @@ class Trainer:
             if scored and all(map(math.isfinite, scored.metrics.values())):
                 details = {"split": name, **task.details(scored.predictions, split.targets)}
         return Outcome(
-            "finished" if healthy else "diverged",
+            status,
             self.step,
             best.step if best else None,
             self._snapshots["last"].weights_sha256,

@@ -34,3 +34,6 @@ class Monitor:
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "stalled": self.stalled}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.best, self.stalled = dict(state["best"]), state["stalled"]

@@ -49,6 +49,13 @@ def continuation(
     return (task.vocabulary[token] for token in new)
 
 
+def answer(model: Module, task: NextToken, prompt: str) -> str:
+    """The greedy answer to a question, or the likeliest next character of free text."""
+    tokens = task.context if task.end else 1
+    said = continuation(model, task, whole_prompt(task, prompt), tokens, temperature=0.0)
+    return "".join(said).removesuffix(task.end)
+
+
 def samples(model: Module, task: NextToken, split: Split) -> str:
     """Answers to the first few prompts of a split, or one continuation of its text."""
     if task.end:

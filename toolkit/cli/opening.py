@@ -1,0 +1,42 @@
+"""The arguments of the commands that open a stored run."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from toolkit.cli.terminal import Terminal
+from toolkit.errors import UserError
+from toolkit.runner.overrides import Override
+from toolkit.runner.stored import StoredRun, find_run
+from toolkit.runner.trained import TrainedModel
+
+
+def run_parser(command: str, description: str, checkpoint: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"toolkit {command}", description=description)
+    parser.add_argument("run", metavar="RUN", help="a run folder, or the start of an MLflow run id")
+    parser.add_argument(
+        "--trust-code", action="store_true", help="let the run name code that is not built in"
+    )
+    if checkpoint:
+        parser.add_argument(
+            "--checkpoint", choices=["best", "last"], default="best", help="default: best"
+        )
+    return parser
+
+
+def open_run(flags: argparse.Namespace) -> StoredRun:
+    return StoredRun(find_run(flags.run), flags.trust_code)
+
+
+def open_model(flags: argparse.Namespace, run: StoredRun | None = None) -> TrainedModel:
+    return TrainedModel(run or open_run(flags), flags.checkpoint, Terminal().warned)
+
+
+def reading_options(overrides: Sequence[Override]) -> dict[str, Any]:
+    """`data.delimiter=;` and its like, without their prefix."""
+    for each in overrides:
+        if not each.key.startswith("data."):
+            raise UserError(
+                "a trained model's settings are fixed. Only data.… keys apply here.", each.key
+            )
+    return {each.key.removeprefix("data."): each.value for each in overrides}

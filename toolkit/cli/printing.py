@@ -1,0 +1,53 @@
+"""Lines, labelled rows and tables, in which the user's text stays text."""
+
+import re
+import sys
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Rows: TypeAlias = list[tuple[str, str]]
+
+_LABEL_WIDTH = 11
+
+
+def number(value: float) -> str:
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 10 else f"{value:.4g}"
+
+
+def _inert(text: str) -> Text:
+    """Names from the user's data are shown as they are, and never obeyed as markup or escapes."""
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text))
+
+
+class Printer:
+    def __init__(self) -> None:
+        self.console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+
+    def line(self, text: str) -> None:
+        self.console.print(_inert(text), soft_wrap=True)
+
+    def rows(self, rows: Rows) -> None:
+        if not self.console.is_terminal:
+            for label, text in rows:
+                self.line(f"{label:<{_LABEL_WIDTH}}{text}")
+            return
+        grid = Table.grid()
+        grid.add_column(style="bold cyan", width=_LABEL_WIDTH)
+        grid.add_column(overflow="fold")
+        for label, text in rows:
+            grid.add_row(label, _inert(text))
+        self.console.print(grid)
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
+        self.line("\n".join(["", *lines, ""]))
+
+    def warned(self, message: str) -> None:
+        print(f"warning: {_inert(message)}", file=sys.stderr)

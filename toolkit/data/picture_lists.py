@@ -1,0 +1,157 @@
+"""Which image files there are, and what is known of each."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.data.paths import existing
+from toolkit.data.targets import TaskName, Values, as_labels
+from toolkit.errors import UserError, listing, suggest
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_CLASS = "class"
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """`columns` have text for each file. Those of a folder are `path` and `class`."""
+
+    files: list[Path]
+    columns: dict[str, list[str]]
+    path_column: str | None = None
+    target_column: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pictures"]) -> "Pictures":
+        first = parts[0]
+        labels = [label for each in parts for label in each.columns[each.target_column or _CLASS]]
+        return replace(
+            first,
+            files=[file for each in parts for file in each.files],
+            columns=first.columns | {first.target_column or _CLASS: labels},
+            warnings=tuple(warning for each in parts for warning in each.warnings),
+        )
+
+    def targets(self, task: TaskName | None) -> Values:
+        """A folder's name is a label, even if it is a number, unless the task says otherwise."""
+        name = self.target_column or _CLASS
+        if task == "regression" or (
+            self.target_column and all(map(_is_number, self.columns[name]))
+        ):
+            return self.numbers(name, "target")
+        return as_labels(np.array(self.columns[name]))
+
+    def numbers(self, name: str, key: str) -> Array:
+        cells = self._column(name, key)
+        if odd := [cell for cell in cells if not _is_number(cell)]:
+            raise UserError(f"expected numbers in '{name}', got '{odd[0]}'.", key)
+        return np.array(cells, float)
+
+    def order_by(self, name: str, split: str | None) -> Array:
+        cells = self._column(name, "split_by")
+        if split != "time" or all(map(_is_number, cells)):
+            return np.array(cells, float if split == "time" else str)
+        try:
+            return np.array(cells, "datetime64[us]")
+        except ValueError as error:
+            raise UserError(
+                f"expected numbers, or times as in 2024-12-31 23:59: {error}.", "split_by"
+            ) from error
+
+    def _column(self, name: str, key: str) -> list[str]:
+        if name not in self.columns:
+            raise UserError(f"there is no column '{name}'. {suggest(name, self.columns)}", key)
+        if "" in (cells := self.columns[name]):
+            raise UserError(
+                f"'{name}' is empty for {self.files[cells.index('')]}. Fill it in.", key
+            )
+        return cells
+
+
+def list_pictures(
+    place: Any, key: str, inputs: str | None, target: str | None, with_targets: bool = True
+) -> Pictures:
+    path = existing(place, key, folder=True)
+    if path.is_dir():
+        return _in_folder(path, key, with_targets)
+    if is_picture(path):
+        raise UserError(f"{path} is one image. Name a folder of classes, or a table of paths.", key)
+    return _in_table(path, inputs, target, with_targets)
+
+
+def _in_folder(folder: Path, key: str, with_targets: bool) -> Pictures:
+    everything = sorted(_files_under(folder, set()))
+    files = [file for file in everything if is_picture(file)]
+    if not files:
+        raise UserError(f"{folder} has no images ({', '.join(SUFFIXES)}).", key)
+    relative = [file.relative_to(folder) for file in files]
+    columns = {"path": list(map(str, files))}
+    if with_targets:
+        if loose := [each for each in relative if len(each.parts) == 1]:
+            raise UserError(
+                f"{folder / loose[0]} has no class. Put each image in the folder of its class, or "
+                "list paths and targets in a table.",
+                key,
+            )
+        columns[_CLASS] = [each.parts[0] for each in relative]
+    others = [file.relative_to(folder) for file in everything if not is_picture(file)]
+    skipped = (
+        f"{len(others):,} file(s) in {folder} are not images, and are left out: "
+        f"{listing(others, 3)}."
+    )
+    return Pictures(files, columns, warnings=(skipped,) if others else ())
+
+
+def _files_under(folder: Path, above: set[Path]) -> list[Path]:
+    """Links to folders are followed, but not round a loop."""
+    files: list[Path] = []
+    try:
+        for each in os.scandir(folder) if (real := folder.resolve()) not in above else ():
+            if not each.name.startswith(".") and each.name.lower() not in _LITTER:
+                files += _files_under(Path(each), above | {real}) if each.is_dir() else [Path(each)]
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read: {error.strerror}.") from error
+    return files
+
+
+def _in_table(table: Path, inputs: str | None, target: str | None, with_targets: bool) -> Pictures:
+    from toolkit.data.tables import text_columns
+
+    columns = text_columns(table)
+    likely = [name for name, cells in columns.items() if is_picture(Path(cells[0]))]
+    inputs = inputs or _only(likely, columns, "inputs", "the paths")
+    # A table made on Windows has backslashes, and paths start at the table's own folder.
+    cells = Pictures([table] * len(next(iter(columns.values()))), columns)._column(inputs, "inputs")
+    files = [existing(table.parent / cell.replace("\\", "/"), "inputs") for cell in cells]
+    if not with_targets:
+        return Pictures(files, columns, inputs)
+    target = target or _only(
+        [name for name in columns if name != inputs], columns, "target", "the targets"
+    )
+    pictures = Pictures(files, columns, inputs, target)
+    pictures._column(target, "target")
+    return pictures
+
+
+def _only(candidates: list[str], columns: Any, key: str, what: str) -> str:
+    if len(candidates) != 1:
+        raise UserError(f"is required. Name the column with {what}: {listing(columns)}.", key)
+    return candidates[0]
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        return bool(np.isfinite(float(cell)))
+    except ValueError:
+        return False

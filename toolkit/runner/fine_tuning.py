@@ -1,0 +1,70 @@
+"""Starting from another run's weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.data.preparation import Preparation
+from toolkit.data.sequence_tasks import NextToken
+from toolkit.data.tasks import Task
+from toolkit.errors import UserError, listing
+from toolkit.nn.module import Weights
+from toolkit.runner.patterns import Selector
+from toolkit.runner.stored import StoredRun
+from toolkit.train.checkpoint import Checkpoint
+from toolkit.trees import differences
+
+
+@dataclass(frozen=True)
+class Start:
+    """Trained weights, and what they were trained for. No code of their run is needed."""
+
+    checkpoint: Checkpoint
+    task: Task
+    preparation: Preparation | None
+    model: dict[str, Any]
+
+    @classmethod
+    def of(cls, run: StoredRun, checkpoint: Checkpoint) -> "Start":
+        return cls(checkpoint.for_use(), run.task, run.preparation, run.config["model"])
+
+    def fill(
+        self, weights: Weights, selector: Selector, task: Task, model: dict[str, Any]
+    ) -> list[str]:
+        """Copy by name. Returns the parameters that keep their first values.
+
+        Those are the layers that the other model lacks, and its last if the task is another.
+        """
+        trained, renewed = self.checkpoint.evaluated, self._tied_to_task(selector, task)
+        kept = [name for name in weights.params.views if name in trained and name not in renewed]
+        misfits = [name for name in kept if trained[name].shape != weights.params.views[name].shape]
+        if misfits or not kept:
+            fault = "none of its parameters fits this model"
+            if misfits:
+                shapes = (each[misfits[0]].shape for each in (trained, weights.params.views))
+                fault = "its '{}' has shape {}, and this model's {}".format(misfits[0], *shapes)
+            causes = differences(self.model, model, "model.")
+            fix = "Use the same model, and data with inputs of the same shape."
+            raise UserError(f"{fault}. {listing(causes, 4) + '. ' if causes else ''}{fix}")
+        xp = weights.xp
+        for name in kept:
+            weights.params.views[name][...] = xp.asarray(trained[name])
+        for name, values in self.checkpoint.section("statistics").items():
+            if (
+                view := weights.statistics.views.get(name)
+            ) is not None and view.shape == values.shape:
+                view[...] = xp.asarray(values)
+        return [name for name in weights.params.views if name not in kept]
+
+    def _tied_to_task(self, selector: Selector, task: Task) -> set[str]:
+        if isinstance(task, NextToken) and isinstance(self.task, NextToken):
+            is_same, kinds = (
+                task.vocabulary == self.task.vocabulary,
+                ["kind:output", "kind:embedding"],
+            )
+        else:
+            is_same, kinds = task == self.task, ["kind:output"]
+        if is_same:
+            return set()
+        tied = selector.matches(kinds)
+        biases = (f"{name.removesuffix('weight')}bias" for name in tied)
+        return {*tied, *biases}

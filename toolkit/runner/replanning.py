@@ -1,0 +1,103 @@
+"""A plan from a stored run, for work that goes on with it or repeats it."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from toolkit.data import Dataset
+from toolkit.errors import UserError, listing, under
+from toolkit.files import shown
+from toolkit.runner.assembly import assemble, limited
+from toolkit.runner.components import Component
+from toolkit.runner.description import data_record
+from toolkit.runner.fine_tuning import Start
+from toolkit.runner.layers import Config, overridden
+from toolkit.runner.loader import GROUPS, Loader
+from toolkit.runner.overrides import Override
+from toolkit.runner.planning import Plan, load_data
+from toolkit.runner.sections import TrackingSettings, TrainerSettings, read_section
+from toolkit.runner.stored import StoredRun
+from toolkit.train.checkpoint import Checkpoint
+from toolkit.trees import differences
+
+LENGTHS = ("trainer.epochs", "trainer.steps")
+# These say where and with what a run is carried out, and not what it is.
+CIRCUMSTANCES = (
+    *("tracking.enabled", "tracking.uri", "tracking.wait", "trainer.checkpoint_every"),
+    *("backend.name", "backend.threads", "backend.fused", "trainer.profile"),
+    *("data.path", "data.val_path", "data.test_path", "data.cache"),
+)
+
+
+def replan(run: StoredRun, overrides: Sequence[Override], data: Dataset | None = None) -> Plan:
+    """`overrides` may change the circumstances alone. Unless given, the data is read again."""
+    if run.about["kind"] != "train":
+        raise UserError(
+            f"{shown(run.folder.path)} is from toolkit {run.about['kind']}. Run that again."
+        )
+    config, loader = changed_config(run, overrides), Loader()
+    edits = [
+        each for each in differences(run.config, config) if each.split()[0] not in CIRCUMSTANCES
+    ]
+    if edits:
+        raise UserError(
+            f"the settings differ from the run's: {listing(edits, 8)}. Leave those out. To go on "
+            "from its weights with other settings: toolkit "
+            f"trainer.init_from={shown(run.folder.path)} …"
+        )
+    tracking = read_section(TrackingSettings, config, "tracking")
+    uri = next((each.value for each in overrides if each.key == "tracking.uri"), None)
+    store = run.store(uri) if tracking.enabled else None
+    config["tracking"] = asdict(tracking) | {"uri": tracking.uri and store and str(store)}
+    start, presets = None, functools.cache(loader.preset)
+    if config["trainer"]["init_from"] is not None:
+        start = Start.of(run, Checkpoint.read(run.folder.checkpoint("initial")))
+    data = data or reload_data(run, config, start)
+    with run.building():
+        config = assemble(config, data, presets, start).config
+    folders = [each for each in overrides if each.is_under("hydra")]
+    return Plan(
+        config, data, folders, {}, store, loader.draft(folders), presets, start, run.trust_code
+    )
+
+
+def changed_config(run: StoredRun, overrides: Sequence[Override]) -> Config:
+    values = [each for each in overrides if each.key not in GROUPS and not each.is_under("hydra")]
+    config = overridden(run.config, values)
+    for each in overrides:
+        if each.key == "backend":
+            config["backend"]["name"] = each.value
+        elif each.key in GROUPS:
+            config["choices"][each.key] = each.value
+    return config
+
+
+def reload_data(run: StoredRun, config: Config, start: Start | None) -> Dataset:
+    """A relative path that leads nowhere from here is taken from where the run was started."""
+    path, home = config["data"].get("path"), run.about["directory"]
+    is_elsewhere = isinstance(path, str) and not os.path.exists(path) and os.path.isdir(home)
+    with run.building("data"), under("data"):
+        source = Component.read(config["data"], ["fitted"])
+        with contextlib.chdir(home if is_elsewhere else "."):
+            return load_data(source, start)
+
+
+def data_changes(run: StoredRun, data: Dataset) -> str:
+    """How the data differs from the run's. Empty if it does not."""
+    data = limited(data, read_section(TrainerSettings, run.config, "trainer"))
+    if data.digest == run.about["data_digest"]:
+        return ""
+    then, now = (_by_column(each) for each in (run.data, json.loads(json.dumps(data_record(data)))))
+    found = differences({key: then[key] for key in now}, now)
+    return listing(found, 4) or "its sizes and its scaling are the same, but some values are not"
+
+
+def _by_column(record: Config) -> Config:
+    """A table's columns under their names, so that a difference names the column."""
+    rest = {key: value for key, value in record.items() if key != "preparation"}
+    preparation = dict(record["preparation"] or {})
+    columns = {each["name"]: each for each in preparation.pop("columns", ())}
+    return rest | {"columns": columns, "preparation": preparation}

@@ -1,0 +1,95 @@
+"""Training a stored run again, beside its record. Nothing is written."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from toolkit.errors import UserError
+from toolkit.files import shown
+from toolkit.runner.execution import Observer
+from toolkit.runner.overrides import Override
+from toolkit.runner.replanning import data_changes, replan
+from toolkit.runner.resuming import circumstances
+from toolkit.runner.stored import StoredRun
+from toolkit.tracking.journal import NOT_METRICS, finite, journal_lines, last_line, read_losses
+from toolkit.train.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`difference` is empty if the first `step` steps are identical, and else is of that step."""
+
+    step: int
+    difference: str
+    changes: dict[str, str]
+
+
+class _Comparison:
+    """A sink that asks training to stop at the first difference, or where the record ends."""
+
+    def __init__(self, run: StoredRun, observer: Observer) -> None:
+        self._observer, self._losses = observer, read_losses(run.folder.losses)
+        self._lines = journal_lines(run.folder.journal)
+        self._line = next(self._lines, None)
+        self.end = max(len(self._losses), last_line(run.folder.journal)[0])
+        self.found: tuple[int, str] | None = None
+
+    def compare(self, step: int, then: Mapping[str, object], now: Mapping[str, object]) -> None:
+        for name in {**then, **now}:
+            if not self.found and name not in NOT_METRICS and then.get(name) != now.get(name):
+                was, is_now = (each.get(name, "missing") for each in (then, now))
+                self.found = step, f"{name} was {was} and is {is_now}"
+
+    def stepped(self, step: int, loss: float) -> bool:
+        if step <= len(self._losses):
+            then, now = (
+                "not finite" if not math.isfinite(x) else x for x in (self._losses[step - 1], loss)
+            )
+            self.compare(step, {"the loss": then}, {"the loss": now})
+        return not self.found and step < self.end
+
+    def record(self, step: int, metrics: Mapping[str, float]) -> None:
+        if self._line and self._line["step"] <= step:
+            self.compare(
+                self._line["step"],
+                self._line,
+                finite(metrics) if self._line["step"] == step else {},
+            )
+            self._line = next(self._lines, None)
+        self._observer.recorded(step, metrics)
+
+    def save(self, name: str, checkpoint: Checkpoint) -> None:
+        pass
+
+    def progress(self, step: int, loss: float) -> None:
+        self._observer.progressed(step, loss)
+
+
+def replay(run: StoredRun, overrides: Sequence[Override], observer: Observer) -> Replay:
+    plan, result = replan(run, overrides), run.folder.current_result()
+    comparison = _Comparison(run, observer)
+    if not comparison.end:
+        raise UserError(
+            f"{shown(run.folder.path)} has no step on record. Finish it with toolkit resume."
+        )
+    changes = circumstances(run, plan)
+    changes |= {"data": text} if (text := data_changes(run, plan.data)) else {}
+    for later in filter(None, [run.about.get("continues"), *run.about.get("resumed", ())]):
+        if later["changes"]:
+            changes[f"from step {later['step']:,}"] = "; ".join(later["changes"].values())
+    assembly = plan.assemble()
+    observer.started(assembly)
+    outcome = assembly.trainer.fit(comparison)
+    if result.status in ("finished", "diverged"):
+        ends = (
+            {
+                "the status": x.status,
+                "the number of steps": x.steps,
+                "weights_sha256": x.weights_sha256,
+                **finite(x.metrics),
+            }
+            for x in (result, outcome)
+        )
+        comparison.compare(outcome.steps, *ends)
+    step, difference = comparison.found or (outcome.steps, "")
+    return Replay(step, difference, changes)

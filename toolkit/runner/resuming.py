@@ -1,0 +1,159 @@
+"""Going on with a stored run: to its end in its own folder, or past its end in a new one."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolkit.errors import DamagedFileError, UserError
+from toolkit.files import shown, write_atomically
+from toolkit.runner.assembly import Assembly
+from toolkit.runner.components import targets_in
+from toolkit.runner.description import describe
+from toolkit.runner.execution import Observer, carry_on, claim_folder
+from toolkit.runner.layers import overridden
+from toolkit.runner.overrides import Override
+from toolkit.runner.planning import Plan
+from toolkit.runner.replanning import LENGTHS, data_changes, replan
+from toolkit.runner.stored import StoredRun
+from toolkit.tracking.courier import Courier
+from toolkit.tracking.folder import Result, RunFolder
+from toolkit.tracking.journal import cut_losses
+from toolkit.tracking.provenance import changes, own_sources, provenance
+from toolkit.train.checkpoint import Checkpoint
+from toolkit.trees import differences
+
+ENDED = ("finished", "diverged", "pruned")
+
+
+def resume(
+    run: StoredRun, overrides: Sequence[Override], courier: Courier, observer: Observer
+) -> tuple[Plan, Result]:
+    """A greater length in `overrides` makes a new run. One that has ended is only delivered."""
+    with run.folder.held():
+        lengths = [each for each in overrides if each.key in LENGTHS]
+        plan = replan(run, [each for each in overrides if each not in lengths])
+        if changed := data_changes(run, plan.data):
+            raise UserError(
+                f"the data has changed since this run: {changed}. Put the original back, or name "
+                "a copy of it with data.path."
+            )
+        if longer := _extended(plan, lengths):
+            return longer, _extend(run, longer, lengths, courier, observer)
+        if plan.overrides:
+            raise UserError(
+                "is for a greater length. A run goes on in its own folder.", plan.overrides[0].key
+            )
+        return plan, finish(run, plan, courier, observer)
+
+
+def finish(run: StoredRun, plan: Plan, courier: Courier, observer: Observer) -> Result:
+    """The folder must be held."""
+    if (result := _result_of(run.folder)).status in ENDED:
+        observer.noted(
+            "this run has ended already. For more steps, give a greater trainer.epochs or "
+            "trainer.steps"
+        )
+        if plan.store:
+            courier.watch(run.folder.path, plan.store, trusted=plan.trusted)
+        return result
+    assembly = plan.assemble()
+    _restore(run, assembly, observer)
+    now = {
+        "time": time.time(),
+        "step": assembly.trainer.step,
+        "changes": _changes(run, plan, observer),
+    }
+    run.folder.write("run", run.about | {"resumed": [*run.about.get("resumed", ()), now]})
+    return carry_on(plan, assembly, run.folder, courier, observer)
+
+
+def _result_of(folder: RunFolder) -> Result:
+    try:
+        return folder.read_result()
+    except DamagedFileError:
+        return Result(folder.path, "interrupted")  # The checkpoints give it again.
+
+
+def _restore(run: StoredRun, assembly: Assembly, observer: Observer) -> dict[str, Checkpoint]:
+    last = run.checkpoint(("last", "previous"), observer.warned)
+    if last is None:
+        observer.noted("there is no whole checkpoint, so training starts again")
+        return {}
+    best = run.checkpoint(("best",), observer.warned)
+    if best is None and last.state["monitor"]["best"] not in ({}, last.state["figures"]):
+        observer.warned("the best checkpoint is lost, so a later one takes its place.")
+    assembly.trainer.restore(last, best)
+    observer.noted(f"going on from step {last.step:,}")
+    return {"last": last, **({"best": best} if best else {})}
+
+
+def circumstances(run: StoredRun, plan: Plan) -> dict[str, str]:
+    """What is not as it was when the run started, by its kind."""
+    found = changes(run.about, provenance(own_sources(targets_in(plan.config))))
+    for change in differences(run.config["backend"], plan.config["backend"], "backend."):
+        kind = "threads" if change.startswith("backend.threads") else "backend"
+        found[kind] = "; ".join(filter(None, [found.get(kind), change]))
+    return found
+
+
+def _changes(run: StoredRun, plan: Plan, observer: Observer) -> dict[str, str]:
+    found = circumstances(run, plan)
+    for kind, change in found.items():
+        effect = (
+            "may not equal an unbroken one"
+            if kind == "code"
+            else "equals an unbroken one to rounding only"
+        )
+        observer.warned(f"{kind}: {change}. The run {effect}.")
+    return found
+
+
+def _extended(plan: Plan, lengths: list[Override]) -> Plan | None:
+    if not lengths:
+        return None
+    steps = plan.assemble().trainer.timetable.steps
+    config = overridden(plan.config, lengths)
+    config["trainer"]["earlier_steps"] = [*(config["trainer"]["earlier_steps"] or ()), steps]
+    assembly = replace(plan, config=config).assemble()
+    if (wanted := assembly.trainer.timetable.steps) < steps:
+        raise UserError(
+            f"that is {wanted:,} steps, and the run has {steps:,}. A run can only be made longer.",
+            lengths[0].key,
+        )
+    overrides = [*lengths, *plan.overrides]
+    return replace(plan, config=assembly.config, overrides=overrides) if wanted > steps else None
+
+
+def _extend(
+    run: StoredRun, plan: Plan, lengths: list[Override], courier: Courier, observer: Observer
+) -> Result:
+    assembly, earlier = plan.assemble(), run.folder
+    if _result_of(earlier).status == "diverged":
+        raise UserError(
+            "this run diverged, and would do so again. Train anew with a lower optimizer.lr."
+        )
+    checkpoints = _restore(run, assembly, observer)
+    if assembly.trainer.monitor.out_of_patience:
+        raise UserError(
+            "this run stopped early by trainer.patience, so more steps would change nothing. To go "
+            f"on from its weights: toolkit trainer.init_from={shown(earlier.path)} …"
+        )
+    link = {
+        "id": run.about["id"],
+        "mlflow_run_id": earlier.read_if_any("mlflow").get("run_id"),
+        "folder": str(earlier.path),
+        "step": assembly.trainer.step,
+        "changes": _changes(run, plan, observer),
+    }
+    folder = RunFolder(claim_folder(plan, "hydra.run.dir"))
+    with folder.held():
+        for name, checkpoint in checkpoints.items():
+            write_atomically(folder.checkpoint(name), checkpoint.to_bytes())
+        if plan.start:
+            shutil.copyfile(earlier.checkpoint("initial"), folder.checkpoint("initial"))
+        write_atomically(folder.losses, cut_losses(earlier.losses, assembly.trainer.step))
+        name = f"{run.about['name'][:150]} → {lengths[0].text}"
+        command = f"resume {shown(earlier.path)}"
+        describe(folder, replace(plan, start=None), assembly, command, name=name, continues=link)
+        return carry_on(plan, assembly, folder, courier, observer, new=True)

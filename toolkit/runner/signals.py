@@ -1,0 +1,41 @@
+"""Turning Ctrl-C and its like into a request to stop after this step."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FrameType
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@dataclass
+class StopRequest:
+    """`number` is that of the first signal, or 0."""
+
+    number: int = 0
+
+
+@contextmanager
+def stopping_gently(impatient: Callable[[], None]) -> Iterator[StopRequest]:
+    """A Ctrl-C after the first signal calls `impatient`. What nohup ignores stays ignored."""
+    request = StopRequest()
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if request.number and number == signal.SIGINT:
+            impatient()
+        if not request.number:
+            request.number = number
+            with suppress(OSError):  # `print` may be what the signal has interrupted.
+                os.write(2, b"\nStopping after this step. Another Ctrl-C leaves at once.\n")
+
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = [each for each in SIGNALS if is_main and signal.getsignal(each) != signal.SIG_IGN]
+    before = {each: signal.signal(each, note) for each in heeded}
+    try:
+        yield request
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler or signal.SIG_DFL)

@@ -1,0 +1,194 @@
+"""A trained model that takes raw examples and answers in the user's terms."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from toolkit.backend import Array, Backend
+from toolkit.data.answers import PREDICTION, answers, labels_of
+from toolkit.data.dataset import Deferred, Split
+from toolkit.data.numeric import ArrayPreparation
+from toolkit.data.preparation import Preparation, Reading
+from toolkit.data.sequence_tasks import NextToken
+from toolkit.data.targets import encode_target
+from toolkit.data.tasks import Classification
+from toolkit.data.texts import TextPreparation
+from toolkit.errors import UserError, under
+from toolkit.nn.module import Weights
+from toolkit.runner.components import require_known
+from toolkit.runner.loader import Loader
+from toolkit.runner.models import build_model
+from toolkit.runner.objectives import ObjectiveBuilder
+from toolkit.runner.patterns import Selector
+from toolkit.runner.stored import StoredRun, find_run
+from toolkit.settings import checked
+from toolkit.train.evaluation import evaluate, evaluation_size
+from toolkit.train.samples import answer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@checked
+def load(
+    run: str | os.PathLike[str],
+    *,
+    checkpoint: Literal["best", "last"] = "best",
+    trust_code: bool = False,
+) -> "TrainedModel":
+    """The model of a run folder, or of the run under `outputs/` whose MLflow id starts so.
+
+    A run that names code which is not built in opens only with `trust_code`.
+    """
+    return TrainedModel(StoredRun(find_run(run), trust_code), checkpoint)
+
+
+class TrainedModel:
+    """Its methods take what the run was trained on: rows of a table, arrays, images or text.
+
+    `rows` is a path or the examples themselves. `options` are the `data` settings that say how to
+    read a file, such as `delimiter`.
+    """
+
+    def __init__(
+        self, run: StoredRun, checkpoint: str = "best", warn: Callable[[str], None] = warnings.warn
+    ) -> None:
+        self._run, self._warn, self._task = run, warn, run.task
+        self.path: Path = run.folder.path
+        self._backend = Backend(dtype=run.config["backend"]["dtype"], fused=False)
+        kind = np.int64 if isinstance(run.task, NextToken) else self._backend.dtype
+        self._example = np.zeros((2, *run.data["input_shape"]), kind)
+        with run.building("model"):
+            self.module = build_model(run.config["model"], run.task, self._example)[0]
+        saved = run.trained(warn, checkpoint)
+        self.step = saved.step
+        weights = Weights(self.module, 0, self._backend.dtype)
+        weights.restore(saved.evaluated, saved.section("statistics"))
+        for change in run.code_changes():
+            warn(change)
+
+    def __repr__(self) -> str:
+        return f"TrainedModel('{self.path}': {self._task.describe()})"
+
+    @property
+    def classes(self) -> Array:
+        """The labels, in the order of the columns of `predict_proba`."""
+        if not isinstance(self._task, Classification):
+            raise UserError(f"this model has no classes: its task is {self._task.name}.")
+        return labels_of(self._task)
+
+    def predict(self, rows: Any, **options: Any) -> Array:
+        """Labels, text or numbers [N]. With several targets, numbers [N, targets]."""
+        columns = self._answers(self._read(rows, False, options))
+        return columns[PREDICTION] if PREDICTION in columns else np.stack([*columns.values()], 1)
+
+    def predict_proba(self, rows: Any, **options: Any) -> Array:
+        """[N, classes]."""
+        count = len(self.classes)
+        return np.stack([*self._answers(self._read(rows, False, options)).values()][-count:], 1)
+
+    def predict_frame(self, rows: Any, *, inputs: bool = False, **options: Any) -> "pd.DataFrame":
+        """The columns that `toolkit predict` writes. With `inputs`, the rows' own come first."""
+        import pandas as pd
+
+        reading = self._read(rows, False, options)
+        columns = self._answers(reading)
+        own = {
+            f"input_{name}" if name in columns else name: pd.Series(
+                _listed(cells), dtype=object
+            ).array
+            for name, cells in (reading.shown if inputs else {}).items()
+        }
+        return pd.DataFrame(own | columns, rows.index if isinstance(rows, pd.DataFrame) else None)
+
+    def prepare(self, rows: Any, **options: Any) -> Array:
+        """The array that `module` takes."""
+        return self._backend.to_device(
+            self._preparation.expand(self._read(rows, False, options).compact)
+        )
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        """The loss and the task's metrics on examples with targets. `examples` counts them."""
+        reading = self._read(rows, True, options)
+        targets, notes = encode_target(reading.targets, self._task)
+        for note in notes:
+            self._warn(note)
+        return self.evaluate_split(Split(self._inputs(reading), targets))
+
+    def export(self, path: str | os.PathLike[str], *, prepared: bool = False) -> None:
+        """Write an ONNX file that takes raw examples, or with `prepared` what `prepare` gives."""
+        from toolkit.export import export
+
+        preparation = None if prepared else self._preparation
+        export(
+            Path(path),
+            self.module,
+            self._example,
+            self._task,
+            preparation,
+            self._run.data["scores"],
+        )
+
+    def evaluate_split(self, split: Split) -> dict[str, float]:
+        """With the run's own kernels, threads and batch size, so its figures come back exactly."""
+        run, config, machine = self._run, self._run.config, self._run.config["backend"]
+        backend = Backend("numpy", machine["dtype"], machine["threads"], machine["fused"])
+        selector = Selector(dict(self.module.named_parameters()))
+        with run.building("loss"), under("loss"):
+            builder = ObjectiveBuilder(
+                self._task, run.data["class_counts"], selector, Loader().preset, backend
+            )
+            terms = builder.build(config["loss"], config["choices"]["loss"])[0]
+        with backend.active():
+            found = evaluate(self.module, terms, self._task, split, self._batch_size, backend)
+        return {**found.metrics, "examples": len(split)}
+
+    @property
+    def _batch_size(self) -> int:
+        trainer, examples = self._run.config["trainer"], self._run.data["examples"]["train"]
+        return evaluation_size(min(trainer["batch_size"], examples), trainer["micro_batches"])
+
+    @functools.cached_property
+    def _preparation(self) -> Preparation:
+        if isinstance(self._task, NextToken):
+            return TextPreparation(self._task)
+        shape = self._example.shape[1:]
+        return self._run.preparation or ArrayPreparation(shape, (0.0,), (1.0,), 0.0, 1.0)
+
+    def _read(self, rows: Any, targets: bool, options: dict[str, Any]) -> Reading:
+        with under("data"):
+            require_known(options, self._preparation.options)
+        reading = self._preparation.read(rows, targets, **options)
+        for message in (*reading.notes, *reading.warnings):
+            self._warn(message)
+        return reading
+
+    def _inputs(self, reading: Reading) -> Deferred:
+        return Deferred(reading.compact, np.arange(len(reading.compact)), self._preparation)
+
+    def _answers(self, reading: Reading) -> dict[str, Array]:
+        task, size = self._task, self._batch_size
+        with np.errstate(all="ignore"):
+            if isinstance(task, NextToken):
+                said = [answer(self.module, task, prompt) for prompt in reading.compact]
+                return {PREDICTION: np.array(said, str)}
+            inputs = self._inputs(reading)
+            batches = (
+                self._backend.to_device(inputs[k : k + size]) for k in range(0, len(inputs), size)
+            )
+            outputs = np.concatenate([self.module(batch) for batch in batches])
+        if not (finite := np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)).all():
+            raise UserError(
+                f"the model's output for example {finite.argmin() + 1:,} is not finite. Its values "
+                "are far outside those of training: check their units."
+            )
+        return answers(task, outputs, self._run.data["scores"])
+
+
+def _listed(cells: Any) -> list[Any]:
+    return list(cells.to_pylist() if hasattr(cells, "to_pylist") else cells)

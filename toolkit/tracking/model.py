@@ -1,0 +1,81 @@
+"""A run's best checkpoint as an MLflow model: a pyfunc from code, with no pickle."""
+
+import importlib.metadata
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
+
+from toolkit.data.answers import answer_types
+from toolkit.data.sequence_tasks import task_from_json
+from toolkit.files import BUILT_IN, PACKAGE
+from toolkit.tracking.folder import RunFolder
+from toolkit.train.checkpoint import Checkpoint
+
+NAME = "model"
+
+# The toolkit itself travels inside the model, so nothing asks an index for its name.
+_REQUIREMENTS = (
+    *("mlflow", "numpy", "numba", "safetensors", "hydra-core", "pyyaml", "psutil"),
+    *("pandas", "pyarrow", "pillow", "python-calamine", "threadpoolctl"),
+)
+_TYPES = {"i": "long", "f": "double", "U": "string"}
+
+
+def log_model(client: MlflowClient, run_id: str, folder: RunFolder, with_code: bool) -> None:
+    """It loads as `runs:/<run id>/model`."""
+    with tempfile.TemporaryDirectory() as place:
+        save_model(folder, Path(place), Model(artifact_path=NAME, run_id=run_id), with_code)
+        client.log_artifacts(run_id, str(Path(place, NAME)), NAME)
+
+
+def save_model(folder: RunFolder, place: Path, about: Model, with_code: bool) -> None:
+    copy = RunFolder(place / "run")
+    copy.checkpoint("best").parent.mkdir(parents=True)
+    best = Checkpoint.read(folder.checkpoint("best"))
+    copy.checkpoint("best").write_bytes(best.for_use().to_bytes())
+    for name in ("config.yaml", "run.json", "data.json"):
+        shutil.copyfile(folder.path / name, copy.path / name)
+    if with_code and folder.code.is_dir():
+        shutil.copytree(folder.code, copy.code, ignore=shutil.ignore_patterns("__pycache__"))
+    _pack_toolkit(place / "toolkit.zip")
+    mlflow.pyfunc.save_model(
+        str(place / NAME),
+        python_model=str(Path(__file__).with_name("served.py")),
+        artifacts={"run": str(copy.path), "toolkit": str(place / "toolkit.zip")},
+        model_config={"trust_code": with_code},
+        signature=_signature(folder.read("data")),
+        pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _REQUIREMENTS],
+        mlflow_model=about,
+    )
+
+
+def _pack_toolkit(path: Path) -> None:
+    with zipfile.ZipFile(
+        path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        for root, pattern in ((PACKAGE, "**/*.py"), (BUILT_IN, "conf/**/*.yaml")):
+            for file in sorted(root.glob(pattern)):
+                archive.write(file, "toolkit" / file.relative_to(root))
+
+
+def _signature(data: Mapping[str, Any]) -> ModelSignature:
+    types = answer_types(task_from_json(data["task"]))
+    outputs = Schema([ColSpec(_TYPES[kind], name) for name, kind in types.items()])
+    if data["task"]["name"] == "sequence":
+        return ModelSignature(Schema([ColSpec("string")]), outputs)
+    if names := data["input_columns"]:
+        # A fixed type would refuse whole numbers for a double, and a gap among whole numbers.
+        anything = AnyType()  # type: ignore[no-untyped-call]
+        return ModelSignature(Schema([ColSpec(anything, name) for name in names]), outputs)
+    spec = TensorSpec(np.dtype(np.float64), (-1, *data["input_shape"]))
+    return ModelSignature(Schema([spec]), outputs)
