@@ -15,6 +15,8 @@ from toolkit.data.tables.sheet import Sheet, is_blank
 from toolkit.data.targets import Labels, TaskName, Values
 from toolkit.errors import UserError, listing
 
+_FEWEST_TO_SUM = 6
+
 
 class Answers(NamedTuple):
     """The targets of the rows that have them, and the sheet without the other rows."""
@@ -72,6 +74,7 @@ def read_answers(
     values = np.stack([each.values for each in found], axis=1)
     rest = _without(columns, absent := np.isnan(values))
     values = values[~absent.any(axis=1)]
+    _warn_of_totals(rest, values)
     return Answers(rest, values if len(names) > 1 else values[:, 0], found[0].decimal)
 
 
@@ -120,3 +123,15 @@ def _without(columns: Sequence[Cells], absent: Array) -> Sheet:
         + (f" If '{mark}' is a class, set 'data.not_missing=[{mark}]'." if mark else "")
     )
     return sheet.without(rows)
+
+
+def _warn_of_totals(sheet: Sheet, values: Array) -> None:
+    """A row of totals may have any label, or none."""
+    if len(values) < _FEWEST_TO_SUM:
+        return
+    above, last = values[:-1], values[-1]
+    if np.allclose(above.sum(axis=0), last, 1e-4, 0) and np.all(abs(last) > abs(above).max(axis=0)):
+        sheet.warnings.append(
+            f"the target in {sheet.place(len(values) - 1)} of {sheet.name} is the sum of those "
+            "above it. If that is a row of totals, data.footer_rows skips it."
+        )

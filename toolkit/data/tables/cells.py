@@ -36,7 +36,7 @@ class Cells:
         codes = np.asarray(encoded.indices.cast(pa.int32()).fill_null(len(words) - 1))
         counts = np.bincount(codes, minlength=len(words))
         if not pc.all(pc.string_is_ascii(words)).as_py():
-            words = pc.replace_substring_regex(pc.utf8_normalize(words, "NFC"), r"\pZ", " ")
+            words = _plainly_spelled(words)
         marks = missing_marks(self.sheet.dialect)
         if pc.any(pc.equal(words, "+")).as_py():  # Beside a plus, a minus is a sign.
             marks.discard("-")
@@ -82,6 +82,13 @@ class StrayError(UserError):
 
 def is_among(words: Any, options: set[str]) -> Array:
     return np.asarray(pc.is_in(pc.utf8_lower(words), pa.array(options, words.type)))
+
+
+def _plainly_spelled(words: Any) -> Any:
+    """Accents are composed, and wide letters and odd spaces become the usual ones."""
+    is_wide = matches(words, r"[\x{ff01}-\x{ff5e}]")
+    words = pc.if_else(is_wide, pc.utf8_normalize(words, "NFKC"), pc.utf8_normalize(words, "NFC"))
+    return pc.replace_substring_regex(words, r"\pZ", " ")
 
 
 def matches(words: Any, pattern: str) -> Array:

@@ -113,8 +113,9 @@ Column: TypeAlias = NumberColumn | CategoryColumn | DateColumn
 def _standardised(column: NumberColumn | DateColumn, values: Array) -> Array:
     """A gap stays NaN, so that its flag needs no slot."""
     centred = values - column.mean
-    # Adding 0 turns −0 into 0, so that equal values have equal bits.
-    return np.divide(centred, column.scale, out=centred).astype(np.float32) + np.float32(0)
+    slot = np.divide(centred, column.scale, out=np.empty(len(values), np.float32))
+    slot += 0  # It turns −0 into 0, so that equal values have equal bits.
+    return slot
 
 
 def _value_and_flag(column: NumberColumn | DateColumn) -> list[Feature]:

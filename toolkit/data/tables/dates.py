@@ -46,21 +46,26 @@ _LAST_SHORT_YEAR = 68
 
 
 class Dates(NamedTuple):
-    """Float64 with NaN for a gap, and the order of day and month if the text had one."""
+    """Row k has the time `times[codes[k]]`, or NaN. `day_first` is None if no cell had an order."""
 
-    seconds: Array
+    times: Array
+    codes: Array
     day_first: bool | None = None
+
+    @property
+    def seconds(self) -> Array:
+        return self.times[self.codes]
 
 
 def read_dates(cells: Cells, day_first: bool | None = None, lenient: bool = False) -> Dates:
     """`day_first` is the order to go by if neither the settings nor the column tell."""
     if cells.holds_dates:
-        return Dates(_seconds(cells.raw))
+        return Dates(_seconds(cells.raw), np.arange(len(cells.raw)))
     words = pc.if_else(pc.equal(cells.values, ""), None, cells.values)
     if matches(words.drop_null()[:100], r"^\d{4}-\d\d-\d\d").all():
         for zone in (None, "UTC"):  # PyArrow reads ISO 8601 many times as fast.
             with suppress(pa.ArrowInvalid):
-                return Dates(_seconds(words.cast(pa.timestamp("us", zone)))[cells.text.codes])
+                return Dates(_seconds(words.cast(pa.timestamp("us", zone))), cells.text.codes)
     words = pc.utf8_lower(cells.values)
     if (order := cells.sheet.dialect.day_first) is None:
         order = _find_order(cells, words, day_first)
@@ -69,7 +74,7 @@ def read_dates(cells: Cells, day_first: bool | None = None, lenient: bool = Fals
         if (own := matches(words, pattern)).any():
             seconds[own] = _Parts(words.filter(own), pattern).seconds(bool(order))
     cells.reject_strays(seconds, "a date", lenient)
-    return Dates(seconds[cells.text.codes], order)
+    return Dates(seconds, cells.text.codes, order)
 
 
 def are_dates(words: Any) -> Array:

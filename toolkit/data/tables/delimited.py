@@ -6,13 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from toolkit.data.tables.dialects import SPACES, chosen_delimiter, find_delimiter, records, squeezed
 from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_CELLS, SAMPLE_ROWS, Layout, Row, tidied
 from toolkit.data.tables.marks import missing_marks
 from toolkit.data.tables.numbers import evident_mark
-from toolkit.data.tables.sheet import Request, Sheet, by_name, named, plain_name, require_width
+from toolkit.data.tables.settings import Dialect
+from toolkit.data.tables.sheet import (
+    Request,
+    Sheet,
+    by_name,
+    is_text,
+    named,
+    plain_name,
+    require_width,
+)
 from toolkit.errors import UserError
 from toolkit.memory import require_room
 
@@ -43,12 +53,12 @@ def read_delimited(
     sample = list(zip(*rows, strict=True)) or [()] * layout.width
     decimal = request.dialect.decimal or evident_mark(sample)
     mark = decimal or "."
-    columns = body.read(content, _types(sample, names, mark, request), mark, request)
+    columns = body.read(content, _types(sample, names, mark, request), mark, request.dialect)
     sheet = Sheet(
         name,
         by_name(name, names, columns),
         request.dialect,
-        lambda row: f"line {next(itertools.islice(body.rows(tidy(reread())), row, None)).number}",
+        lambda row: body.place(tidy(reread()), row),
         decimal,
         layout.names is not None,
         delimiter,
@@ -65,20 +75,26 @@ class _Body:
         self._name, self._delimiter, self._layout = name, delimiter, layout
         self._skip, self._comments = layout.body[0].number - 1, set[int]()
 
-    def read(self, content: bytes, types: list[Any], mark: str, request: Request) -> list[Any]:
+    def read(self, content: bytes, types: list[Any], mark: str, dialect: Dialect) -> list[Any]:
         start = _line_start(content, self._skip)
-        end = self._end(content, start, request.dialect.footer_rows or 0)
+        end = self._end(content, start, dialect.footer_rows or 0)
+        nulls = [form for each in missing_marks(dialect) for form in (each, each.upper())]
+        converting = {"null_values": [*nulls, "NaN"], "decimal_point": mark, "check_utf8": False}
         self._require_room(content, start, end)
         # PyArrow takes a quote that follows a space for part of the text.
         padded = re.compile(rb'%s +"' % re.escape(self._delimiter.encode()))
-        columns = None
-        if b'"' not in content or not padded.search(content, start, start + (1 << 20)):
-            columns = self._quickly(pa.py_buffer(content)[start:end], types, mark, request)
+        quoted, columns = content.find(b'"', start, end) >= 0, None
+        if not (quoted and padded.search(content, start, start + (1 << 20))):
+            columns = self._quickly(pa.py_buffer(content)[start:end], quoted, types, converting)
         columns = columns or self._slowly(content[:end])
-        self._require_closed(content, end, columns)
+        if quoted and content.count(b"\n", start, end) > len(columns[0]):
+            self._check_quotes(content[:end], columns)
         return columns
 
-    def rows(self, content: bytes) -> Iterator[Row]:
+    def place(self, content: bytes, row: int) -> str:
+        return f"line {next(itertools.islice(self._rows(content), row, None)).number}"
+
+    def _rows(self, content: bytes) -> Iterator[Row]:
         """Those that PyArrow gives, and those that differ only by blank cells at their end."""
         width, used = self._layout.width, self._layout.used
         for row in records(content, self._delimiter, self._skip):
@@ -115,33 +131,25 @@ class _Body:
         cells = self._layout.width * sampled * (end - start) / size
         require_room(end - start + 12 * cells, f"reading {self._name}", "Use a part of its rows.")
 
-    def _quickly(self, body: Any, types: list[Any], mark: str, request: Request) -> list[Any]:
+    def _quickly(
+        self, body: Any, quoted: bool, types: list[Any], converting: dict[str, Any]
+    ) -> list[Any]:
         """A column that turns out to hold more than plain numbers is read again as text."""
-        marks = missing_marks(request.dialect)
-        nulls = [form for each in marks for form in (each, each.upper())] + ["NaN"]
+        names = [str(k) for k in range(len(types))]
+        reading = pyarrow.csv.ReadOptions(column_names=names)
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self._delimiter,
-            newlines_in_values=True,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
             invalid_row_handler=self._skip_if_blank,
         )
-        names = [str(k) for k in range(len(types))]
-        for retry in itertools.count(1):
-            converting = pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict(zip(names, types, strict=True)),
-                null_values=nulls,
-                decimal_point=mark,
-            )
+        for retry in range(1, _RETRIES + 2):
+            typed = dict(zip(names, types, strict=True))
+            options = reading, parsing, pyarrow.csv.ConvertOptions(column_types=typed, **converting)
             try:
-                reading = pyarrow.csv.ReadOptions(column_names=names)
-                return list(
-                    pyarrow.csv.read_csv(
-                        pa.BufferReader(body), reading, parsing, converting
-                    ).columns
-                )
+                return list(pyarrow.csv.read_csv(pa.BufferReader(body), *options).columns)
             except pa.ArrowInvalid as error:
-                culprit = re.match(r"In CSV column #(\d+)", str(error))
-                if not culprit or retry > _RETRIES:
+                if not (culprit := re.match(r"In CSV column #(\d+)", str(error))):
                     break
                 types[int(culprit[1])] = pa.string()
                 types = types if retry < _RETRIES else [pa.string()] * len(types)
@@ -151,7 +159,7 @@ class _Body:
         return "error" if row.text.strip(f"{self._delimiter} \t") else "skip"
 
     def _slowly(self, content: bytes) -> list[Any]:
-        rows, batches = self.rows(content), []
+        rows, batches = self._rows(content), []
         while batch := [row.cells for row in itertools.islice(rows, _BATCH_ROWS)]:
             batches.append([pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)])
         if not batches:
@@ -160,15 +168,26 @@ class _Body:
             self._layout.notes.append(f"skipped {len(self._comments):,} line(s) that start with #")
         return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
 
-    def _require_closed(self, content: bytes, end: int, columns: list[Any]) -> None:
-        """All that follows an unclosed quote in the last column would pass for one cell."""
-        last = columns[-1][-1].as_py() if len(columns[-1]) else None
-        if isinstance(last, str) and "\n" in last and content.count(b'"', 0, end) % 2:
-            *_, row = self.rows(content[:end])
+    def _check_quotes(self, content: bytes, columns: list[Any]) -> None:
+        """A stray quote makes one cell of all that follows, up to the next quote or the end."""
+        texts = (column.cast(pa.large_string()) for column in columns if is_text(column))
+        swallowed = [pc.index(self._holds_rows(text), True).as_py() for text in texts]
+        last = columns[-1][-1].as_py()
+        if isinstance(last, str) and "\n" in last and content.count(b'"') % 2:
             raise UserError(
-                f"a quote that opens in line {row.number} of {self._name} is never closed. Close "
-                "it or remove it."
+                f"a quote that opens in {self.place(content, len(columns[0]) - 1)} of "
+                f"{self._name} is never closed. Close it or remove it."
             )
+        if rows := [row for row in swallowed if row >= 0]:
+            self._layout.warnings.append(
+                f"a quoted cell in {self.place(content, min(rows))} of {self._name} seems to hold "
+                "whole rows, which are then lost. Look for a stray quote there."
+            )
+
+    def _holds_rows(self, text: Any) -> Any:
+        lines, cuts = (pc.count_substring(text, each) for each in ("\n", self._delimiter))
+        is_even = pc.equal(cuts, pc.multiply(lines, self._layout.width - 1))
+        return pc.and_(is_even, pc.greater(cuts, 0))
 
     def _ragged(self, row: Row) -> UserError:
         problem = (

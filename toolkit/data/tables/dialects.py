@@ -24,8 +24,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")
-_SAMPLE_BYTES = 1 << 20
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 100
 
 
 def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
@@ -59,27 +58,26 @@ def chosen_delimiter(delimiter: str) -> str:
     return delimiter
 
 
-def find_delimiter(content: bytes, expected: Collection[str]) -> str:
+def find_delimiter(top: bytes, expected: Collection[str]) -> str:
     """The one that cuts the most rows into equally many cells. One column gets an unused one."""
-    sample = content[:_SAMPLE_BYTES].decode(errors="ignore").encode()
-    first = sample.lstrip().partition(b"\n")[0].decode()
-    fits = {each: _fit(sample, each) for each in _DELIMITERS}
-    fits[SPACES] = _fit(squeezed(sample), SPACES)
+    sample = b"\n".join(top.split(b"\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS])
+    sample = sample.decode(errors="ignore").encode()
+    names = {name for name in expected if not name.isdigit()}
+    fits = {each: _fit(sample, each, names) for each in _DELIMITERS}
+    fits[SPACES] = _fit(squeezed(sample), SPACES, names)
     best = max(fits, key=lambda each: fits[each])
-    is_one_name = plain_name(first.strip('"\r')) in expected and not first.strip().isdigit()
-    if fits[best] and not (is_one_name and not any(each in first for each in _DELIMITERS)):
+    first = sample.lstrip().partition(b"\n")[0].decode()
+    is_one_name = plain_name(first.strip('"\r')) in names and not set(first) & set(_DELIMITERS)
+    if any(fits[best]) and not is_one_name:
         return best
-    return next((each for each in _DELIMITERS if each.encode() not in sample), "\t")
+    return next((each for each in _DELIMITERS if each.encode() not in top), "\t")
 
 
 def squeezed(content: bytes) -> bytes:
     """With one space between cells, and none around a line."""
-    if b'"' in content:
-        content = re.sub(rb'("[^"]*")|[ \t]+', lambda found: found[1] or b" ", content)
-    else:
-        content = content.replace(b"\t", b" ")
-        while b"  " in content:
-            content = content.replace(b"  ", b" ")
+    parts = content.split(b'"')
+    parts[::2] = map(_single_spaced, parts[::2])
+    content = b'"'.join(parts)
     return content.replace(b"\n ", b"\n").replace(b" \n", b"\n").replace(b" \r", b"\r").strip(b" ")
 
 
@@ -99,6 +97,13 @@ def records(content: bytes, delimiter: str, skip: int = 0) -> Iterator[Row]:
         ) from None
 
 
+def _single_spaced(text: bytes) -> bytes:
+    text = text.replace(b"\t", b" ")
+    while b"  " in text:
+        text = text.replace(b"  ", b" ")
+    return text
+
+
 def _require_text(name: str, content: bytes) -> None:
     if b"\0" in content or len(_CONTROL.findall(content[:4096])) > len(content[:4096]) / 50:
         raise UserError(
@@ -107,15 +112,22 @@ def _require_text(name: str, content: bytes) -> None:
         )
 
 
-def _fit(sample: bytes, delimiter: str) -> int:
-    """How many of the first rows have the commonest width, unless that is 1."""
+def _fit(sample: bytes, delimiter: str, names: set[str]) -> tuple[bool, float]:
+    """Whether a row of the commonest width has one of the names, and how many such rows there are.
+
+    Spaces count for less, since titles and labels have them too.
+    """
     try:
-        rows = itertools.islice(records(sample, delimiter), _SAMPLE_ROWS)
-        widths = Counter(_width(row, delimiter) for row in rows if row.extent)
+        rows = [row for row in records(sample, delimiter) if any(row.cells)]
     except UserError:
-        return 0
+        return False, 0
+    widths = Counter(_width(row, delimiter) for row in rows)
     width = max(widths, key=lambda width: widths[width] * width, default=1)
-    return widths[width] if width > 1 and 3 * widths[width] > widths.total() else 0
+    if width == 1 or 3 * widths[width] <= len(rows):
+        return False, 0
+    usual = [row for row in rows if len(row.cells) == width]
+    is_named = any(plain_name(cell) in names for row in usual[:3] for cell in row.cells)
+    return is_named, widths[width] * (0.7 if delimiter == SPACES else 1)
 
 
 def _width(row: Row, delimiter: str) -> int:

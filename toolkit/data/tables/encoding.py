@@ -1,20 +1,30 @@
 """From the cells of a sheet to compact rows, with columns that are fitted already."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.backend.threads import usable_cores
 from toolkit.data.statistics import blocks
 from toolkit.data.tables.cells import Cells
 from toolkit.data.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from toolkit.data.tables.dates import read_dates
+from toolkit.data.tables.dates import Dates, read_dates
 from toolkit.data.tables.levels import level_codes, unseen_warning
 from toolkit.data.tables.numbers import read_numbers
 from toolkit.data.tables.preparation import TablePreparation
 from toolkit.data.tables.sheet import Sheet
 from toolkit.errors import UserError, listing, nearest
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADED_ROWS = 50_000
+# Each holds a few copies of its column.
+_THREADS = 4
 
 
 def aligned(sheet: Sheet, names: Sequence[Sequence[str]], header: bool) -> Sheet:
@@ -59,12 +69,22 @@ def encode(sheet: Sheet, columns: Sequence[Column]) -> list[Array]:
 def compact_rows(parts: Sequence[Sequence[Array]]) -> Array:
     """From the slots of each file in turn. A block at a time stays in the CPU's cache."""
     compact = np.empty((sum(len(slots[0]) for slots in parts), len(parts[0])), np.float32)
-    rest = compact
-    for slots in parts:
-        own, rest = np.split(rest, [len(slots[0])])
-        for block in blocks(own):
-            own[block] = np.array([slot[block] for slot in slots]).T
+    own = np.split(compact, np.cumsum([len(slots[0]) for slots in parts]))
+
+    def fill(part: int, block: slice) -> None:
+        own[part][block] = np.array([slot[block] for slot in parts[part]]).T
+
+    jobs = [(part, block) for part in range(len(parts)) for block in blocks(own[part])]
+    in_parallel(lambda job: fill(*job), jobs, len(compact))
     return compact
+
+
+def in_parallel(work: Callable[[T], R], jobs: Sequence[T], rows: int) -> list[R]:
+    """On a few threads if there are many `rows`, since NumPy and PyArrow then let others run."""
+    if rows < _THREADED_ROWS:
+        return list(map(work, jobs))
+    with ThreadPoolExecutor(min(usable_cores(), _THREADS)) as pool:
+        return list(pool.map(work, jobs))
 
 
 def number_slots(cells: Cells, column: NumberColumn, values: Array) -> list[Array]:
@@ -75,15 +95,19 @@ def number_slots(cells: Cells, column: NumberColumn, values: Array) -> list[Arra
     return slots
 
 
+def date_slots(column: DateColumn, dates: Dates) -> list[Array]:
+    return [slot.take(dates.codes) for slot in column.slots(dates.times)]
+
+
 def _slots(cells: Cells, column: Column) -> list[Array]:
     if isinstance(column, CategoryColumn):
         codes = level_codes(cells, column)
         cells.sheet.warnings.extend(unseen_warning(cells, codes))
         return column.slots(codes)
     if isinstance(column, DateColumn):
-        seconds = read_dates(cells, column.day_first, column.lenient).seconds
-        _report_gaps(cells, column, seconds)
-        return column.slots(seconds)
+        dates = read_dates(cells, column.day_first, column.lenient)
+        _report_gaps(cells, column, dates.seconds)
+        return date_slots(column, dates)
     values, _, unit = read_numbers(cells, column.decimal, column.lenient)
     if unit and unit != column.unit:
         problem = f"'{cells.name}' is in {unit} in {cells.sheet.name}, but in training it "

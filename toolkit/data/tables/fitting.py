@@ -1,6 +1,7 @@
 """Fitting each input column on the training rows, and saying what was decided."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from toolkit.backend import Array
 from toolkit.data.tables.cells import Cells, StrayError
 from toolkit.data.tables.columns import DAY, CategoryColumn, Column, DateColumn, NumberColumn
 from toolkit.data.tables.dates import read_dates
-from toolkit.data.tables.encoding import number_slots
-from toolkit.data.tables.kinds import Kind, is_free_text, is_numeric_id, kind_of
+from toolkit.data.tables.encoding import date_slots, in_parallel, number_slots
+from toolkit.data.tables.kinds import Kind, is_free_text, is_numeric_id, kind_of, may_be_dates
 from toolkit.data.tables.levels import commonest, group_spellings, level_codes, shown_levels
 from toolkit.data.tables.numbers import are_numbers, read_numbers
 from toolkit.data.tables.settings import MAX_FEATURES, Choices
@@ -22,6 +23,7 @@ from toolkit.errors import UserError, listing
 _KINDS: tuple[Kind, ...] = ("numeric", "categorical", "dates")
 # A level is rare below this many training rows, or below 1% of them if that is fewer.
 _RARE = 5
+_MEDIAN_ROWS = 100_000
 _NOTES = 40
 _EMPTY, _CONSTANT = "empty in the training rows", "constant in the training rows"
 _ID, _TEXT = "ids or row numbers", "ids or free text"
@@ -33,6 +35,7 @@ class Fit(NamedTuple):
     note: str
     column: Column | None = None
     slots: Sequence[Array] = ()
+    warnings: Sequence[str] = ()
 
 
 class Inputs(NamedTuple):
@@ -50,64 +53,73 @@ def fit_inputs(
     kinds = _given_kinds(sheet, choices)
     kept = {*sheet.find_all(choices.keep, "keep"), *kinds, time}
     names = [name for name in sheet.columns if name not in taken and name not in dropped]
-    fits = dict.fromkeys(dropped, Fit("listed in data.drop"))
-    for count, name in enumerate(names, 1):
-        is_last_hope = count == len(names) and not any(fit.column for fit in fits.values())
-        fitter = _Fitter(Cells(sheet, name), train, choices, name in kept, is_last_hope)
-        fits[name] = fitter.fit(kinds.get(name))
-        sheet.columns[name] = pa.nulls(len(sheet.columns[name]))
-        pa.default_memory_pool().release_unused()
-    columns = tuple(fit.column for fit in fits.values() if fit.column)
+
+    def fit(name: str) -> Fit:
+        found = _Fitter(sheet, name, train, choices, name in kept).fit(kinds.get(name))
+        if found.column:
+            sheet.columns[name] = pa.nulls(len(sheet.columns[name]))
+            pa.default_memory_pool().release_unused()
+        return found
+
+    fits = dict(zip(names, in_parallel(fit, names, len(train)), strict=True))
+    if not any(each.column for each in fits.values()):  # Running numbers are then all there is.
+        kept.update(ids := [name for name in names if fits[name].note == _ID])
+        fits |= {name: fit(name) for name in ids}
+    fits |= dict.fromkeys(dropped, Fit("listed in data.drop"))
+    sheet.warnings.extend(warning for each in fits.values() for warning in each.warnings)
+    columns = tuple(each.column for each in fits.values() if each.column)
     _require_inputs(columns, notes := _notes(fits))
-    left_out = tuple((name, fit.note) for name, fit in fits.items() if not fit.column)
-    return Inputs(columns, [slot for fit in fits.values() for slot in fit.slots], left_out, notes)
+    left_out = tuple((name, each.note) for name, each in fits.items() if not each.column)
+    return Inputs(columns, [slot for each in fits.values() for slot in each.slots], left_out, notes)
 
 
 class _Fitter:
-    """A column that is `kept` is never taken for an id. Nor are numbers that are `needed`."""
+    """A column that is `kept` is not taken for an id, and none of its levels for rare."""
 
-    def __init__(
-        self, cells: Cells, train: Array, choices: Choices, kept: bool, needed: bool
-    ) -> None:
-        self._cells, self._train, self._choices = cells, train, choices
-        self._kept, self._needed = kept, needed
+    def __init__(self, sheet: Sheet, name: str, train: Array, choices: Choices, kept: bool) -> None:
+        # Its warnings are its own, or their order would depend on the threads.
+        self._cells = Cells(replace(sheet, warnings=[]), name)
+        self._train, self._choices, self._kept = train, choices, kept
 
     def fit(self, given: Kind | None) -> Fit:
         kind = given or kind_of(self._cells)
         if kind == "categorical":
             return self._categories(given is None)
         try:
-            return (self._numbers if kind == "numeric" else self._dates)(given is not None)
+            found = (self._numbers if kind == "numeric" else self._dates)(given is not None)
         except StrayError as error:
             error.problem += (
                 f" Or list the column in data.{kind}, which takes all such cells as missing, or in "
                 "data.categorical or data.drop."
             )
             raise
+        return found._replace(warnings=self._cells.sheet.warnings)
 
     def _numbers(self, lenient: bool) -> Fit:
         name = self._cells.name
         values, decimal, unit = read_numbers(self._cells, lenient=lenient)
-        if not (self._kept or self._needed) and is_numeric_id(name, values):
+        if not self._kept and is_numeric_id(name, values):
             return Fit(_ID)
-        if isinstance(found := _statistics(values[self._train]), str):
+        if isinstance(found := _statistics(values.take(self._train)), str):
             return Fit(found)
         fill, flagged, mean, scale = found
         mean, scale = (mean, scale) if self._choices.scale_inputs else (0.0, 1.0)
         column = NumberColumn(name, fill, flagged, mean, scale, decimal, unit, lenient)
         note = "numbers" + f" in {unit}" * bool(unit) + _gaps(values, flagged)
+        note += "; data.dates takes them as dates" * may_be_dates(name, fill)
         return Fit(note, column, number_slots(self._cells, column, values))
 
     def _dates(self, lenient: bool) -> Fit:
-        seconds, day_first = read_dates(self._cells, lenient=lenient)
-        if isinstance(found := _statistics(own := seconds[self._train]), str):
+        dates = read_dates(self._cells, lenient=lenient)
+        seconds, day_first = dates.seconds, dates.day_first
+        if isinstance(found := _statistics(seconds.take(self._train)), str):
             return Fit(found)
-        clock = own - np.floor(own / DAY) * DAY
+        clock = (dates.times % DAY).take(dates.codes.take(self._train))
         timed = bool(np.nanmin(clock) < np.nanmax(clock))
         column = DateColumn(self._cells.name, *found, timed, day_first, lenient)
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
         note = f"dates{order}, as trend, season, weekday{', time of day' * timed}"
-        return Fit(note + _gaps(seconds, column.flagged), column, column.slots(seconds))
+        return Fit(note + _gaps(seconds, column.flagged), column, date_slots(column, dates))
 
     def _categories(self, guessed: bool) -> Fit:
         (codes, words, _), choices = self._cells.text, self._choices
@@ -144,16 +156,17 @@ def _given_kinds(sheet: Sheet, choices: Choices) -> dict[str, Kind]:
 
 
 def _statistics(values: Array) -> tuple[float, bool, float, float] | str:
-    """The median, whether there are gaps, and the filled values' mean and scale. Or a reason."""
+    """The median, whether there are gaps, and the mean and scale. It overwrites the values."""
     gaps = np.isnan(values)
     known = values[~gaps] if (flagged := bool(gaps.any())) else values
     if not len(known):
         return _EMPTY
     if known.min() == known.max():
         return (float(known[0]), True, float(known[0]), 1.0) if flagged else _CONSTANT
-    fill = float(np.median(known))
-    filled = np.where(gaps, fill, values) if flagged else values
-    return fill, flagged, float(filled.mean()), float(filled.std()) or 1.0
+    fill = float(np.median(known[:: -(-len(known) // _MEDIAN_ROWS)]))
+    values[gaps] = fill
+    values -= (mean := float(values.mean()))
+    return fill, flagged, mean, float(np.square(values, out=values).mean() ** 0.5) or 1.0
 
 
 def _gaps(values: Array, flagged: bool) -> str:

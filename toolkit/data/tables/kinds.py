@@ -19,6 +19,7 @@ _SAMPLE_WORDS = 2000
 _FEW = 10
 _MANY = 100
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid))$|[a-z]I[dD]$|^(?i:id)[\W_]")
+_DATE = re.compile(r"(?<![a-z])(date|datum|day|timestamp)(?![a-z])|.[ _](at|on)$", re.I)
 _COUNTER = re.compile(r"(^|[\W_])(no|nr|num|number|index|idx|key|row)\W*$|^#$|^unnamed|^__", re.I)
 
 
@@ -60,6 +61,11 @@ def is_numeric_id(name: str, values: Array) -> bool:
         is_dense = span < 2 * len(values) and low <= _FEW
         return bool(is_running or is_named or ((is_counter or is_dense) and (steps > 0).all()))
     return distinct > _MANY and (is_named or (is_counter and bool(np.mean(steps == 1) > 0.9)))
+
+
+def may_be_dates(name: str, median: float) -> bool:
+    """Such as a spreadsheet's count of days, 20240131, or the seconds since 1970."""
+    return bool(_DATE.search(name)) and 2e4 < median < 1e14
 
 
 def is_free_text(counts: Array) -> bool:

@@ -22,8 +22,8 @@ from toolkit.data.tables.sheet import (
 )
 from toolkit.errors import UserError
 
-SAMPLE_ROWS = 1000
-SAMPLE_CELLS = 200_000
+SAMPLE_ROWS = 300
+SAMPLE_CELLS = 100_000
 # The most rows that are taken for titles, or for footers, without being told.
 MARGIN_ROWS = 50
 
@@ -66,7 +66,7 @@ class Layout:
         self._missing = missing_marks(self._dialect) | {NO_NUMBER}
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        rows = [row for row in rows if row.extent]
+        rows = [row for row in rows if any(row.cells)]
         if not rows:
             raise UserError(f"{name} has no rows{' left' * bool(self._dialect.skip_rows)}.")
         self._profile(rows)
@@ -180,7 +180,7 @@ class Layout:
         if self._is_named(row) or row.filled == counting:
             return True
         values, words = self._tally(row)
-        if values and words:
+        if values >= words > 0:
             raise UserError(
                 f"{self._at(row)} has both words and numbers above columns of numbers, so it may "
                 "be the header or an example. Set data.header=true or data.header=false."

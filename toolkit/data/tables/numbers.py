@@ -52,7 +52,7 @@ def read_numbers(cells: Cells, decimal: str | None = None, lenient: bool = False
             found = found._replace(
                 values=np.where(found.values == float(mark), np.nan, found.values)
             )
-    if (huge := abs(found.values) > _LARGEST).any():
+    if (huge := (found.values > _LARGEST) | (found.values < -_LARGEST)).any():
         row = int(huge.argmax())
         raise UserError(
             f"{cells.at(row)} is too large a number. Correct it, or take it as missing with "
