@@ -8,6 +8,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from toolkit.errors import UserError
 from toolkit.files import cache_folder
 
 MAX_BYTES = 8 << 30
+_PIECE_BYTES = 1 << 21
 _DRAFT_SECONDS = 24 * 3600
 
 
@@ -43,7 +45,7 @@ def cached(
     # A cache that cannot be written costs time, and nothing else.
     with suppress(OSError):
         if examples.compact.nbytes <= MAX_BYTES and _stamps(files) == before:
-            _write(entry, examples, data.digest)
+            _write(entry, examples, data)
             _evict(entry)
     return data
 
@@ -56,11 +58,24 @@ def _key(files: list[Path], settings: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(_code() + json.dumps(settings, sort_keys=True, default=repr).encode())
     for path in files:
         try:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            digest.update(_file_hash(path))
         except OSError as error:
             raise UserError(f"{path} cannot be read: {error.strerror}.", "path") from error
     return digest.hexdigest()
+
+
+def _file_hash(path: Path) -> bytes:
+    """The pieces of a large file are hashed side by side."""
+
+    def piece(start: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            return hashlib.sha256(file.read(_PIECE_BYTES)).digest()
+
+    starts = range(0, path.stat().st_size, _PIECE_BYTES)
+    with ThreadPoolExecutor(4) as pool:
+        pieces = pool.map(piece, starts) if len(starts) > 1 else map(piece, starts)
+        return hashlib.sha256(b"".join(pieces)).digest()
 
 
 @functools.cache
@@ -85,7 +100,7 @@ def _read(entry: Path) -> tuple[Examples, str]:
     return examples, about["digest"]
 
 
-def _write(entry: Path, examples: Examples, digest: str) -> None:
+def _write(entry: Path, examples: Examples, data: Dataset) -> None:
     target, draft = examples.target, entry.with_name(f".{uuid.uuid4().hex}")
     arrays = {"compact": examples.compact, "targets": target.values, "weights": examples.weights}
     about = {
@@ -93,14 +108,15 @@ def _write(entry: Path, examples: Examples, digest: str) -> None:
         "preparation": examples.preparation.to_json(),
         "notes": examples.notes + target.notes,
         "warnings": examples.warnings + target.warnings,
-        "digest": digest,
     }
     draft.mkdir(0o700, parents=True)  # It holds the user's data.
     try:
-        for name, array in (arrays | target.rows._asdict()).items():
-            if array is not None:
-                np.save(draft / f"{name}.npy", array)
-        (draft / "about.json").write_text(json.dumps(about))
+        with ThreadPoolExecutor(1) as pool:
+            digest = pool.submit(lambda: data.digest)
+            for name, array in (arrays | target.rows._asdict()).items():
+                if array is not None:
+                    np.save(draft / f"{name}.npy", array)
+        (draft / "about.json").write_text(json.dumps(about | {"digest": digest.result()}))
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)
     finally:
