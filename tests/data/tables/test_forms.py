@@ -124,6 +124,18 @@ def test_a_file_as_people_save_it_equals_the_clean_one(load, form):
     assert again.tobytes() == expected.origin.compact.tobytes()
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_large_file_is_read_from_the_disk_to_the_same_effect(load, form, monkeypatch):
+    small = load(FORMS[form])
+    monkeypatch.setattr("toolkit.data.tables.contents._BLOCK", 40)
+    large = load(FORMS[form])
+    assert (large.digest, large.notes, large.warnings) == (
+        small.digest,
+        small.notes,
+        small.warnings,
+    )
+
+
 @pytest.mark.parametrize("target", ["3", "-1", 3])
 @pytest.mark.parametrize("content", [BODY, BODY.replace("\n", ",,\n"), "|junk\n" + BODY])
 def test_without_a_header_columns_go_by_number(load, content, target):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from toolkit.data.tables.contents import Content, stream
 from toolkit.data.tables.dialects import SPACES, chosen_delimiter, find_delimiter, records, squeezed
 from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_CELLS, SAMPLE_ROWS, Layout, Row, tidied
 from toolkit.data.tables.marks import missing_marks
@@ -31,22 +32,22 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _PLAIN = r"[+-]?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][+-]?[0-9]+)?"
 _REPEATING_TEXT = pa.dictionary(pa.int32(), pa.string())
+_TOP_BYTES = 1 << 21
 _RETRIES = 3
 _BATCH_ROWS = 10_000
 
 
 def read_delimited(
-    name: str, content: bytes, request: Request, reread: Callable[[], bytes]
+    name: str, content: Content, request: Request, reread: Callable[[], bytes]
 ) -> Sheet:
     """`reread` gives the content again. It is needed only to name a line, so it is not kept."""
     hint = _SEPARATOR_LINE.match(content)
     skip = max(request.dialect.skip_rows or 0, bool(hint))
     given = request.dialect.delimiter or (hint and hint[1].decode())
-    top = content[(start := _line_start(content, skip)) : start + (1 << 20)]
+    top = content[(start := _line_start(content, skip)) : start + _TOP_BYTES]
     delimiter = chosen_delimiter(given) if given else find_delimiter(top, request.expected)
-    tidy = squeezed if delimiter == SPACES else bytes
-    content = tidy(content)
-    layout = Layout(name, "line", _head(name, records(content, delimiter, skip)), request)
+    content = squeezed(content[:]) if delimiter == SPACES else content
+    layout = Layout(name, "line", _head(name, content, delimiter, skip), request)
     body = _Body(name, delimiter, layout)
     names = layout.names or [str(k) for k in range(layout.width)]
     rows = [row.cells for row in layout.body if len(row.cells) == layout.width]
@@ -58,7 +59,7 @@ def read_delimited(
         name,
         by_name(name, names, columns),
         request.dialect,
-        lambda row: body.place(tidy(reread()), row),
+        lambda row: body.place(squeezed(reread()) if delimiter == SPACES else reread(), row),
         decimal,
         layout.names is not None,
         delimiter,
@@ -75,7 +76,7 @@ class _Body:
         self._name, self._delimiter, self._layout = name, delimiter, layout
         self._skip, self._comments = layout.body[0].number - 1, set[int]()
 
-    def read(self, content: bytes, types: list[Any], mark: str, dialect: Dialect) -> list[Any]:
+    def read(self, content: Content, types: list[Any], mark: str, dialect: Dialect) -> list[Any]:
         start = _line_start(content, self._skip)
         end = self._end(content, start, dialect.footer_rows or 0)
         nulls = [form for each in missing_marks(dialect) for form in (each, each.upper())]
@@ -84,11 +85,11 @@ class _Body:
         # PyArrow takes a quote that follows a space for part of the text.
         padded = re.compile(rb'%s +"' % re.escape(self._delimiter.encode()))
         quoted, columns = content.find(b'"', start, end) >= 0, None
-        if not (quoted and padded.search(content, start, start + (1 << 20))):
-            columns = self._quickly(pa.py_buffer(content)[start:end], quoted, types, converting)
+        if not (quoted and padded.search(content, start, start + _TOP_BYTES)):
+            columns = self._quickly(lambda: stream(content, start, end), quoted, types, converting)
         columns = columns or self._slowly(content[:end])
         if quoted and content.count(b"\n", start, end) > len(columns[0]):
-            self._check_quotes(content[:end], columns)
+            self._check_quotes(content, end, columns)
         return columns
 
     def place(self, content: bytes, row: int) -> str:
@@ -107,7 +108,7 @@ class _Body:
             elif "".join(row.cells).strip("-=_+ "):
                 raise self._ragged(row)
 
-    def _end(self, content: bytes, start: int, footer_rows: int) -> int:
+    def _end(self, content: Content, start: int, footer_rows: int) -> int:
         starts, rows = [len(content)], list[Row]()
         left = MARGIN_ROWS + footer_rows
         while starts[-1] > start and left:
@@ -125,18 +126,18 @@ class _Body:
             )
         return starts[count]
 
-    def _require_room(self, content: bytes, start: int, end: int) -> None:
+    def _require_room(self, content: Content, start: int, end: int) -> None:
         sampled = len(self._layout.body)
         size = _line_start(content, self._layout.body[-1].number) - start
         cells = self._layout.width * sampled * (end - start) / size
         require_room(end - start + 12 * cells, f"reading {self._name}", "Use a part of its rows.")
 
     def _quickly(
-        self, body: Any, quoted: bool, types: list[Any], converting: dict[str, Any]
+        self, opened: Callable[[], Any], quoted: bool, types: list[Any], converting: dict[str, Any]
     ) -> list[Any]:
         """A column that turns out to hold more than plain numbers is read again as text."""
         names = [str(k) for k in range(len(types))]
-        reading = pyarrow.csv.ReadOptions(column_names=names)
+        reading = pyarrow.csv.ReadOptions(column_names=names, block_size=_TOP_BYTES)
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self._delimiter,
             quote_char=quoted and '"',
@@ -147,7 +148,8 @@ class _Body:
             typed = dict(zip(names, types, strict=True))
             options = reading, parsing, pyarrow.csv.ConvertOptions(column_types=typed, **converting)
             try:
-                return list(pyarrow.csv.read_csv(pa.BufferReader(body), *options).columns)
+                with opened() as body:
+                    return list(pyarrow.csv.read_csv(body, *options).columns)
             except pa.ArrowInvalid as error:
                 if not (culprit := re.match(r"In CSV column #(\d+)", str(error))):
                     break
@@ -168,20 +170,20 @@ class _Body:
             self._layout.notes.append(f"skipped {len(self._comments):,} line(s) that start with #")
         return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
 
-    def _check_quotes(self, content: bytes, columns: list[Any]) -> None:
+    def _check_quotes(self, content: Content, end: int, columns: list[Any]) -> None:
         """A stray quote makes one cell of all that follows, up to the next quote or the end."""
         texts = (column.cast(pa.large_string()) for column in columns if is_text(column))
         swallowed = [pc.index(self._holds_rows(text), True).as_py() for text in texts]
         last = columns[-1][-1].as_py()
-        if isinstance(last, str) and "\n" in last and content.count(b'"') % 2:
+        if isinstance(last, str) and "\n" in last and content.count(b'"', 0, end) % 2:
             raise UserError(
-                f"a quote that opens in {self.place(content, len(columns[0]) - 1)} of "
+                f"a quote that opens in {self.place(content[:end], len(columns[0]) - 1)} of "
                 f"{self._name} is never closed. Close it or remove it."
             )
         if rows := [row for row in swallowed if row >= 0]:
             self._layout.warnings.append(
-                f"a quoted cell in {self.place(content, min(rows))} of {self._name} seems to hold "
-                "whole rows, which are then lost. Look for a stray quote there."
+                f"a quoted cell in {self.place(content[:end], min(rows))} of {self._name} seems "
+                "to hold whole rows, which are then lost. Look for a stray quote there."
             )
 
     def _holds_rows(self, text: Any) -> Any:
@@ -203,7 +205,7 @@ class _Body:
         )
 
 
-def _line_start(content: bytes, lines: int) -> int:
+def _line_start(content: Content, lines: int) -> int:
     """The place that follows so many lines."""
     if not lines:
         return 0
@@ -211,9 +213,10 @@ def _line_start(content: bytes, lines: int) -> int:
     return found.end() if found else len(content)
 
 
-def _head(name: str, rows: Iterator[Row]) -> list[Row]:
+def _head(name: str, content: Content, delimiter: str, skip: int) -> list[Row]:
+    end = content.find(b"\n", _line_start(content, skip) + _TOP_BYTES) + 1 or len(content)
     head, cells = list[Row](), 0
-    for row in (row for row in rows if row.extent):
+    for row in (row for row in records(content[:end], delimiter, skip) if any(row.cells)):
         require_width(name, row.extent)
         head.append(row)
         cells += len(row.cells)

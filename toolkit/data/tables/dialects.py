@@ -1,10 +1,8 @@
-"""From the bytes of a text file to rows of cells: its encoding and its delimiter."""
+"""Finding the delimiter of a text, and cutting its lines into cells."""
 
-import codecs
 import csv
 import io
 import itertools
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -17,36 +15,7 @@ SPACES = " "
 # Where two fit equally well, the first is the less likely to stand within a cell.
 _DELIMITERS = "\t;|,"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")
 _SAMPLE_ROWS = 100
-
-
-def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
-    """With a note, if the encoding is a guess."""
-    marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
-    codec, notes = encoding or next(marked, "utf-8"), []
-    try:
-        if codec != "utf-8" or not content.isascii():
-            content = content.decode(codec).encode()
-    except LookupError:
-        raise UserError(f"expected a name such as cp1250, got '{codec}'.", "encoding") from None
-    except UnicodeError as error:
-        if encoding or codec != "utf-8":
-            raise UserError(f"{name} is cut short, or not {codec}: {error}.", "encoding") from None
-        _require_text(name, content)
-        content = content.decode("windows-1252", errors="replace").encode()
-        notes.append("not UTF-8, so read as Windows-1252; data.encoding names another")
-    _require_text(name, content)
-    content = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
-    if not content or content.isspace():
-        raise UserError(f"{name} is empty.")
-    return content if b"\n" in content else content.replace(b"\r", b"\n"), notes
 
 
 def chosen_delimiter(delimiter: str) -> str:
@@ -102,14 +71,6 @@ def _single_spaced(text: bytes) -> bytes:
     while b"  " in text:
         text = text.replace(b"  ", b" ")
     return text
-
-
-def _require_text(name: str, content: bytes) -> None:
-    if b"\0" in content or len(_CONTROL.findall(content[:4096])) > len(content[:4096]) / 50:
-        raise UserError(
-            f"{name} is not a text file, a workbook or Parquet, or it is damaged. Save the table "
-            "as CSV. For UTF-16 without a byte-order mark, set data.encoding=utf-16-le."
-        )
 
 
 def _fit(sample: bytes, delimiter: str, names: set[str]) -> tuple[bool, float]:

@@ -249,13 +249,13 @@ def _sums(row: Row) -> bool:
 
 def _rows_where(sheet: Sheet, test: Callable[[Any, str], Array]) -> Array:
     """Those that pass in every column. Columns of numbers rule the most out, and quickly."""
-    rows = np.arange(len(sheet))
+    passed = np.ones(len(sheet), bool)
     for name in sorted(sheet.columns, key=lambda name: is_text(sheet.columns[name])):
         column = sheet.column(name)
-        rows = rows[test(column if len(rows) == len(column) else column.take(rows), name)]
-        if not len(rows):
+        passed[passed] = test(column if passed.all() else column.filter(passed), name)
+        if not passed.any():
             break
-    return rows
+    return np.flatnonzero(passed)
 
 
 def _is_blank_or_rule(column: Any, name: str) -> Array:

@@ -2,14 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from toolkit.data.paths import existing, read_file
+from toolkit.data.tables.contents import Content, as_utf8, mapped
 from toolkit.data.tables.delimited import read_delimited
-from toolkit.data.tables.dialects import as_utf8
 from toolkit.data.tables.sheet import Request, Sheet
 from toolkit.data.tables.typed import from_memory, read_json, read_parquet
 from toolkit.errors import UserError
@@ -36,6 +37,8 @@ def read_sheet(source: Any, request: Request) -> Sheet:
 def _from_file(file: Path, request: Request) -> Sheet:
     name, encoding = file.name, request.dialect.encoding
     require_room(2 * file.stat().st_size, f"reading {name}", "Use a part of its rows.")
+    if not encoding and (plain := mapped(file)):
+        return _from_text(name, plain, request, lambda: read_file(file))
     content = read_file(file)
     if _PARQUET.match(content):
         return read_parquet(name, content, request.dialect)
@@ -44,13 +47,14 @@ def _from_file(file: Path, request: Request) -> Sheet:
 
         return read_workbook(name, content, request)
     content, notes = as_utf8(name, content, encoding)
+    sheet = _from_text(name, content, request, lambda: as_utf8(name, read_file(file), encoding)[0])
+    sheet.notes[:0] = notes
+    return sheet
+
+
+def _from_text(name: str, content: Content, request: Request, reread: Callable[[], bytes]) -> Sheet:
     if _MARKUP.match(content):
         raise UserError(f"{name} is a web page or XML, not a table. Save the table as CSV.")
     if _JSON.match(content):
-        sheet = read_json(name, content, request)
-    else:
-        sheet = read_delimited(
-            name, content, request, lambda: as_utf8(name, read_file(file), encoding)[0]
-        )
-    sheet.notes[:0] = notes
-    return sheet
+        return read_json(name, content[:], request)
+    return read_delimited(name, content, request, reread)

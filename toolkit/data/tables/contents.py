@@ -1,0 +1,103 @@
+"""The text of a file as UTF-8, whatever its encoding. A large one stays on disk if it can."""
+
+import codecs
+import mmap
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from toolkit.errors import UserError
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")
+_BLOCK = 1 << 20
+
+
+class Mapped(mmap.mmap):
+    """Much like the bytes of the file at `path`."""
+
+    path: Path
+
+    def count(self, byte: bytes, start: int, end: int) -> int:
+        return sum(self[k : min(k + _BLOCK, end)].count(byte) for k in range(start, end, _BLOCK))
+
+
+Content: TypeAlias = bytes | Mapped
+
+
+def mapped(file: Path) -> Mapped | None:
+    """If the file is large, and `as_utf8` would leave it as it is."""
+    with suppress(OSError, ValueError), file.open("rb") as opened:
+        content = Mapped(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        content.path, top = file, content[:_BLOCK]
+        is_plain = b"\n" in top and not top.startswith(codecs.BOM_UTF8) and content[-1] != 0x1A
+        if len(content) > _BLOCK and is_plain and _is_text(content) and _is_utf8(content):
+            return content
+    return None
+
+
+@contextmanager
+def stream(content: Content, start: int, end: int) -> Iterator[Any]:
+    """For PyArrow to read, which then holds only a few blocks of a mapped file at a time."""
+    if isinstance(content, bytes):
+        yield pa.BufferReader(pa.py_buffer(content)[start:end])
+        return
+    if hasattr(content, "madvise"):
+        content.madvise(mmap.MADV_DONTNEED)
+    with pa.OSFile(str(content.path)) as file:
+        yield file.get_stream(start, end - start)
+
+
+def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
+    """With a note, if the encoding is a guess."""
+    marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    notes = []
+    if codec := encoding or next(marked, None):
+        content = _decoded(name, content, codec).encode()
+    if not _is_text(content):
+        raise UserError(
+            f"{name} is not a text file, a workbook or Parquet, or it is damaged. Save the table "
+            "as CSV. For UTF-16 without a byte-order mark, set data.encoding=utf-16-le."
+        )
+    content = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+    if not _is_utf8(content):
+        content = content.decode("windows-1252", errors="replace").encode()
+        notes.append("not UTF-8, so read as Windows-1252; data.encoding names another")
+    if not content or content.isspace():
+        raise UserError(f"{name} is empty.")
+    return content if b"\n" in content else content.replace(b"\r", b"\n"), notes
+
+
+def _decoded(name: str, content: bytes, codec: str) -> str:
+    try:
+        return content.decode(codec)
+    except LookupError:
+        raise UserError(f"expected a name such as cp1250, got '{codec}'.", "encoding") from None
+    except UnicodeError as error:
+        raise UserError(f"{name} is cut short, or not {codec}: {error}.", "encoding") from None
+
+
+def _is_text(content: Content) -> bool:
+    top = content[:4096]
+    return len(_CONTROL.findall(top)) <= len(top) / 50 and content.find(b"\0", 0) < 0
+
+
+def _is_utf8(content: Content) -> bool:
+    """As one string of PyArrow's, which is checked without a copy."""
+    ends = pa.py_buffer(np.array([0, len(content)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(content)])
+    try:
+        whole.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
