@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-peers test-wheel lint bench reproduce lock
+.PHONY: run ui test test-peers test-wheel lint soak bench reproduce lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -25,6 +25,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Kills real runs 200 times, and compares each with an unbroken one.
+soak: .venv/ready
+	$(BIN)/python -m tests.kills 200
 
 # These two variables hold a current OpenBLAS back, so no contender gets them.
 bench: .venv/peers

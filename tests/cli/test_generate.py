@@ -1,10 +1,10 @@
 import json
 
 import pytest
-import yaml
 from mlflow import MlflowClient
 
 from toolkit.cli.main import main
+from toolkit.tracking.folder import RunFolder
 
 TINY = ("model.width=32", "model.layers=2")
 
@@ -79,9 +79,9 @@ def test_mistakes_are_refused_and_foreign_code_is_not_run(text_run, train, write
     assert "neither a run folder" in refusal("nowhere", "--prompt", "t")
     assert "only a sequence model" in refusal(train("debug=one_batch").path, "--prompt", "t")
     write("theirs.py", "from toolkit.nn import Transformer\nopen('ran', 'w').close()")
-    config = yaml.safe_load((run / "config.yaml").read_text())
+    config = (folder := RunFolder(run)).read_config()
     config["model"]["_target_"] = "theirs.Transformer"
-    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    folder.describe(config, folder.read("run"))
     assert "--trust-code" in refusal(run, "--prompt", "t")
     assert not (here / "ran").exists()
     assert generated(capsys, run, "--prompt", "t", "--trust-code").startswith("t")

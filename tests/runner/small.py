@@ -47,6 +47,7 @@ def assert_the_stored_config_gives_the_same_run(line):
     plan = planned(line)
     first = _run(plan)
     stored = yaml.safe_load((first.path / "config.yaml").read_text())
+    del stored["format"]
     again = assemble(stored, plan.data, plan.presets)
     assert again.config == stored
     # A plan is itself built from the resolved config, so the overrides are the real witness.
@@ -57,10 +58,10 @@ def assert_the_stored_config_gives_the_same_run(line):
 
 
 class _Discard:
-    def stepped(self, step, loss):
+    def wants_more(self):
         return True
 
     def record(self, *args):
         pass
 
-    save = progress = record
+    save = stepped = progress = record

@@ -58,7 +58,9 @@ def test_a_run_arrives_whole_in_the_default_store(here, journal):
 def test_a_run_arrives_at_a_real_server(here, journal, monkeypatch):
     with serve(Store.named(f"sqlite:///{here}/server/runs.db"), 0) as (address, server):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        result = toolkit.run(["data=diabetes", "trainer.epochs=3", "tracking.experiment=l'été"])
+        result = toolkit.run(
+            ["data=diabetes", "trainer.epochs=3", "tracking.experiment=l'été", "tracking.wait=99"]
+        )
         client = MlflowClient(address)
         run = only_run(client, "l'été")
         assert history(client, run, "val/rmse") == list(journal(result, "val/rmse").items())
@@ -77,8 +79,14 @@ def test_a_server_that_is_down_costs_a_warning_and_leaks_no_password(here):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.warns(UserWarning, match=f"did not all reach http://{address}") as caught:
-            result = toolkit.run(["debug=one_batch", f"tracking.uri=http://ann:hunter2@{address}"])
+        with pytest.warns(UserWarning, match=f"not yet in http://{address}.*refused") as caught:
+            result = toolkit.run(
+                [
+                    "debug=one_batch",
+                    "tracking.wait=99",
+                    f"tracking.uri=http://ann:hunter2@{address}",
+                ]
+            )
     assert result.status == "finished"
     assert "hunter2" not in str(caught[0].message)
     assert not any(b"hunter2" in file.read_bytes() for file in here.rglob("*") if file.is_file())
@@ -95,6 +103,8 @@ def test_the_folder_is_complete_in_itself(train):
         "best_step": result.best_step,
         "weights_sha256": result.weights_sha256,
         "metrics": result.metrics,
+        "ended": result.ended,
+        "sha256": stored["sha256"],
     }
     assert yaml.safe_load((result.path / "config.yaml").read_text())["trainer"]["epochs"] == 2
     assert {file.name for file in (result.path / "checkpoints").iterdir()} == {
@@ -105,5 +115,5 @@ def test_the_folder_is_complete_in_itself(train):
 
 def test_a_line_that_is_still_being_written_is_left_for_later(tmp_path):
     file = tmp_path / "metrics.jsonl"
-    file.write_text('{"step": 1}\n{"step": 2')
-    assert read_journal(file) == ([{"step": 1}], 12)
+    file.write_text('{"format": 1, "step": 1}\n{"step": 2')
+    assert read_journal(file) == ([{"format": 1, "step": 1}], 25)

@@ -64,8 +64,10 @@ class _FolderSink:
     observer: Observer
     stop: StopRequest
 
-    def stepped(self, step: int, loss: float) -> bool:
+    def stepped(self, step: int, loss: float) -> None:
         self.losses.append(step, loss)
+
+    def wants_more(self) -> bool:
         return not self.stop.number
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:

@@ -40,13 +40,16 @@ class _Comparison:
                 was, is_now = (each.get(name, "missing") for each in (then, now))
                 self.found = step, f"{name} was {was} and is {is_now}"
 
-    def stepped(self, step: int, loss: float) -> bool:
+    def stepped(self, step: int, loss: float) -> None:
+        self._step = step
         if step <= len(self._losses):
             then, now = (
                 "not finite" if not math.isfinite(x) else x for x in (self._losses[step - 1], loss)
             )
             self.compare(step, {"the loss": then}, {"the loss": now})
-        return not self.found and step < self.end
+
+    def wants_more(self) -> bool:
+        return not self.found and self._step < self.end
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._line and self._line["step"] <= step:

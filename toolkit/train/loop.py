@@ -27,8 +27,10 @@ Status: TypeAlias = Literal["finished", "diverged", "interrupted"]
 
 
 class Sink(Protocol):
-    def stepped(self, step: int, loss: float) -> bool:
-        """Called after every update. False asks training to stop once that step is recorded."""
+    def stepped(self, step: int, loss: float) -> None: ...
+
+    def wants_more(self) -> bool:
+        """Asked once a step is recorded. If not, training writes its checkpoint and stops."""
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None: ...
 
@@ -124,7 +126,7 @@ class Trainer:
             checked = self._check_gradient() if timetable.checks(self.step) else {}
             loss = self.learner.update(*self.batches.at(self.step), self.step)
             self.step += 1
-            wanted = sink.stepped(self.step, math.nan if loss is None else loss.value)
+            sink.stepped(self.step, math.nan if loss is None else loss.value)
             if loss is None:
                 return "diverged"
             if math.isfinite(loss.value):
@@ -141,6 +143,7 @@ class Trainer:
             if (now := time.monotonic()) >= report_at:
                 sink.progress(self.step, loss.value)
                 report_at = now + _PROGRESS_SECONDS
+            wanted = sink.wants_more()
             if now >= save_at or not wanted or (save_every and self.step % save_every == 0):
                 if not validating and self.learner.is_finite():
                     self._snapshots["last"] = self.snapshot()

@@ -24,7 +24,7 @@ def range_test(trainer: Trainer, sink: Sink) -> Outcome:
             if loss is None or not math.isfinite(loss.value):
                 diverged = True
                 break
-            if not sink.stepped(trainer.step, loss.value):
+            if not sink.wants_more():
                 return Outcome("interrupted", trainer.step)
             if not (rate := learner.optimizer.transform.metrics(learner.optimizer.state)["lr"]):
                 continue  # multi_steps has not made its first update.

@@ -1,0 +1,298 @@
+"""Resume and replay in one process. tests/test_kills.py does it to real ones."""
+
+import json
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import yaml
+
+import toolkit
+from tests.runner.small import SMALL, planned, presets
+from toolkit import UserError
+from toolkit.cli.main import main
+from toolkit.errors import Stopped
+from toolkit.formats import read_record, write_record
+from toolkit.runner.execution import Observer, claim_folder, execute
+from toolkit.tracking.courier import Courier
+from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.journal import read_journal
+from toolkit.train.checkpoint import Checkpoint
+
+BASE = f"{SMALL} trainer.steps=30 trainer.log_every=1 trainer.eval_every=4"
+pytestmark = pytest.mark.usefixtures("here")
+
+
+class Interrupter(Observer):
+    def __init__(self, step):
+        self.step = step
+
+    def recorded(self, step, metrics):
+        if step == self.step:
+            signal.raise_signal(signal.SIGINT)
+
+
+def run_until(step, line="", name="run"):
+    plan = planned(f"{line} hydra.run.dir={name}", BASE)
+    path = claim_folder(plan, "hydra.run.dir")
+    with Courier() as courier, pytest.raises(Stopped) if step else nullcontext():
+        execute(plan, path, courier, Interrupter(step))
+    return RunFolder(path)
+
+
+def record(folder):
+    result, lines = folder.read_result(), read_journal(folder.journal)[0]
+    files = [folder.losses, folder.checkpoint("last"), folder.checkpoint("best")]
+    return (
+        (result.status, result.steps, result.best_step, result.metrics),
+        [line | {"time": 0} for line in lines],
+        [file.read_bytes() for file in files],
+    )
+
+
+def flip_a_bit(file):
+    content = file.read_bytes()
+    file.write_bytes(content[:-9] + bytes([content[-9] ^ 1]) + content[-8:])
+
+
+@pytest.fixture
+def says(capsys):
+    def says(status, *arguments):
+        capsys.readouterr()
+        assert main(arguments) == status
+        return "".join(capsys.readouterr())
+
+    return says
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"optimizer={name}" for name in presets("optimizer")),
+        "optimizer.chain=[multi_steps,adam,lr,lookahead] optimizer.multi_steps=3",
+        "optimizer.chain=[adam,lr,ema] model.dropout=0.3 augment.mixup=1 trainer.drop_last=true",
+        "scheduler=plateau scheduler.patience=0 optimizer.lr=0.5",
+        "trainer.patience=2 trainer.steps=999 optimizer.lr=0.5 scheduler=constant",
+    ],
+)
+def test_a_run_stopped_between_validations_goes_on_to_the_same_bits(line, says):
+    stopped = run_until(11, line)
+    assert (stopped.read_result().status, stopped.read_result().steps) == ("interrupted", 11)
+    assert "going on from step 11" in says(0, "resume", "run")
+    assert record(stopped) == record(run_until(None, line, "whole"))
+
+
+@pytest.mark.parametrize(
+    ("damaged", "said"),
+    [(["last"], "Using previous.safetensors, of step 10."), (["last", "previous"], "starts again")],
+)
+def test_a_damaged_checkpoint_and_a_torn_line_cost_nothing(says, damaged, said):
+    stopped = run_until(13, "trainer.checkpoint_every=5")
+    before = stopped.journal.read_bytes()
+    for name in damaged:
+        flip_a_bit(stopped.checkpoint(name))
+    stopped.journal.write_bytes(before + b'{"step": 14, "ti')
+    stopped.losses.write_bytes(stopped.losses.read_bytes() + b"\1\2\3")
+    output = says(0, "resume", "run")
+    assert "warning: run/checkpoints/last.safetensors is damaged: its checksum" in output
+    assert said in output
+    assert stopped.journal.read_bytes().startswith(before)
+    assert record(stopped) == record(run_until(None, name="whole"))
+
+
+def test_a_full_disk_fails_loudly_and_leaves_the_checkpoint_whole(says):
+    stopped = run_until(13)
+    before = stopped.checkpoint("last").read_bytes()
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "toolkit", "resume", "run"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) - 999,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, stopped.read_result().status) == (1, "failed")
+    assert done.stderr.startswith("error: cannot write ")
+    assert done.stderr.endswith("Go on with: toolkit resume run\n")
+    assert stopped.checkpoint("last").read_bytes() == before
+    says(0, "resume", "run")
+    assert record(stopped) == record(run_until(None, name="whole"))
+
+
+def test_changed_settings_are_refused_with_the_difference(says):
+    stopped = run_until(5)
+    assert "optimizer.lr was 0.003 and is 0.1" in says(2, "resume", "run", "optimizer.lr=0.1")
+    assert "was adamw and is sgd" in says(2, "resume", "run", "optimizer=sgd")
+    assert "can only be made longer" in says(2, "resume", "run", "trainer.steps=29")
+    original = stopped.config.read_text()
+    stopped.config.write_text(original.replace("\nseed: 0", "\nseed: 1"))
+    assert "has been edited: seed was 0 and is 1" in says(2, "resume", "run")
+    stopped.config.write_text(original)
+    same = ["optimizer=adamw", "optimizer.lr=3e-3", "trainer.steps=30"]
+    assert "to rounding only" in says(0, "resume", "run", "backend.threads=2", *same)
+    assert "has ended already" in says(0, "resume", "run")
+
+
+def test_changed_data_is_refused_and_moved_data_is_not(says, here):
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    np.savez("a.npz", x=x, y=x[:, 0] > 0)
+    run_until(5, f"data=arrays data.path={here}/a.npz")
+    shutil.move("a.npz", "moved.npz")
+    np.savez("a.npz", x=x[:40], y=x[:40, 0] > 0)
+    assert "examples.train was 34 and is 28" in says(2, "resume", "run")
+    assert "differs from step 1: the loss was" in (output := says(1, "replay", "run"))
+    assert "changed    data: examples.train" in output
+    assert "finished" in says(0, "resume", "run", "data.path=moved.npz")
+
+
+def test_a_greater_length_is_a_linked_run_that_holds_the_last_rate(says, here):
+    first = run_until(None, "scheduler=cosine scheduler.final=0.1")
+    before = record(first)
+    says(0, "resume", "run", "trainer.steps=37", "hydra.run.dir=longer")
+    says(0, "resume", "longer", "trainer.epochs=2", "hydra.run.dir=longest")
+    longer, longest = RunFolder(here / "longer"), RunFolder(here / "longest")
+    lines = record(longer)[1] + record(longest)[1]
+    assert [(line["step"], line["lr"]) for line in lines] == [
+        (k, before[1][-1]["lr"]) for k in range(31, 41)
+    ]
+    assert longer.read("run")["continues"]["id"] == first.read("run")["id"]
+    assert record(first) == before
+    assert "identical, over 40 steps" in says(0, "replay", "longest")
+
+
+OWN = """
+import pathlib
+from toolkit import losses
+calls = 0
+def loss(outputs, targets):
+    global calls
+    calls += len(targets) == 64
+    pathlib.Path("ran").touch()
+    return losses.cross_entropy(outputs, targets) * {}
+"""
+
+
+def test_replay_names_the_very_step_and_the_code_that_changed(train, write, says):
+    write("own.py", OWN.format(1))
+    run = train("loss._target_=own.loss", "hydra.run.dir=run", *SMALL.split())
+    assert (run.path / "code" / "own.py").read_text() == OWN.format(1)
+    assert "identical, over 10 steps" in says(0, "replay", "run", "--trust-code")
+    write("own.py", OWN.format("(1 if calls < 7 else 1.000001)"))
+    del sys.modules["own"]
+    output = says(1, "replay", "run", "--trust-code", "backend.threads=2")
+    assert "differs from step 7" in output
+    assert "code: own.py changed" in output
+    assert "threads: backend.threads was 1 and is 2" in output
+
+
+def forge(folder, change):
+    """As someone would who knows the format."""
+    config = folder.read_config()
+    change(config)
+    folder.describe(config, folder.read("run"))
+
+
+@pytest.mark.parametrize(
+    ("section", "values"),
+    [
+        ("model", {"_target_": "own.loss"}),
+        ("model", {"_target_": "toolkit.files.os.system", "command": "touch ran"}),
+        ("model", {"_target_": "toolkit.nn.Sequential", "layers": [{"_target_": "own.loss"}]}),
+        ("data", {"_target_": "toolkit.files.write_atomically"}),
+        ("loss", {"_target_": "toolkit.losses.weighted_sum", "terms": {"planted": 1}}),
+        ("scheduler", {"_target_": "own.loss"}),
+    ],
+)
+def test_a_stored_config_runs_no_code_without_the_flag(write, says, here, section, values):
+    folder = run_until(5)
+    for place in (".", "run/code"):
+        write(f"{place}/own.py", "import pathlib\npathlib.Path('ran').touch()")
+    write("conf/loss/planted.yaml", "_target_: own.loss")
+    forge(folder, lambda config: config.update({section: values}))
+    commands = ["resume", "replay", *(["eval"] if section != "scheduler" else [])]
+    for command in commands:
+        assert "add --trust-code" in says(2, command, "run")
+    if section == "model":
+        with pytest.raises(UserError, match="not built in"):
+            toolkit.load("run")
+    assert not (here / "ran").exists()
+
+
+def test_a_stored_interpolation_is_only_text(says, monkeypatch):
+    monkeypatch.setenv("SECRET", "relu")
+    forge(run_until(5), lambda config: config["model"].update(activation="${oc.env:SECRET}"))
+    for command in ("resume", "replay", "eval"):
+        assert "got '${oc.env:SECRET}'" in says(2, command, "run")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run.json",
+        "data.json",
+        "result.json",
+        "config.yaml",
+        "metrics.jsonl",
+        "losses.bin",
+        "checkpoints/best.safetensors",
+    ],
+)
+def test_a_newer_format_is_refused(says, name):
+    file = run_until(None).path / name
+    content = file.read_bytes()
+    for old in (b'format": 1', b"format: 1", b'format\\": 1', b"toolkit \1"):
+        if old in content[:4000] and (old != b"format: 1" or name.endswith("yaml")):
+            file.write_bytes(content.replace(old, old[:-1] + bytes([old[-1] + 1]), 1))
+    output = says(2, "eval" if "best" in name else "replay", "run")
+    assert f"{name} has format 2, and this version reads up to 1. Upgrade" in output
+
+
+def test_a_record_that_was_changed_fails_its_checksum(here):
+    write_record(file := here / "a.json", {"steps": 40})
+    file.write_text(json.dumps(json.loads(file.read_text())))
+    assert read_record(file) == {"steps": 40}
+    file.write_text(file.read_text().replace('"steps": 40', '"steps": 41'))
+    with pytest.raises(UserError, match="checksum does not match"):
+        read_record(file)
+
+
+def test_a_diverged_run_keeps_a_finite_checkpoint_and_valid_json(says):
+    folder = run_until(None, "optimizer=sgd optimizer.lr=1e9 loss=mse trainer.eval_every=1")
+    result, last = folder.read_result(), Checkpoint.read(folder.checkpoint("last"))
+    assert (result.status, last.step) == ("diverged", result.steps - 1)
+    assert all(np.isfinite(x).all() for x in last.arrays.values())
+    for text in [
+        *folder.journal.read_text().splitlines(),
+        (folder.path / "result.json").read_text(),
+    ]:
+        json.loads(text, parse_constant=pytest.fail)
+    assert f"diverged at step {result.steps}" in says(1, "resume", "run")
+    assert "identical" in says(0, "replay", "run")
+
+
+def test_runs_are_listed_filtered_and_sorted(says):
+    rates = {"a": 0.001, "b": 0.1, "c": 0.01}
+    folders = {
+        name: run_until(None, f"optimizer.lr={lr} tracking.name==1+{name}", f"outputs/{name}")
+        for name, lr in rates.items()
+    }
+    run_until(5, "optimizer=sgd", "outputs/d").path.joinpath("data.json").unlink()
+
+    def listed(*words):
+        return [row["folder"][-1] for row in json.loads(says(0, "runs", "--json", *words))]
+
+    assert listed() == list("abcd")
+    assert listed("optimizer=adam*", "--sort", "optimizer.lr", "--desc") == list("bca")
+    assert listed("optimizer.lr>=1e-2", "status!=interrupted,failed") == list("bc")
+    best = min(folders, key=lambda name: folders[name].read_result().metrics["val/loss"])
+    assert listed("--sort", "val/loss", "--limit", "1") == [best]
+    assert (
+        says(0, "runs", "outputs/a", "--csv", "--columns", "name,model.hidden")
+        == 'name,model.hidden\n\'=1+a,"[6,5]"\n'
+    )
+    assert "outputs/d  interrupted  5" in says(0, "runs")
+    assert "Did you mean 'val/accuracy'" in says(2, "runs", "val/acuracy>1")
+    assert yaml.safe_load(folders["a"].config.read_text())["format"] == 1

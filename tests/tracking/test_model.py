@@ -1,0 +1,108 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from sklearn import datasets
+
+import toolkit
+from tests.runner.test_trained import shop
+from toolkit.cli.main import main
+
+pytestmark = pytest.mark.slow
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextmanager
+def served(model, store):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = f"-m mlflow models serve -m {model} --env-manager local -h 127.0.0.1 -p {port}"
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"MLFLOW_TRACKING_URI": store, "PATH": path}
+    with subprocess.Popen(
+        [sys.executable, *command.split()], env=environment, process_group=0
+    ) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError), DIRECT.open(f"http://127.0.0.1:{port}/ping"):
+                    break
+                time.sleep(0.3)
+            yield f"http://127.0.0.1:{port}/invocations"
+        finally:
+            os.killpg(server.pid, 9)
+
+
+def run_id(run):
+    return json.loads((run.path / "mlflow.json").read_text())["run_id"]
+
+
+def test_the_command_the_served_model_and_onnx_runtime_agree(here):
+    table, new = shop(200).assign(rooms=np.arange(200) % 7), shop(9, 1).assign(rooms=3)
+    table.loc[::9, "size"] = new.loc[2, "size"] = np.nan
+    new.loc[4, "town"] = "Bari"
+    table.drop(columns="price").to_csv("shop.csv", index=False)
+    new[["rooms", "town", "size"]].to_csv("new.csv", index=False)
+    run = toolkit.run("data=table data.path=shop.csv data.target=kind trainer.epochs=5")
+    assert main(["predict", run_id(run)[:8], "new.csv", "-o", "out.parquet", "--no-inputs"]) == 0
+    assert main(["export", str(run.path), "-o", "model.onnx"]) == 0
+    expected, rows = pd.read_parquet("out.parquet"), pd.read_csv("new.csv")
+
+    feed = {
+        "size": rows["size"].to_numpy(),
+        "rooms": rows.rooms.to_numpy(float),
+        "town": rows.town.to_numpy(object),
+    }
+    labels, shares = onnxruntime.InferenceSession("model.onnx").run(
+        ["prediction", "probabilities"], feed
+    )
+    assert labels.tolist() == expected.prediction.tolist()
+    np.testing.assert_allclose(shares, expected.iloc[:, 1:], atol=1e-4, rtol=0)
+
+    with served(f"runs:/{run_id(run)}/model", f"sqlite:///{here}/outputs/mlflow.db") as address:
+        body = json.dumps({"dataframe_records": json.loads(rows.to_json(orient="records"))})
+        with DIRECT.open(
+            urllib.request.Request(address, body.encode(), {"Content-Type": "application/json"})
+        ) as response:
+            answered = pd.DataFrame(json.load(response)["predictions"])
+    pd.testing.assert_frame_equal(answered, expected, atol=1e-4, rtol=0)
+
+    folder = here / "outputs" / "mlartifacts" / run_id(run) / "artifacts" / "model"
+    loaded = mlflow.pyfunc.load_model(str(folder))
+    assert loaded.metadata.signature.inputs.input_names() == ["size", "town", "rooms"]
+    with pytest.warns(UserWarning, match="Bari"):
+        pd.testing.assert_frame_equal(loaded.predict(rows), expected, atol=1e-4, rtol=0)
+    assert not [file for file in folder.rglob("*") if "pkl" in file.name or "pickle" in file.name]
+
+
+def test_a_model_of_the_users_own_loads_where_neither_it_nor_the_toolkit_is(here, write):
+    write(
+        "own.py",
+        "from toolkit import nn\ndef net(in_features, out_features):\n    return "
+        "nn.MLP(in_features, out_features, [5])",
+    )
+    run, images = (
+        toolkit.run("model._target_=own.net trainer.steps=30"),
+        datasets.load_digits().images,
+    )
+    expected = toolkit.load(run.path, trust_code=True).predict(images[:20]).tolist()
+    (here / "own.py").unlink()
+    np.save("images.npy", images[:20, ..., None])
+    script = f"""
+import sys, numpy, mlflow.pyfunc
+sys.path[:] = [each for each in sys.path if each != {str(Path(toolkit.__file__).parents[1])!r}]
+model = mlflow.pyfunc.load_model("outputs/mlartifacts/{run_id(run)}/artifacts/model")
+assert sys.modules["toolkit"].__file__ != {toolkit.__file__!r}
+print(model.predict(numpy.load("images.npy")).prediction.tolist())
+"""
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == expected
