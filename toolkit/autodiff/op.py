@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
-from toolkit.autodiff.tape import Backward, Record, recording_tape
+from toolkit.autodiff.tape import Backward, recording_tape
 from toolkit.autodiff.tensor import OPS, Tensor
 from toolkit.backend import Array, active_backend
 
@@ -22,7 +22,7 @@ FUSED: dict[str, Callable[..., Differentiated | None]] = {}
 
 
 def value_of(operand: Operand) -> Array:
-    return operand.data if isinstance(operand, Tensor) else operand
+    return operand.detached() if isinstance(operand, Tensor) else operand
 
 
 def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
@@ -50,9 +50,7 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
         value, backward = outcome or plain(*arrays, **kwargs)
         if not tracked or (tape := recording_tape()) is None:
             return value
-        result = Tensor(value)
-        tape.records.append(Record(name, result, args, backward))
-        return result
+        return tape.record(plain, args, kwargs, value, backward)
 
     OPS[name] = call
     return call

@@ -41,6 +41,19 @@ class Tape:
     def __exit__(self, *exception: object) -> None:
         _RECORDING.reset(self._token)
 
+    def record(
+        self,
+        definition: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        value: Array,
+        backward: Backward,
+    ) -> Tensor:
+        """Note one call of an op, and give its result. A tape for export needs `kwargs` too."""
+        result = Tensor(value)
+        self.records.append(Record(definition.__name__, result, args, backward))
+        return result
+
     def backward(
         self, seeds: Mapping[Tensor, Array], into: Mapping[Tensor, Array], add: bool = False
     ) -> None:

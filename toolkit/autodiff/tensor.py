@@ -83,6 +83,10 @@ class Tensor:
     def transpose(self, *axes: Any) -> Any:
         return OPS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
+    def detached(self) -> Array:
+        """The values, through which no gradient flows."""
+        return self.data
+
     def copy(self) -> Any:
         return self * 1
 
