@@ -1,0 +1,5 @@
+"""A trained model as an ONNX file."""
+
+from toolkit.export.file import Port, export, ports
+
+__all__ = ["Port", "export", "ports"]

@@ -1,0 +1,85 @@
+"""Putting the graph together, checking it and writing it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from toolkit.backend import Array
+from toolkit.data.preparation import Preparation
+from toolkit.data.tasks import Task
+from toolkit.errors import UserError
+from toolkit.export.graph import Graph
+from toolkit.export.interface import add_inputs, add_outputs, metadata
+from toolkit.export.network import add_network
+from toolkit.export.program import program_of
+from toolkit.export.tracing import refusal
+from toolkit.files import write_atomically
+from toolkit.memory import amount, require_room
+from toolkit.nn import Module
+
+# A protocol buffer ends at 2 GiB, and the nodes need some of that.
+_LARGEST = 2**31 - 2**24
+# As arrays, in the graph, in the model, as bytes, and twice in the checker.
+_COPIES = 6
+
+
+class Port(NamedTuple):
+    """An input or an output of a graph."""
+
+    name: str
+    type: str
+    shape: list[int | str]
+
+
+def export(
+    path: Path,
+    module: Module,
+    example: Array,
+    task: Task,
+    preparation: Preparation | None,
+    scores: str,
+) -> None:
+    """`example` is a batch that `module` takes, and so does the file without a `preparation`."""
+    _require_fit(4 * sum(parameter.size for _, parameter in module.named_parameters()))
+    program, graph = program_of(module, example, task.outputs), Graph()
+    add_outputs(add_network(program, add_inputs(graph, program, preparation)), task, scores)
+    _require_fit(sum(constant.nbytes for constant in graph.needed()[1].values()))
+    content = graph.model(metadata(task, preparation)).SerializeToString()
+    try:
+        onnx.checker.check_model(content, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise refusal("", f"ONNX's checker finds fault with the graph: {error}") from error
+    _write(path, content)
+
+
+def _require_fit(size: int) -> None:
+    if size > _LARGEST:
+        raise refusal(
+            "", f"its weights take {amount(size)}, and a file holds 2 GiB. Train a smaller model."
+        )
+    require_room(_COPIES * size, "exporting this model", "Free some, or use a larger machine.")
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.onnx'}.")
+        if path.exists() and not path.is_file():
+            raise UserError(f"{path} is not an ordinary file. Name one, such as model.onnx.")
+        write_atomically(path, content)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def ports(path: Path) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs of a file."""
+    graph = onnx.load_model_from_string(path.read_bytes()).graph
+    return list(map(_port, graph.input)), list(map(_port, graph.output))
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    shape = [size.dim_param or size.dim_value or "any" for size in tensor.shape.dim]
+    return Port(value.name, "string" if dtype.kind == "O" else dtype.name, shape)

@@ -1,0 +1,77 @@
+"""What a user of the file meets: raw inputs, answers in their own terms, and metadata."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from toolkit import __version__
+from toolkit.data.answers import PREDICTION, SMALLEST_SHARE, labels_of
+from toolkit.data.preparation import Preparation, Scaling
+from toolkit.data.sequence_tasks import NextToken, Transcription
+from toolkit.data.tables.preparation import TablePreparation
+from toolkit.data.tasks import Classification, Regression, Task
+from toolkit.export.graph import Dimensions, Graph, Value
+from toolkit.export.program import BATCH, Program, Size
+from toolkit.export.tables import add_table, describe_columns
+
+PROBABILITIES = "probabilities"
+_OUTPUTS = (PREDICTION, PROBABILITIES)
+
+
+def add_inputs(graph: Graph, program: Program, preparation: Preparation | None) -> Value:
+    """What the network takes."""
+    if isinstance(preparation, TablePreparation):
+        return add_table(graph, preparation, _OUTPUTS)
+    shape = _dimensions(program.steps[0].shape)
+    if program.steps[0].dtype.kind == "i":
+        return graph.input("tokens", np.int64, shape)
+    inputs = graph.input("inputs", np.float32, shape)
+    return _scaled(inputs, preparation) if isinstance(preparation, Scaling) else inputs
+
+
+def _scaled(inputs: Value, scaling: Scaling) -> Any:
+    """The mean goes in two parts, since float32 may round it by more than the data's spread."""
+    rounded = np.array(scaling.mean, np.float32)
+    return (inputs - rounded - np.subtract(scaling.mean, rounded)) / scaling.scale
+
+
+def add_outputs(outputs: Value, task: Task, scores: str) -> None:
+    graph, shape = outputs.graph, _dimensions(outputs.shape)
+    if isinstance(task, Classification):
+        best = outputs.apply("ArgMax", axis=1, keepdims=0, dtype=np.int64)
+        labels = labels_of(task)
+        known = graph.constant(labels.astype(object) if labels.dtype.kind == "U" else labels)
+        graph.output(PREDICTION, known.take(best, 0), [BATCH])
+        graph.output(PROBABILITIES, _logs(outputs, scores).apply("Softmax", axis=1), shape)
+    elif isinstance(task, Regression):
+        graph.output(PREDICTION, outputs.astype(np.float64) * task.scale + task.mean, shape)
+    else:
+        graph.output("logits", outputs, shape)
+
+
+def _logs(outputs: Value, scores: str) -> Value:
+    if scores == "log_odds":
+        return outputs.apply("Neg").apply("Softplus").apply("Neg")
+    if scores == "shares":
+        return outputs.apply("Max", np.float32(SMALLEST_SHARE)).apply("Log")
+    return outputs
+
+
+def _dimensions(shape: tuple[int | Size, ...]) -> Dimensions:
+    return [size.name if isinstance(size, Size) else size for size in shape]
+
+
+def metadata(task: Task, preparation: Preparation | None) -> dict[str, str]:
+    facts: dict[str, Any] = {"toolkit_version": __version__, "task": task.name}
+    if isinstance(task, Classification):
+        facts["classes"] = labels_of(task).tolist()
+    elif isinstance(task, Regression):
+        facts["targets"] = task.columns
+    elif isinstance(task, Transcription):
+        facts["alphabet"] = task.alphabet
+    elif isinstance(task, NextToken):
+        facts |= {key: getattr(task, key) for key in ("vocabulary", "context", "separator", "end")}
+    if isinstance(preparation, TablePreparation):
+        facts["columns"] = describe_columns(preparation, _OUTPUTS)
+    return {key: json.dumps(value) for key, value in facts.items()}

@@ -1,0 +1,71 @@
+"""A traced program as nodes of a graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from toolkit.export import arithmetic, layers, recurrence, shapes
+from toolkit.export.arithmetic import Target, narrowed
+from toolkit.export.graph import Graph, UnconvertibleError, Value
+from toolkit.export.program import Counting, Program, Repeated, Size
+from toolkit.export.recurrence import LstmStates
+from toolkit.export.tracing import Result, Step, refusal
+
+FORMS = arithmetic.FORMS | shapes.FORMS | layers.FORMS | recurrence.FORMS
+
+
+def add_network(program: Program, inputs: Value) -> Value:
+    graph = inputs.graph
+    for place, axis in enumerate(program.axes):
+        graph.sizes[axis] = inputs.apply("Shape", dtype=np.int64).take(place, 0)
+    results: list[Any] = [replace(inputs, shape=program.steps[0].shape)]
+    for step in program.steps[1:]:
+        try:
+            results.append(_result(graph, step, _resolved(graph, step.args, results)))
+        except UnconvertibleError as error:
+            raise step.refusal(str(error)) from None
+    output = results[program.output.number]
+    if not isinstance(output, Value):
+        raise refusal("", "its outputs do not depend on its inputs.")
+    return output.astype(np.float32)
+
+
+def _result(graph: Graph, step: Step, args: Sequence[Any]) -> Any:
+    if _is_fixed(args):
+        with np.errstate(all="ignore"):
+            outcome = step.function(*args, **step.kwargs)
+        return np.asarray(outcome[0] if isinstance(outcome, tuple) else outcome)
+    name = step.function.__name__
+    if name not in FORMS or not _is_built_in(step.function):
+        raise UnconvertibleError("has no ONNX form. Write it with the other ops of toolkit.ops.")
+    if name != "index" and any(isinstance(each, LstmStates) for each in args):
+        raise UnconvertibleError("reads all of an LSTM's cells, and ONNX keeps only the last.")
+    result = FORMS[name](Target(graph, step.shape, narrowed(step.dtype)), *args, **step.kwargs)
+    return replace(result, shape=step.shape) if isinstance(result, Value) else result
+
+
+def _is_built_in(function: Any) -> bool:
+    """A user's op may have the name of one of ours."""
+    return isinstance(function, np.ufunc) or function.__module__.startswith("toolkit.")
+
+
+def _is_fixed(argument: Any) -> bool:
+    if isinstance(argument, slice):
+        argument = argument.start, argument.stop, argument.step
+    if isinstance(argument, tuple | list):
+        return all(map(_is_fixed, argument))
+    return not isinstance(argument, Value | Size)
+
+
+def _resolved(graph: Graph, argument: Any, results: Sequence[Any]) -> Any:
+    if type(argument) is tuple:
+        return tuple(_resolved(graph, each, results) for each in argument)
+    if isinstance(argument, Repeated):
+        values = graph.cast(argument.values, narrowed(argument.values.dtype))
+        return replace(values.apply("Expand", graph.vector(argument.shape)), shape=argument.shape)
+    if isinstance(argument, Counting):
+        counted = graph.arange(argument.count).astype(narrowed(argument.dtype))
+        return replace(counted.reshape(argument.shape), shape=argument.shape)
+    return results[argument.number] if isinstance(argument, Result) else argument
