@@ -208,6 +208,17 @@ def test_what_is_ambiguous_names_the_setting_that_decides(load, refused, case):
     assert arrays(load(content, "1", **settings)) == ([[1.25], [2.5]], [[1], [2]])
 
 
+def test_a_stray_word_does_not_make_a_header_of_the_first_example(refused):
+    assert "data.header=false" in refused("big,yes\n1,no\n2,yes\n", "1")
+
+
+def test_the_row_names_of_r_need_no_header(load):
+    table = load('"x" "price"\n"a" 1.5 1\n"b" 2.5 2\n"c" 4 3\n', drop=["0"])
+    assert arrays(table) == ([[1.5], [2.5], [4]], [[1], [2], [3]])
+    assert "has one name too few" in table.warnings[0]
+    assert table.preparation.read("t.csv").compact.tolist() == [[1.5], [2.5], [4]]
+
+
 def test_other_columns_show_the_decimal_mark(load):
     assert load("a;price\n1.250;1,5\n2.500;2\n").train.inputs.tolist() == [[1250], [2500]]
     assert load('a,price\n"1,250",1.5\n7,2\n').train.inputs.tolist() == [[1250], [7]]

@@ -97,6 +97,12 @@ def test_a_file_may_have_one_column(load, write, cells):
     assert reading.compact.tobytes() == table.origin.compact.tobytes()
 
 
+def test_a_known_level_is_neither_a_header_nor_a_total(load, write):
+    preparation = load("brand,fuel,price\nTotal,gas,1\nEsso,oil,2\n").preparation
+    reading = preparation.read(write("new.csv", "Esso,gas\nTotal,oil\n"))
+    assert reading.compact.tolist() == [[0, 0], [1, 1]]
+
+
 def test_a_code_that_lost_its_zeros_keeps_its_level(load):
     table = load("zip,price\n01234,1\n20095,2\n", categorical=["zip"])
     assert table.preparation.read({"zip": [20095.0, 1234.0]}).compact.tolist() == [[1], [0]]

@@ -29,11 +29,11 @@ from toolkit.memory import require_room
 
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?\r?\n')  # Excel's way to name the delimiter.
 _LINE_END = re.compile(rb"\r\n?|\n")
-_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,7})")
 _PLAIN = r"[+-]?((0|[1-9][0-9]*)(MARK[0-9]*)?|MARK[0-9]+)([eE][+-]?[0-9]+)?"
 _REPEATING_TEXT = pa.dictionary(pa.int32(), pa.string())
 _TOP_BYTES = 1 << 21
-_RETRIES = 3
+_RETRIES = 4
 _BATCH_ROWS = 10_000
 
 
@@ -53,8 +53,12 @@ def read_delimited(
     rows = [row.cells for row in layout.body if len(row.cells) == layout.width]
     sample = list(zip(*rows, strict=True)) or [()] * layout.width
     decimal = request.dialect.decimal or evident_mark(sample)
-    mark = decimal or "."
-    columns = body.read(content, _types(sample, names, mark, request), mark, request.dialect)
+    # Between semicolons a point may group digits, which only the whole column can tell.
+    is_sure = decimal is not None or delimiter != ";"
+    types = (
+        _types(sample, names, decimal or ".", request) if is_sure else [pa.string()] * len(names)
+    )
+    columns = body.read(content, types, decimal or ".", request.dialect)
     sheet = Sheet(
         name,
         by_name(name, names, columns),
@@ -153,8 +157,7 @@ class _Body:
             except pa.ArrowInvalid as error:
                 if not (culprit := re.match(r"In CSV column #(\d+)", str(error))):
                     break
-                types[int(culprit[1])] = pa.string()
-                types = types if retry < _RETRIES else [pa.string()] * len(types)
+                types = _widened(types, int(culprit[1]), retry)
         return []
 
     def _skip_if_blank(self, row: Any) -> str:
@@ -205,6 +208,15 @@ class _Body:
         )
 
 
+def _widened(types: list[Any], culprit: int, retry: int) -> list[Any]:
+    """Each retry reads the whole file, so integers give way together, and at last all numbers."""
+    if retry == _RETRIES:
+        return [pa.string()] * len(types)
+    if types[culprit] == pa.int32():
+        return [pa.float64() if each == pa.int32() else each for each in types]
+    return [pa.string() if k == culprit else each for k, each in enumerate(types)]
+
+
 def _line_start(content: Content, lines: int) -> int:
     """The place that follows so many lines."""
     if not lines:
@@ -228,7 +240,7 @@ def _head(name: str, content: Content, delimiter: str, skip: int) -> list[Row]:
 def _types(
     sample: Sequence[Sequence[str]], names: list[str], mark: str, request: Request
 ) -> list[Any]:
-    """Numbers for the columns that start with plain ones, unless they may be read in two ways."""
+    """Numbers for the columns that start with plain ones. Small integers save memory."""
     if request.verbatim is None:
         return [pa.string()] * len(names)
     plain, marks = re.compile(_PLAIN.replace("MARK", f"[{mark}]")), missing_marks(request.dialect)
@@ -238,10 +250,7 @@ def _types(
     def type_of(name: str, cells: Sequence[str]) -> Any:
         words = [cell for cell in dict.fromkeys(cells) if cell.lower() not in marks]
         if words and name not in verbatim and all(map(plain.fullmatch, words)):
-            if all(map(_INTEGER.fullmatch, words)):
-                return pa.int32() if max(map(len, words)) < 9 else pa.int64()
-            if evident_mark([words]) == mark:
-                return pa.float64()
+            return pa.int32() if all(map(_INTEGER.fullmatch, words)) else pa.float64()
         return _REPEATING_TEXT if 2 * len(words) < len(cells) else pa.string()
 
     return list(map(type_of, names, sample))

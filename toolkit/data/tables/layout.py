@@ -29,7 +29,7 @@ MARGIN_ROWS = 50
 
 # Roughly a number or a date, which is enough to tell a row of data from a row of names.
 _VALUE = re.compile(r"\W{0,3}\d[\d\W]*([eE][+-]?\d+|T[\d\W]*Z?)?")
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|average|mean)\W*", re.I)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale)\W*", re.I)
 _REMARK = re.compile(
     r"[#*©(\[]|--|.*: |(source|notes?|total|end|generated|exported|printed|page)\b|\d+ rows", re.I
 )
@@ -64,6 +64,7 @@ class Layout:
     def __init__(self, name: str, unit: str, rows: Sequence[Row], request: Request) -> None:
         self._name, self._unit, self._dialect = name, unit, request.dialect
         self._missing = missing_marks(self._dialect) | {NO_NUMBER}
+        self._known = request.levels
         self.notes: list[str] = []
         self.warnings: list[str] = []
         rows = [row for row in rows if any(row.cells)]
@@ -180,16 +181,21 @@ class Layout:
         if self._is_named(row) or row.filled == counting:
             return True
         values, words = self._tally(row)
+        values += self._recurring(row, below)
         if values >= words > 0:
             raise UserError(
                 f"{self._at(row)} has both words and numbers above columns of numbers, so it may "
                 "be the header or an example. Set data.header=true or data.header=false."
             )
-        if values or words or not below:
-            return bool(words)
-        others = (other.cells for other in below if other.cells != row.cells)
-        return not any(
-            a and a == b for each in others for a, b in zip(row.cells, each, strict=False)
+        return words > values or bool(below and not values)
+
+    def _recurring(self, row: Row, below: Sequence[Row]) -> int:
+        """How many of its words are levels, which names are not."""
+        others = [other.cells for other in below if other.cells != row.cells]
+        return sum(
+            cell in self._known or any(cells[k : k + 1] == [cell] for cells in others)
+            for k, (cell, typed) in enumerate(zip(row.cells, self._typed, strict=False))
+            if cell and not typed
         )
 
     def _names(self, row: Row) -> list[str]:
@@ -209,6 +215,8 @@ class Layout:
         return not values and words > 1
 
     def _may_be_footer(self, row: Row) -> bool:
+        if row.filled[0] in self._known:
+            return False
         if _sums(row):
             return all(
                 levels[cell] <= 1

@@ -6,6 +6,7 @@ from typing import Any
 
 from toolkit.data.preparation import Reading
 from toolkit.data.tables.answers import read_answers
+from toolkit.data.tables.columns import CategoryColumn
 from toolkit.data.tables.encoding import (
     aligned,
     column_orders,
@@ -26,7 +27,7 @@ def read_rows(
 ) -> Reading:
     target, dialect = options.get("target"), with_marks(_dialect(options), fitted)
     expected = [*fitted.names, *possible_names(() if target is None else target)]
-    sheet = read_sheet(source, Request(dialect, expected))
+    sheet = read_sheet(source, Request(dialect, expected, levels=_levels(fitted)))
     sheet = aligned(sheet, column_orders(fitted), fitted.header)
     require_columns(sheet, [column.name for column in fitted.columns], fitted.names)
     values = None
@@ -50,6 +51,11 @@ def with_marks(dialect: Dialect, fitted: TablePreparation) -> Dialect:
         missing=tuple(dict.fromkeys([*fitted.missing, *dialect.missing])),
         not_missing=tuple(dict.fromkeys([*fitted.not_missing, *dialect.not_missing])),
     )
+
+
+def _levels(fitted: TablePreparation) -> set[str]:
+    categories = (column for column in fitted.columns if isinstance(column, CategoryColumn))
+    return {level for column in categories for level in column.levels if not level.isdigit()}
 
 
 def _dialect(options: Mapping[str, Any]) -> Dialect:

@@ -42,9 +42,7 @@ def read_numbers(cells: Cells, decimal: str | None = None, lenient: bool = False
     """`decimal` is the mark to go by if neither the settings nor the file tell."""
     if cells.holds_numbers:
         values = np.asarray(cells.raw.cast(pa.float64(), safe=False))
-        found = Numbers(
-            values, _sampled_mark(cells) if pa.types.is_floating(cells.raw.type) else None
-        )
+        found = Numbers(values, _sampled_mark(cells))
     else:
         found = _from_text(cells, decimal, lenient)
     for mark in cells.sheet.dialect.missing:
@@ -90,7 +88,7 @@ def _from_text(cells: Cells, decimal: str | None, lenient: bool) -> Numbers:
         bare = pc.replace_substring(bare, sign, "")
     parsed = np.asarray(pc.replace_substring(bare, ",", ".").cast(pa.float64()))
     cells.reject_strays(parsed, "a number", lenient)
-    return Numbers(parsed[cells.text.codes], mark, unit)
+    return Numbers(parsed[cells.text.codes], mark or _sampled_mark(cells), unit)
 
 
 def _without_unit(words: Any, counts: Array) -> tuple[Any, str]:
@@ -116,8 +114,14 @@ def _find_mark(cells: Cells, words: Any, fallback: str | None) -> str | None:
         return max(only, key=lambda mark: only[mark])
     if not (both := matches(words, _BOTH_WAYS)).any():
         return None
-    if mark := _sampled_mark(cells) or fallback:
+    if mark := _sampled_mark(cells):
         return mark
+    if fallback:
+        cells.sheet.notes.append(
+            f"{cells.name}: read with the decimal mark '{fallback}', as in training; data.decimal "
+            "sets it"
+        )
+        return fallback
     # Those who group digits with points part their cells with semicolons.
     if cells.sheet.delimiter != ";" and not matches(words.filter(both), ",").any():
         return "."

@@ -26,11 +26,13 @@ class Request(NamedTuple):
     """What a reader is told. A row with one of the `expected` names is the header.
 
     Numbers in the columns listed as `verbatim` must stay as they are written. None lists all.
+    A row with one of the `levels` that training saw is an example.
     """
 
     dialect: Dialect
     expected: Collection[str] = ()
     verbatim: Collection[str] | None = None
+    levels: Collection[str] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from toolkit.data.dataset import Examples
 from toolkit.data.splits import Splitting
 from toolkit.data.tables.answers import Answers, holds_labels, joined, read_answers
 from toolkit.data.tables.cells import Cells
+from toolkit.data.tables.columns import NumberColumn
 from toolkit.data.tables.dates import read_dates
 from toolkit.data.tables.encoding import (
     aligned,
@@ -29,7 +30,7 @@ from toolkit.data.tables.preparation import TablePreparation
 from toolkit.data.tables.settings import Choices, Dialect, Roles
 from toolkit.data.tables.sheet import Request, Sheet, possible_names
 from toolkit.data.tables.sources import read_sheet
-from toolkit.data.targets import TaskName, fit_target
+from toolkit.data.targets import Labels, TaskName, fit_target
 from toolkit.errors import UserError
 
 
@@ -49,16 +50,14 @@ def examples(
     sheet = _training_sheet(files["path"], request, fitted)
     names, targets = tuple(sheet.columns), _target_names(sheet, roles, choices)
     task = task or _listed_task(sheet, targets, choices)
-    labelled = holds_labels(sheet, targets, task)
-    parts = {"path": (main := read_answers(sheet, targets, labelled))}
-    for key in list(files)[1:]:
-        parts[key] = _held_out(files[key], request, main, targets, labelled)
-    sheet, values = main.sheet, joined(list(parts.values()), choices.case_sensitive)
+    main = read_answers(sheet, targets, holds_labels(sheet, targets, task))
+    held = {key: _held_out(files[key], dialect, main, targets) for key in files if key != "path"}
+    sheet, values = main.sheet, joined([main, *held.values()], choices.case_sensitive)
+    sizes = [len(held[key].sheet) if key in held else 0 for key in ("val_path", "test_path")]
 
     by, weight = (_role(sheet, roles, key, targets) for key in ("split_by", "sample_weight"))
     time = by if splitting.split == "time" else None
     order = None if by is None else _order(Cells(sheet, by), time is not None, choices)
-    sizes = [len(parts[key].sheet) if key in parts else 0 for key in ("val_path", "test_path")]
     target = fit_target(values, targets, task, scale_target, splitting, order, *sizes)
     weights = None if weight is None else np.pad(_weights(Cells(sheet, weight)), (0, sum(sizes)))
 
@@ -67,20 +66,36 @@ def examples(
         inputs = _reused(sheet, fitted, [*taken, *sheet.find_all(choices.drop, "drop")])
     else:
         inputs = fit_inputs(sheet, target.rows.train, choices, taken, time)
-    others = [part.sheet for part in parts.values()][1:]
+    sheets = [sheet, *(each.sheet for each in held.values())]
+    compact = _compact(inputs, sheets[1:], names)
+
+    notes = [f"{each.name}: {note}" for each in sheets for note in each.notes] + inputs.notes
+    warnings = [warning for each in sheets for warning in each.warnings]
+    warnings += leak_warnings(compact, inputs.columns, targets, values, target)
+    found = Examples(compact, _preparation(inputs, main, targets), target, weights, tuple(notes))
+    return replace(found, warnings=(*warnings, *found.overlap()))
+
+
+def _compact(inputs: Inputs, others: Sequence[Sheet], names: Sequence[str]) -> Array:
     for other in others:
         require_columns(other, [column.name for column in inputs.columns], names)
     compact = compact_rows([inputs.slots, *(encode(other, inputs.columns) for other in others)])
-    inputs.slots.clear()
+    inputs.slots.clear()  # They take as much memory again.
+    return compact
 
-    marks = (tuple(map(str, each)) for each in (dialect.missing, dialect.not_missing))
-    about = (names, sheet.header, tuple(targets), labelled, main.decimal, *marks)
-    preparation = TablePreparation(inputs.columns, inputs.left_out, *about)  # type: ignore[arg-type]
-    notes = [f"{each.name}: {note}" for each in (sheet, *others) for note in each.notes]
-    warnings = [warning for each in (sheet, *others) for warning in each.warnings]
-    warnings += leak_warnings(compact, inputs.columns, targets, values, target)
-    found = Examples(compact, preparation, target, weights, (*notes, *inputs.notes))
-    return replace(found, warnings=(*warnings, *found.overlap()))
+
+def _preparation(inputs: Inputs, main: Answers, targets: Sequence[str]) -> TablePreparation:
+    return TablePreparation(
+        inputs.columns,
+        inputs.left_out,
+        names=tuple(main.sheet.columns),
+        header=main.sheet.header,
+        targets=tuple(targets),
+        labelled=isinstance(main.values, Labels),
+        target_decimal=main.decimal,
+        missing=tuple(map(str, main.sheet.dialect.missing)),
+        not_missing=tuple(map(str, main.sheet.dialect.not_missing)),
+    )
 
 
 def _request(
@@ -92,7 +107,9 @@ def _request(
     expected = possible_names(roles.target) + list(fitted.names if fitted else ())
     verbatim = possible_names(choices.categorical) + possible_names(choices.dates)
     verbatim += [] if roles.split_by is None else [roles.split_by]
-    verbatim += [each.name for each in fitted.columns if each.kind != "number"] if fitted else []
+    for column in fitted.columns if fitted else ():
+        if not isinstance(column, NumberColumn) or column.decimal == ",":
+            verbatim.append(column.name)
     return Request(dialect, expected, verbatim)
 
 
@@ -103,14 +120,12 @@ def _training_sheet(file: Path, request: Request, fitted: TablePreparation | Non
     return sheet.trimmed()
 
 
-def _held_out(
-    file: Path, request: Request, main: Answers, targets: Sequence[str], labelled: bool
-) -> Answers:
+def _held_out(file: Path, dialect: Dialect, main: Answers, targets: Sequence[str]) -> Answers:
     names = list(main.sheet.columns)
-    sheet = read_sheet(file, Request(request.dialect, names))
+    sheet = read_sheet(file, Request(dialect, names))
     sheet = aligned(sheet, [names], main.sheet.header)
     require_columns(sheet, targets, names)
-    return read_answers(sheet, targets, labelled, main.decimal)
+    return read_answers(sheet, targets, isinstance(main.values, Labels), main.decimal)
 
 
 def _target_names(sheet: Sheet, roles: Roles, choices: Choices) -> list[str]:
