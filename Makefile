@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-peers test-wheel lint soak bench reproduce lock
+.PHONY: run ui test test-slow test-peers test-wheel lint soak bench reproduce lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -12,7 +12,11 @@ ui: .venv/ready
 	$(BIN)/toolkit ui $(ARGS)
 
 test: .venv/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+
+# Kills, outages, servers and a browser, which must be on the PATH as chromium or google-chrome.
+test-slow: .venv/ready
+	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
 
 test-peers: .venv/peers
 	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/peers $(ARGS)

@@ -31,6 +31,8 @@ trainer:
   gradcheck_every: null # steps between checks of the gradient
   checkpoint_every: null  # steps between checkpoints, besides one every 30 s
   earlier_steps: null   # the lengths before `toolkit resume` extended the run; schedules keep the first
+  thresholds: null      # stop as pruned if the best so far is worse than entry k at validation k
+  score_test: true
   limit_batches: null   # use only this many batches of each split
   overfit: false        # validate on the training examples
   profile: false
@@ -56,6 +58,24 @@ tracking:
   experiment: toolkit
   name: null            # null names the run after its overrides
   wait: 8               # the most seconds to wait for a server at the end; null has no limit
+
+# For -m, tune and compare.
+sweep:
+  workers: null         # null is one for each core, or for each GPU
+  fail_fast: false      # stop at the first trial that fails
+
+study:
+  trials: 16            # settings to try; in compare for each candidate, and 0 takes them as given
+  space: null           # ranges by key, as in {optimizer.lr: "tag(log, interval(1e-4, 0.1))"}
+  search_seed: 0
+  tuning_seeds: 1       # seeds that each setting is tried on
+  target: null          # for the report's time to a target; null chooses one
+  sampler: tpe          # tune: tpe or quasi_random
+  prune: false          # tune: stop the trials that fall behind the median
+  candidates: null      # compare: lists by key, as in {optimizer: [sgd, adamw]}
+  seeds: 10             # compare: fresh seeds for each candidate's best setting
+  margin: null          # compare: the largest difference that counts as none
+  confidence: 0.95      # compare
 
 hydra:
   run:

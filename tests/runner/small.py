@@ -40,7 +40,7 @@ def trained(line="", base=SMALL):
 
 def _run(plan):
     with Courier() as courier:
-        return execute(plan, claim_folder(plan, "hydra.run.dir"), courier, Observer())
+        return execute(plan, claim_folder(plan.draft, "hydra.run.dir"), courier, Observer())
 
 
 def assert_the_stored_config_gives_the_same_run(line):

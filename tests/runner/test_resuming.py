@@ -39,7 +39,7 @@ class Interrupter(Observer):
 
 def run_until(step, line="", name="run"):
     plan = planned(f"{line} hydra.run.dir={name}", BASE)
-    path = claim_folder(plan, "hydra.run.dir")
+    path = claim_folder(plan.draft, "hydra.run.dir")
     with Courier() as courier, pytest.raises(Stopped) if step else nullcontext():
         execute(plan, path, courier, Interrupter(step))
     return RunFolder(path)

@@ -1,6 +1,7 @@
 """The backend of a run: array library, precision, threads, and whether kernels are fused."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -100,3 +101,10 @@ def _keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         mallopt(mmap_threshold, 32 << 20)
         mallopt(trim_threshold, 1 << 30)
+
+
+def gpus() -> list[str]:
+    """The visible ones, each as CUDA_VISIBLE_DEVICES would name it."""
+    count = _import_cupy().cuda.runtime.getDeviceCount()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))

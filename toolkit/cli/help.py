@@ -15,6 +15,7 @@ Usage: toolkit [COMMAND] [FLAGS] [key=value ...]
   toolkit data=table data.path=houses.csv data.target=price loss=huber
   toolkit 'optimizer.chain=[clip_norm,adam,lr]' optimizer.clip_norm=1
   toolkit -m loss=mse,cross_entropy seed=0,1,2
+  toolkit compare optimizer=sgd,adamw,muon
 
 Commands:
 {commands}

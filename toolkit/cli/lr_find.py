@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     ends = f"--min-lr={flags.min_lr:g} --max-lr={flags.max_lr:g}"
     command = f"lr-find {ends} --steps={flags.steps}"
     with Courier() as courier, _RampTerminal(courier=courier) as terminal:
-        path = claim_folder(plan, "hydra.run.dir")
+        path = claim_folder(plan.draft, "hydra.run.dir")
         result = execute(plan, path, courier, terminal, range_test, command)
         terminal.clear()
         terminal.rows(_findings(result))

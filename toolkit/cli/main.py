@@ -17,7 +17,9 @@ from toolkit.tracking.recovery import recovering
 
 COMMANDS = {
     "train": "One run; with -m, a grid sweep. This is the default command",
-    "resume": "Finish a run that was stopped, or make it longer",
+    "tune": "Search intervals and choices for the best setting",
+    "compare": "Tune the candidates of comma lists, confirm on fresh seeds, and give a verdict",
+    "resume": "Finish a run, a sweep or a study that was stopped, or make a run longer",
     "replay": "Train a run again: identical, or the first step that differs and why",
     "eval": "Score a trained model, on its own test split or on other data",
     "predict": "Predictions for new examples, in their own labels and units",
@@ -26,6 +28,7 @@ COMMANDS = {
     "gradcheck": "Check the gradient of the model and the loss by complex step",
     "lr-find": "Learning-rate range test, with a suggested rate and a plot",
     "runs": "List, filter and sort runs, as a table, CSV or JSON",
+    "report": "Rebuild the report of a sweep or a study",
     "sync": "Send MLflow what it lacks",
     "ui": "Open the MLflow dashboard",
 }

@@ -14,10 +14,12 @@ Rows: TypeAlias = list[tuple[str, str]]
 _LABEL_WIDTH = 11
 
 
-def number(value: float) -> str:
-    if 1e4 <= abs(value) < 1e9:
+def number(value: float, like: float | None = None) -> str:
+    """With as many decimals as `like` would get, so that an error matches its mean."""
+    size = abs(value if like is None else like)
+    if 1e4 <= size < 1e9:
         return f"{value:,.0f}"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 10 else f"{value:.4g}"
+    return f"{value:.4f}" if 0.01 <= size < 10 else f"{value:.{4 if like is None else 3}g}"
 
 
 def _inert(text: str) -> Text:
@@ -44,10 +46,10 @@ class Printer:
             grid.add_row(label, _inert(text))
         self.console.print(grid)
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], gap: bool = True) -> None:
         widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
-        self.line("\n".join(["", *lines, ""]))
+        self.line("\n".join([*[""] * gap, *lines, ""]))
 
     def warned(self, message: str) -> None:
         print(f"warning: {_inert(message)}", file=sys.stderr)

@@ -8,11 +8,13 @@ from toolkit.cli.running import conclude
 from toolkit.cli.terminal import Terminal
 from toolkit.runner.overrides import parse
 from toolkit.runner.resuming import resume
+from toolkit.runner.stored import find_sweep
 from toolkit.tracking.courier import Courier
+from toolkit.tracking.folder import SweepFolder
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = run_parser("resume", "Finish a run, to the same bits as if it had never stopped.")
+    parser = run_parser("resume", "Finish a run, a sweep or a study, as if it had never stopped.")
     parser.add_argument(
         "overrides",
         nargs="*",
@@ -21,9 +23,21 @@ def main(arguments: Sequence[str]) -> int:
         help="a greater trainer.epochs or trainer.steps, a moved data.path, or tracking.uri",
     )
     flags = parse_flags(parser, arguments)
+    if sweep := find_sweep(flags.run):
+        return _resume_sweep(sweep, flags.overrides, flags.trust_code)
     run, overrides = open_run(flags), [parse(line) for line in flags.overrides]
     with Courier() as courier, Terminal(courier=courier) as terminal:
         if run.config["tracking"]["enabled"]:
             courier.start()
         plan, result = resume(run, overrides, courier, terminal)
         return conclude(plan, result, terminal)
+
+
+def _resume_sweep(folder: SweepFolder, lines: Sequence[str], trusted: bool) -> int:
+    from toolkit.cli.sweeping import watch
+    from toolkit.sweep.conducting import resume_sweep
+
+    with Courier() as courier:
+        return watch(
+            lambda audience: resume_sweep(folder, lines, trusted, courier, audience), courier
+        )

@@ -1,8 +1,7 @@
 """The words for what was composed and for how it went."""
 
-import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from toolkit.cli.printing import Rows, number
@@ -89,44 +88,6 @@ def dashboard(store: Store) -> str:
         return str(store)
     usual = store == Store.named(None)
     return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={store}')}"
-
-
-def trial_labels(plans: Sequence[Plan]) -> list[str]:
-    """The overrides that set each trial apart."""
-    texts = [[each.text for each in plan.overrides] for plan in plans]
-    common = set.intersection(*map(set, texts))
-    return [
-        " ".join(text for text in own if text not in common) or plan.name
-        for own, plan in zip(texts, plans, strict=True)
-    ]
-
-
-def ranking(
-    plans: Sequence[Plan], labels: Sequence[str], results: Sequence[Result]
-) -> tuple[list[str], list[list[str]]]:
-    """A header, and a row for each trial: best first, if they are all judged by one metric."""
-    monitors = list(dict.fromkeys(plan.config["trainer"]["monitor"] for plan in plans))
-    columns = [
-        *monitors,
-        *(name.replace("val/", "test/") for name in monitors if name.startswith("val/")),
-    ]
-    way = plans[0].data.task.metrics.get(monitors[0].partition("/")[2], "min")
-
-    def rank(place: int) -> tuple[bool, float, float]:
-        metrics = results[place].metrics if len(monitors) == 1 else {}
-        value = metrics.get(monitors[0], 0.0)
-        return (
-            results[place].status != "finished",
-            value if way == "min" else -value,
-            metrics.get("val/loss", math.inf),
-        )
-
-    rows = []
-    for place in sorted(range(len(plans)), key=rank):
-        metrics = results[place].metrics
-        figures = [number(metrics[name]) if name in metrics else "" for name in columns]
-        rows.append([str(place), labels[place], results[place].status, *figures])
-    return ["trial", "overrides", "status", *columns], rows
 
 
 def _settings(settings: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from toolkit.runner.components import require_known
 from toolkit.runner.overrides import parse
 from toolkit.runner.stored import find_run, store_of
 from toolkit.tracking.courier import Courier
-from toolkit.tracking.folder import runs_under
+from toolkit.tracking.folder import folders_under
 from toolkit.tracking.store import Store
 
 
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         folder
         for place in places or ["outputs"]
         for folder in (
-            runs_under(Path(place)) if os.path.isdir(place) or not places else [find_run(place)]
+            folders_under(Path(place)) if os.path.isdir(place) or not places else [find_run(place)]
         )
     ]
     if not folders:

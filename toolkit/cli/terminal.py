@@ -22,15 +22,12 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 class Terminal(Printer, Observer):
-    """With a `title`, the run is one trial of many and gets a single line.
+    """However the block ends, the `courier` delivers, and what it could not is said."""
 
-    However the block ends, the `courier` delivers, and what it could not is said.
-    """
-
-    def __init__(self, title: str | None = None, courier: Courier | None = None) -> None:
+    def __init__(self, courier: Courier | None = None) -> None:
         super().__init__()
-        self._title, self._courier = title, courier
-        self._bar: Progress | None = None
+        self._courier = courier
+        self.bar: Progress | None = None
         self._validation = ""
         self._first: tuple[float, int] | None = None
         self._line_at = 0.0
@@ -42,8 +39,8 @@ class Terminal(Printer, Observer):
         self.deliver()
 
     def clear(self) -> None:
-        if self._bar:
-            self._bar.stop()
+        if self.bar:
+            self.bar.stop()
 
     def deliver(self) -> bool:
         """Wait for MLflow. False if it lacks something."""
@@ -67,25 +64,22 @@ class Terminal(Printer, Observer):
         self.rows([("resume", message)])
 
     def abandoned(self) -> None:
-        if self._bar:
+        if self.bar:
             os.write(1, b"\x1b[?25h\n")  # The bar has hidden the cursor.
         os._exit(128 + signal.SIGINT)
 
     def started(self, assembly: Assembly) -> None:
         self._steps = assembly.trainer.timetable.steps
         self._monitor = assembly.trainer.monitor.metric
-        if self._title:
-            self.line(self._title)
-        else:
-            self.rows(summaries.composition(assembly))
-            self.line("")
+        self.rows(summaries.composition(assembly))
+        self.line("")
         if self.console.is_terminal:
             columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-            self._bar = Progress(*columns, console=self.console, auto_refresh=False, transient=True)
-            self._task = self._bar.add_task(
+            self.bar = Progress(*columns, console=self.console, auto_refresh=False, transient=True)
+            self._task = self.bar.add_task(
                 "loading kernels (the first run compiles them)", total=self._steps
             )
-            self._bar.start()
+            self.bar.start()
 
     def progressed(self, step: int, loss: float) -> None:
         now = time.monotonic()
@@ -97,10 +91,10 @@ class Terminal(Printer, Observer):
             speed = (step - self._first[1]) / (now - self._first[0])
             minutes, seconds = divmod(round((self._steps - step) / speed), 60)
             pace = f"{speed:,.{0 if speed >= 10 else 2}f} steps/s  {minutes}:{seconds:02} left"
-        if self._bar:
+        if self.bar:
             text = f"{place}  {pace}\n{figures}"  # On one line, 80 columns leave the bar no room.
-            self._bar.update(self._task, completed=step, description=text, refresh=True)
-        elif not self._title and step > self._first[1] and now >= self._line_at:
+            self.bar.update(self._task, completed=step, description=text, refresh=True)
+        elif step > self._first[1] and now >= self._line_at:
             self.line(f"{place}  {figures}  {pace}")
             self._line_at = now + _SECONDS_BETWEEN_LINES
 

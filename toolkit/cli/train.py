@@ -7,6 +7,7 @@ from hydra._internal.utils import get_args_parser
 from toolkit.cli import hydra_flags
 from toolkit.cli.arguments import parse_flags
 from toolkit.cli.help import help_text
+from toolkit.cli.studies import run_study
 from toolkit.errors import UserError
 from toolkit.runner.loader import Loader
 from toolkit.tracking.courier import Courier
@@ -29,9 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     with Courier() as courier:
         if "tracking.enabled=false" not in flags.overrides:
             courier.start()  # Now, since importing MLflow takes longer than a small run.
-        from toolkit.cli import running
-
         loader = Loader(flags.config_name or "toolkit", flags.config_dir)
-        return (running.sweep if flags.multirun else running.single)(
-            flags.overrides, loader, courier
-        )
+        if flags.multirun:
+            return run_study("sweep", flags.overrides, loader, courier)
+        from toolkit.cli.running import single
+
+        return single(flags.overrides, loader, courier)

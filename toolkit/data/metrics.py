@@ -32,3 +32,17 @@ def r2(actual: Array, predicted: Array) -> float | None:
         return None
     errors = np.square(actual - predicted).sum(axis=0)
     return float(np.mean(1 - errors / np.square(actual - actual.mean(axis=0)).sum(axis=0)))
+
+
+def standard_errors(actual: Array, predicted: Array) -> dict[str, float]:
+    """Of RMSE, MAE and R² over the choice of examples, by the delta method."""
+    squares, spreads = np.square(actual - predicted), np.square(actual - actual.mean(axis=0))
+    with np.errstate(all="ignore"):
+        unexplained = squares.mean(axis=0) / spreads.mean(axis=0)
+        influences = {
+            "rmse": squares / (2 * np.sqrt(squares.mean())),
+            "mae": abs(actual - predicted),
+            "r2": (squares - unexplained * spreads) / spreads.mean(axis=0),
+        }
+        errors = {name: x.mean(axis=1).std() / np.sqrt(len(x)) for name, x in influences.items()}
+    return {name: float(error) for name, error in errors.items() if np.isfinite(error)}

@@ -151,4 +151,7 @@ class Regression(Task):
     def details(self, predictions: Array, targets: Array) -> dict[str, Any]:
         rows = slice(None, None, -(-len(targets) // _PLOTTED_POINTS))
         actual, predicted = self.predict(targets[rows]).T.tolist(), predictions[rows].T.tolist()
-        return {"residuals": {"columns": self.columns, "actual": actual, "predicted": predicted}}
+        return {
+            "residuals": {"columns": self.columns, "actual": actual, "predicted": predicted},
+            "standard_errors": metrics.standard_errors(self.predict(targets), predictions),
+        }

@@ -20,7 +20,7 @@ def run(overrides: Sequence[str] | str = ()) -> Result:
     lines = shlex.split(overrides) if isinstance(overrides, str) else overrides
     plan, observer = Planner().plan([parse(line) for line in lines]), Observer()
     with recovering(), Courier() as courier:
-        result = execute(plan, claim_folder(plan, "hydra.run.dir"), courier, observer)
+        result = execute(plan, claim_folder(plan.draft, "hydra.run.dir"), courier, observer)
         for problem in courier.finish():
             observer.warned(problem)
     return result

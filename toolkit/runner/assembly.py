@@ -128,7 +128,9 @@ def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | No
         "augment": augmentation.in_use,
         "seed": seed,
     }
-    trainer = Trainer(learner, data, batches, timetable, monitor, schedulers.listeners)
+    trainer = Trainer(
+        learner, data, batches, timetable, monitor, schedulers.listeners, settings.score_test
+    )
     return Assembly(
         trainer, config | resolved, chain, _warnings(trainer, chain, untrained), untrained
     )
@@ -226,4 +228,4 @@ def _monitor(settings: TrainerSettings, data: Dataset) -> Monitor:
         raise UserError(
             f"this run has no '{metric}' to go by.{why} {suggest(metric, offered)}", "monitor"
         )
-    return Monitor(metric, offered[metric], settings.patience)
+    return Monitor(metric, offered[metric], settings.patience, settings.thresholds or ())

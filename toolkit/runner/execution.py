@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from toolkit.errors import Stopped, UserError
 from toolkit.files import shown, write_atomically
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.description import describe
+from toolkit.runner.loader import FOLDER_KEYS, Draft
 from toolkit.runner.planning import Plan
 from toolkit.runner.signals import StopRequest, stopping_gently
 from toolkit.tracking.courier import Courier
@@ -87,30 +89,32 @@ class _FolderSink:
         self.observer.progressed(step, loss)
 
 
-def claim_folder(plan: Plan, key: str) -> Path:
+def claim_folder(draft: Draft | None, key: str) -> Path:
     """The folder that `key` names. One named after the time is numbered if it is taken."""
-    for each in plan.overrides:
-        if each.is_under("hydra") and each.key != key:
-            kind = "sweeps (-m)" if each.key == "hydra.sweep.dir" else "single runs"
+    assert draft
+    for each in draft.overrides:
+        if each.key in FOLDER_KEYS and each.key != key:
+            kind = "sweeps and studies" if each.key == "hydra.sweep.dir" else "single runs"
             raise UserError(f"is for {kind}. Use {key}.", each.key)
-    path = str(plan.draft.select(key))
+    path = str(draft.select(key))
     return claim(Path(path).expanduser(), key, exact=not _DEFAULT_FOLDER.fullmatch(path))
 
 
 def execute(
     plan: Plan,
     path: Path,
-    courier: Courier,
+    courier: Courier | None,
     observer: Observer,
     work: Work = Trainer.fit,
     command: str = "train",
+    **about: Any,
 ) -> Result:
-    """Do the `work` of a new run in an empty folder."""
+    """Do the `work` of a new run in an empty folder. A trial has no courier of its own."""
     assembly, folder = plan.assemble(), RunFolder(path)
     with folder.held():
         if folder.exists():
             raise UserError(f"{shown(path)} is already in use. Choose a new or an empty folder.")
-        describe(folder, plan, assembly, command)
+        describe(folder, plan, assembly, command, **about)
         return carry_on(plan, assembly, folder, courier, observer, work, new=True)
 
 
@@ -118,7 +122,7 @@ def carry_on(
     plan: Plan,
     assembly: Assembly,
     folder: RunFolder,
-    courier: Courier,
+    courier: Courier | None,
     observer: Observer,
     work: Work = Trainer.fit,
     new: bool = False,
@@ -129,10 +133,12 @@ def carry_on(
     """
     trainer = assembly.trainer
     with stopping_gently(observer.abandoned) as stop:
-        leave_note(folder.path, plan.store)
+        if courier:
+            leave_note(folder.path, plan.store)
+            courier.afterwards(lambda: remove_note(folder.path))
         if not new:
             folder.write_result(Result(folder.path, "running", trainer.step))
-        if plan.store:
+        if courier and plan.store:
             courier.wait = plan.config["tracking"]["wait"]
             courier.watch(folder.path, plan.store, new, plan.trusted)
         try:
@@ -142,8 +148,6 @@ def carry_on(
             _record_failure(folder, error, trainer.step)
             error.add_note(f"Go on with: {resume_command(folder.path)}")
             raise
-        finally:
-            courier.afterwards(lambda: remove_note(folder.path))
     if stop.number:
         advice = f"at step {result.steps:,}. Go on with: {resume_command(folder.path)}"
         raise Stopped(stop.number, advice if result.status == "interrupted" else "")

@@ -174,6 +174,8 @@ class Loader(ConfigLoaderImpl):
             hint = suggest(name, self.options(group))
             if group == "data" and "." in name:
                 hint = f"For a file, write data=table data.path={name} data.target=COLUMN."
+            elif group == "hydra/launcher" and name.startswith(("joblib", "submitit")):
+                hint = f"Install it: pip install hydra-{name.partition('_')[0]}-launcher"
             elif group == "scheduler" and name.lower() == "none":
                 hint = "For a rate that never changes, write scheduler=constant."
             raise UserError(f"there is no {group} '{name}'. {hint}", key)
@@ -229,7 +231,11 @@ def _check_layer(layer: Config) -> None:
             problem = f"expected a mapping of settings, got '{value}'."
             raise UserError(f"{problem} {_CHOICE_IN_FILE.format(group, value)}", group)
     for key, value in trees.flatten({"hydra": layer.get("hydra") or {}}, ".").items():
-        if value is not None and key not in FOLDER_KEYS and not key.startswith("hydra.searchpath"):
+        if (
+            value is not None
+            and key not in FOLDER_KEYS
+            and not key.startswith(("hydra.searchpath", "hydra.launcher"))
+        ):
             raise UserError(
                 f"would have no effect. Of Hydra's keys, only {' and '.join(FOLDER_KEYS)} do.", key
             )

@@ -1,17 +1,20 @@
 """Validating everything about a run before anything of it exists."""
 
+import contextlib
 import functools
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from toolkit.data import Dataset
 from toolkit.data.adoption import adopted
 from toolkit.errors import UnknownKeyError, UserError, under
 from toolkit.runner.assembly import Assembly, assemble
-from toolkit.runner.components import Component, require_known
+from toolkit.runner.components import Component, require_known, targets_in
 from toolkit.runner.fine_tuning import Start
 from toolkit.runner.layers import Config
 from toolkit.runner.loader import COMPONENTS, FOLDER_KEYS, GROUPS, Draft, Loader
@@ -19,9 +22,12 @@ from toolkit.runner.overrides import Override
 from toolkit.runner.presets import Presets
 from toolkit.runner.sections import BackendSettings, TrackingSettings, TrainerSettings, read_section
 from toolkit.runner.stored import StoredRun, find_run
+from toolkit.runner.trust import require_trusted
 from toolkit.tracking.store import Store, redacted
 
 _SECTIONS = ("seed", *COMPONENTS, "trainer", "augment", "tracking")
+_STUDY_SECTIONS = ("sweep", "study")
+_KEPT_DATASETS = 12
 _NAME_LENGTH = 200
 
 
@@ -34,11 +40,12 @@ class Plan:
     overrides: list[Override]
     unused: dict[str, UserError]
     store: Store | None
-    draft: Draft
+    draft: Draft | None
     presets: Presets
     start: Start | None = None
     trusted: bool = True
     """Whether the config is the user's own, or they have vouched for it."""
+    warnings: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -80,8 +87,11 @@ class Planner:
 
     def plan(self, overrides: Sequence[Override]) -> Plan:
         """A single run, which must use every override."""
+        for each in overrides:
+            if any(map(each.is_under, (*_STUDY_SECTIONS, "hydra/launcher", "hydra.launcher"))):
+                raise UserError("is for toolkit -m, toolkit tune or toolkit compare.", each.key)
         plan = self.plan_trial(overrides)
-        self.require_used([plan])
+        self.refuse_unused(list(plan.unused.values()), plan.overrides)
         return plan
 
     def plan_trial(self, overrides: Sequence[Override]) -> Plan:
@@ -102,12 +112,31 @@ class Planner:
                 slips = [each for each in unused.values() if "Did you mean" in each.problem]
                 raise (slips[0] if slips else error) from None
 
-    def require_used(self, plans: Sequence[Plan]) -> None:
-        used = {each.key for plan in plans for each in plan.overrides}
-        errors = [error for plan in plans for key, error in plan.unused.items() if key not in used]
+    def refuse_unused(self, errors: Sequence[UserError], overrides: Sequence[Override]) -> None:
         if errors:
             error = max(errors, key=lambda error: "Did you mean" in error.problem)
-            raise self._explained(error, plans[0].overrides)
+            raise self._explained(error, overrides)
+
+    def thaw(self, config: Config, directory: str) -> Plan:
+        """A plan from a config that an earlier plan has resolved, in `directory`."""
+        for target in targets_in(config):
+            require_trusted(target)
+        with from_where_it_started(config, directory):
+            _, data, start = self._load(config)
+        return Plan(config, data, [], {}, None, None, self.presets, start)
+
+    def _load(self, config: Config) -> tuple[Component, Dataset, Start | None]:
+        earlier = read_section(TrainerSettings, config, "trainer").init_from
+        with under("trainer.init_from"):
+            start = None if earlier is None else self._start(earlier)
+        with under("data"):
+            source = Component.read(config["data"], ["fitted"])
+            key = json.dumps([source.config, earlier], sort_keys=True, default=str)
+            data = self._datasets.pop(key) if key in self._datasets else load_data(source, start)
+            self._datasets[key] = data
+        if len(self._datasets) > _KEPT_DATASETS:
+            del self._datasets[next(iter(self._datasets))]
+        return source, data, start
 
     def _plan(self, overrides: list[Override], unused: dict[str, UserError]) -> Plan:
         for each in overrides:
@@ -115,22 +144,15 @@ class Planner:
                 require_known({each.key: None}, FOLDER_KEYS)
         draft = self.loader.draft(overrides)
         config = draft.resolved()
-        require_known(config, dict.fromkeys([*_SECTIONS, *GROUPS]))
+        require_known(config, dict.fromkeys([*_SECTIONS, *GROUPS, *_STUDY_SECTIONS]))
         config = dict.fromkeys(_SECTIONS) | config
-        if misplaced := sorted(config.keys() - _SECTIONS):
+        if misplaced := sorted(config.keys() - {*_SECTIONS, *_STUDY_SECTIONS}):
             raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
         # The quick checks come before the data, which may be slow to read.
-        earlier = read_section(TrainerSettings, config, "trainer").init_from
         read_section(BackendSettings, config, "backend")
         tracking = read_section(TrackingSettings, config, "tracking")
         store = Store.named(tracking.uri) if tracking.enabled else None
-        with under("trainer.init_from"):
-            start = None if earlier is None else self._start(earlier)
-        with under("data"):
-            source = Component.read(config["data"], ["fitted"])
-            key = json.dumps([source.config, earlier], sort_keys=True, default=str)
-            if (data := self._datasets.get(key)) is None:
-                data = self._datasets[key] = load_data(source, start)
+        source, data, start = self._load(config)
 
         usual = {
             "model": data.task.model,
@@ -149,7 +171,15 @@ class Planner:
         idle = _idle(overrides, assembly)
         overrides = [each for each in overrides if each.key not in idle]
         return Plan(
-            assembly.config, data, overrides, unused | idle, store, draft, self.presets, start
+            assembly.config,
+            data,
+            overrides,
+            unused | idle,
+            store,
+            draft,
+            self.presets,
+            start,
+            warnings=assembly.warnings,
         )
 
     def _choices(self, draft: Draft, config: Config) -> dict[str, str]:
@@ -191,6 +221,13 @@ class Planner:
                 f"there is no such setting. Did you mean '{homes[0]}'?", error.key
             )
         return error
+
+
+def from_where_it_started(config: Config, directory: str) -> contextlib.AbstractContextManager[Any]:
+    """A relative path that leads nowhere from here starts where the first command did."""
+    path = config["data"].get("path") or config["trainer"].get("init_from")
+    is_elsewhere = isinstance(path, str) and not os.path.exists(path) and os.path.isdir(directory)
+    return contextlib.chdir(directory) if is_elsewhere else contextlib.nullcontext()
 
 
 def load_data(source: Component, start: Start | None) -> Dataset:

@@ -1,9 +1,7 @@
 """A plan from a stored run, for work that goes on with it or repeats it."""
 
-import contextlib
 import functools
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -17,7 +15,7 @@ from toolkit.runner.fine_tuning import Start
 from toolkit.runner.layers import Config, overridden
 from toolkit.runner.loader import GROUPS, Loader
 from toolkit.runner.overrides import Override
-from toolkit.runner.planning import Plan, load_data
+from toolkit.runner.planning import Plan, from_where_it_started, load_data
 from toolkit.runner.sections import TrackingSettings, TrainerSettings, read_section
 from toolkit.runner.stored import StoredRun
 from toolkit.train.checkpoint import Checkpoint
@@ -76,13 +74,8 @@ def changed_config(run: StoredRun, overrides: Sequence[Override]) -> Config:
 
 
 def reload_data(run: StoredRun, config: Config, start: Start | None) -> Dataset:
-    """A relative path that leads nowhere from here is taken from where the run was started."""
-    path, home = config["data"].get("path"), run.about["directory"]
-    is_elsewhere = isinstance(path, str) and not os.path.exists(path) and os.path.isdir(home)
-    with run.building("data"), under("data"):
-        source = Component.read(config["data"], ["fitted"])
-        with contextlib.chdir(home if is_elsewhere else "."):
-            return load_data(source, start)
+    with run.building("data"), from_where_it_started(config, run.about["directory"]), under("data"):
+        return load_data(Component.read(config["data"], ["fitted"]), start)
 
 
 def data_changes(run: StoredRun, data: Dataset) -> str:

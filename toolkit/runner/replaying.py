@@ -9,7 +9,7 @@ from toolkit.files import shown
 from toolkit.runner.execution import Observer
 from toolkit.runner.overrides import Override
 from toolkit.runner.replanning import data_changes, replan
-from toolkit.runner.resuming import circumstances
+from toolkit.runner.resuming import ENDED, circumstances
 from toolkit.runner.stored import StoredRun
 from toolkit.tracking.journal import NOT_METRICS, finite, journal_lines, last_line, read_losses
 from toolkit.train.checkpoint import Checkpoint
@@ -83,7 +83,7 @@ def replay(run: StoredRun, overrides: Sequence[Override], observer: Observer) ->
     assembly = plan.assemble()
     observer.started(assembly)
     outcome = assembly.trainer.fit(comparison)
-    if result.status in ("finished", "diverged"):
+    if result.status in ENDED:
         ends = (
             {
                 "the status": x.status,

@@ -47,14 +47,14 @@ def resume(
         return plan, finish(run, plan, courier, observer)
 
 
-def finish(run: StoredRun, plan: Plan, courier: Courier, observer: Observer) -> Result:
+def finish(run: StoredRun, plan: Plan, courier: Courier | None, observer: Observer) -> Result:
     """The folder must be held."""
     if (result := _result_of(run.folder)).status in ENDED:
         observer.noted(
             "this run has ended already. For more steps, give a greater trainer.epochs or "
             "trainer.steps"
         )
-        if plan.store:
+        if courier and plan.store:
             courier.watch(run.folder.path, plan.store, trusted=plan.trusted)
         return result
     assembly = plan.assemble()
@@ -146,7 +146,7 @@ def _extend(
         "step": assembly.trainer.step,
         "changes": _changes(run, plan, observer),
     }
-    folder = RunFolder(claim_folder(plan, "hydra.run.dir"))
+    folder = RunFolder(claim_folder(plan.draft, "hydra.run.dir"))
     with folder.held():
         for name, checkpoint in checkpoints.items():
             write_atomically(folder.checkpoint(name), checkpoint.to_bytes())

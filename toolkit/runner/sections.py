@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from toolkit.backend.threads import MAX_THREADS
 from toolkit.errors import UserError, under
 from toolkit.runner.components import check_settings
-from toolkit.settings import Count, NonNegative, Range
+from toolkit.settings import Count, Finite, NonNegative, Range
 from toolkit.tracking.courier import USUAL_WAIT
 
 T = TypeVar("T")
@@ -33,6 +33,8 @@ class TrainerSettings:
     gradcheck_every: Count | None = None
     checkpoint_every: Count | None = None
     earlier_steps: list[Count] | None = None
+    thresholds: list[Finite | None] | None = None
+    score_test: bool = True
     limit_batches: Count | None = None
     overfit: bool = False
     profile: bool = False

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from toolkit.data.preparation import Preparation, preparation_from_json
 from toolkit.data.sequence_tasks import task_from_json
@@ -14,7 +13,7 @@ from toolkit.errors import DamagedFileError, UserError, listing
 from toolkit.files import shown
 from toolkit.runner.components import targets_in
 from toolkit.runner.trust import opening, require_trusted
-from toolkit.tracking.folder import RunFolder, runs_under
+from toolkit.tracking.folder import Folder, RunFolder, SweepFolder, folders_under, runs_under
 from toolkit.tracking.provenance import code_digests, own_sources
 from toolkit.tracking.store import Store
 from toolkit.train.checkpoint import Checkpoint
@@ -23,28 +22,41 @@ from toolkit.train.checkpoint import Checkpoint
 def find_run(name: str | os.PathLike[str]) -> RunFolder:
     """A run folder, or the one under `outputs/` whose MLflow run id starts with `name`."""
     name = os.fspath(name)
-    if name and (folder := RunFolder(Path(os.path.expanduser(name)).resolve())).exists():
-        return folder
-    if os.path.isdir(name):
-        inside = [shown(each.path) for each in runs_under(Path(name))]
+    if isinstance(found := _find(name), RunFolder):
+        return found
+    if found and (best := found.read_if_any("state").get("best")) is not None:
+        raise UserError(
+            f"{name} is a sweep. Name a trial, such as its best: {shown(found.path / str(best))}"
+        )
+    if found or os.path.isdir(name):
+        inside = [shown(each.path) for each in runs_under(found.path if found else Path(name))]
         hint = f"Name a run in it: {listing(inside, 3)}." if inside else "It has no run.json."
         raise UserError(f"{name} is not a run folder. {hint}")
-    found = [
-        each
-        for each in runs_under(Path("outputs"))
-        if name and each.read_if_any("mlflow").get("run_id", "").startswith(name)
-    ]
+    raise UserError(
+        f"'{name}' is neither a run folder nor the start of the MLflow id of a run under outputs/. "
+        "toolkit runs lists them."
+    )
+
+
+def find_sweep(name: str) -> SweepFolder | None:
+    return found if isinstance(found := _find(name), SweepFolder) else None
+
+
+def _find(name: str) -> RunFolder | SweepFolder | None:
+    if not name:
+        return None
+    if os.path.isdir(path := os.path.expanduser(name)):
+        run, sweep = RunFolder(Path(path).resolve()), SweepFolder(Path(path).resolve())
+        return run if run.exists() else sweep if sweep.exists() else None
+    known = (
+        (each, each.read_if_any("mlflow").get("run_id", ""))
+        for each in folders_under(Path("outputs"))
+    )
+    found = [each for each, run_id in known if run_id.startswith(name)]
     if len(found) > 1:
-        raise UserError(
-            f"'{name}' starts the ids of several runs: "
-            f"{listing(shown(each.path) for each in found)}. Give more of it."
-        )
-    if not found:
-        raise UserError(
-            f"'{name}' is neither a run folder nor the start of the MLflow id of a run under "
-            "outputs/. toolkit runs lists them."
-        )
-    return found[0]
+        paths = listing(shown(each.path) for each in found)
+        raise UserError(f"'{name}' starts the ids of several runs: {paths}. Give more of it.")
+    return found[0] if found else None
 
 
 class StoredRun:
@@ -111,6 +123,15 @@ class StoredRun:
         return found
 
 
-def store_of(folder: RunFolder) -> Store:
-    known: Any = folder.read_if_any("mlflow").get("uri") or folder.read_if_any("run").get("store")
-    return Store.recalled(known)
+def store_of(folder: Folder) -> Store:
+    """The one that has it, or else the one that it or its sweep was meant for."""
+    records = [
+        (folder, "mlflow"),
+        (folder, "run"),
+        (folder, "sweep"),
+        (Folder(folder.path.parent), "sweep"),
+    ]
+    named = (
+        each.read_if_any(name).get("uri" if name == "mlflow" else "store") for each, name in records
+    )
+    return Store.recalled(next(filter(None, named), None))

@@ -35,6 +35,14 @@ class Result:
     ended: float | None = None
 
 
+def to_yaml(config: Mapping[str, Any]) -> str:
+    return yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True)
+
+
+def from_yaml(text: str) -> dict[str, Any]:
+    return dict(yaml.load(text, _LOADER))
+
+
 class Folder:
     """Holds JSON records, and is worked on by one process at a time."""
 
@@ -92,8 +100,7 @@ class RunFolder(Folder):
 
     def describe(self, config: Mapping[str, Any], run: Mapping[str, Any]) -> None:
         """run.json keeps the config too. Unlike a checksum, a copy can show what was edited."""
-        versioned = {"format": FORMAT, **config}
-        text = yaml.dump(versioned, Dumper=_DUMPER, sort_keys=False, allow_unicode=True)
+        text = to_yaml({"format": FORMAT, **config})
         write_atomically(self.config, text)
         self.write("run", {**run, "config": text})
 
@@ -102,11 +109,11 @@ class RunFolder(Folder):
         original = self.read("run")["config"]
         try:
             text = self.config.read_text("utf-8")
-            config = dict(yaml.load(text, _LOADER))
+            config = from_yaml(text)
         except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
             raise DamagedFileError(self.config, "it is not a YAML mapping") from error
         require_format(config.get("format"), self.config)
-        if text != original and (edits := differences(yaml.load(original, _LOADER), config)):
+        if text != original and (edits := differences(from_yaml(original), config)):
             raise UserError(
                 f"{shown(self.config)} has been edited: {'; '.join(edits)}. Undo that. Other "
                 "settings need a run of their own."
@@ -142,14 +149,33 @@ class RunFolder(Folder):
         return killed
 
 
-def runs_under(root: Path) -> Iterator[RunFolder]:
-    """In the order of their paths. MLflow's artifacts, which hold copies, are passed over."""
+class SweepFolder(Folder):
+    """Of a sweep or a study. Its trials are run folders in it, named by their numbers."""
+
+    def exists(self) -> bool:
+        return os.path.isfile(self.path / "sweep.json")
+
+    def current_state(self) -> dict[str, Any]:
+        """`status`, and once it has `ended`, its `best` trial. A killed one is interrupted."""
+        # A sweep writes its last state before it lets go, so the lock must be looked at first.
+        is_held, state = self.lock.is_held(), self.read("state")
+        if state["status"] == "running" and not is_held and not self.lock.is_held():
+            return {"status": "interrupted", "ended": (self.path / "state.json").stat().st_mtime}
+        return state
+
+
+def folders_under(root: Path) -> Iterator[RunFolder | SweepFolder]:
+    """In order, with a sweep before its trials. MLflow's copies are passed over."""
     for parent, children, files in os.walk(root):
         is_run = "run.json" in files
         kept = (each for each in children if each != "mlartifacts" and not each.startswith("."))
         children[:] = [] if is_run else sorted(kept, key=lambda name: (len(name), name))
-        if is_run:
-            yield RunFolder(Path(parent).absolute())
+        if is_run or "sweep.json" in files:
+            yield (RunFolder if is_run else SweepFolder)(Path(parent).absolute())
+
+
+def runs_under(root: Path) -> Iterator[RunFolder]:
+    return (each for each in folders_under(root) if isinstance(each, RunFolder))
 
 
 def check_free(path: Path, key: str) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from toolkit.errors import UserError
 from toolkit.files import cache_folder
 from toolkit.tracking.courier import USUAL_WAIT, Courier
-from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.folder import RunFolder, SweepFolder, folders_under
 from toolkit.tracking.locks import Lock
 from toolkit.tracking.store import Store
 
@@ -44,16 +44,22 @@ def recovering() -> Iterator[None]:
     started, killed = time.monotonic(), _killed()
     with Courier() as courier:
         for path, uri in killed.items():
-            with suppress(UserError):
-                RunFolder(path).current_result()
-                if uri and str(store := Store.recalled(uri)) == uri:
-                    courier.watch(path, store)
+            store = Store.recalled(uri)
+            for folder in folders_under(path):
+                with suppress(UserError):
+                    is_unsent = _correct(folder) or not (folder.path / "mlflow.json").exists()
+                    if (is_unsent or folder.path == path) and str(store) == uri:
+                        courier.watch(folder.path, store)
         yield
         courier.wait = max(0.0, USUAL_WAIT - (time.monotonic() - started))
     for path in killed:
         receipt = courier.receipts.get(str(path))
         if (receipt is None or receipt.done) and not Lock(path / ".lock").is_held():
             remove_note(path)
+
+
+def _correct(folder: RunFolder | SweepFolder) -> bool:
+    return isinstance(folder, RunFolder) and folder.read_result() != folder.current_result()
 
 
 def _killed() -> dict[Path, str]:

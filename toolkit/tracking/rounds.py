@@ -27,6 +27,7 @@ def main() -> None:
     orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
     from toolkit.tracking.run_delivery import RunDelivery
+    from toolkit.tracking.sweep_delivery import SweepDelivery
 
     owed: dict[str, Delivery] = {}
     is_last = False
@@ -35,7 +36,9 @@ def main() -> None:
             is_last = not order
             if order:
                 path, store = order.pop("folder"), Store(order.pop("uri"))
-                owed.setdefault(path, RunDelivery(Path(path), store, **order))
+                kind = SweepDelivery if Path(path, "sweep.json").exists() else RunDelivery
+                owed.setdefault(path, kind(Path(path), store, **order))
+                _report(path, done=False)
         if not is_last:
             _make_round(owed)
     for pause in _LAST_PAUSES:

@@ -11,8 +11,10 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
+from toolkit.errors import UserError
 from toolkit.files import write_atomically
 from toolkit.formats import checksum
+from toolkit.tracking.clients import find_remote
 from toolkit.tracking.delivery import (
     Delivery,
     Ending,
@@ -22,7 +24,7 @@ from toolkit.tracking.delivery import (
     params_of,
     provenance_tags,
 )
-from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.folder import RunFolder, SweepFolder
 from toolkit.tracking.journal import NOT_METRICS, read_journal
 from toolkit.tracking.model import log_model
 from toolkit.tracking.plots import draw_plots
@@ -50,16 +52,36 @@ class RunDelivery(Delivery):
         tags = provenance_tags(about) | {"toolkit.data_digest": about["data_digest"]}
         if earlier := about.get("continues"):
             tags["toolkit.continues"] = earlier["mlflow_run_id"] or earlier["id"]
+        if trial := about.get("sweep"):
+            tags |= {"toolkit.trial": str(trial["trial"]), "toolkit.stage": trial["stage"]}
+            tags |= {"mlflow.parentRunId": parent} if (parent := self._parent()) else {}
         experiment, choices = config.pop("tracking")["experiment"], config.pop("choices")
         params = params_of(choices) | params_of(config)
         return Label(about["id"], experiment, about["name"], about["started"], tags, params)
+
+    @functools.cached_property
+    def _sweep(self) -> SweepFolder | None:
+        """Of which this is a trial, unless it has been moved out."""
+        folder, trial = SweepFolder(self.folder.path.parent), self._about.get("sweep")
+        return folder if trial and _sweep_label(folder.path)[0] == trial["id"] else None
+
+    def _parent(self) -> str | None:
+        return _parent_id(self.store, self._sweep.path) if self._sweep else None
+
+    def _is_illustrated(self) -> bool:
+        """Of a sweep's trials, only the best is."""
+        return (
+            not self._sweep
+            or self._sweep.read_if_any("state").get("best") == self._about["sweep"]["trial"]
+        )
 
     def _ending(self) -> Ending | None:
         result = self._result = self.folder.current_result()
         if result.status == "running":
             return None
         samples = [file.name for file in self._samples()]
-        mark = checksum([result.status, result.steps, result.ended, samples])
+        self._illustrated = result.status in ("finished", "diverged") and self._is_illustrated()
+        mark = checksum([result.status, result.steps, result.ended, samples, self._illustrated])
         return Ending(result.status, result.ended or self._about["started"], mark[:16])
 
     def _samples(self) -> list[Path]:
@@ -106,10 +128,10 @@ class RunDelivery(Delivery):
             self._attach(self.folder.path / name)
         for file in self._samples():
             self._attach(file, "samples")
-        if result.status in ("finished", "diverged"):
-            self.illustrate()
+        if self._illustrated:
+            self._illustrate()
 
-    def illustrate(self) -> None:
+    def _illustrate(self) -> None:
         """The plots, and the model of a run that finished."""
         with tempfile.TemporaryDirectory() as place:
             for name, picture in draw_plots(self.folder).items():
@@ -119,3 +141,18 @@ class RunDelivery(Delivery):
             self.client.log_artifacts(self.run_id, place, "plots")
         if self._result.status == "finished" and self._result.best_step is not None:
             log_model(self.client, self.run_id, self.folder, self._trusted)
+
+
+@functools.cache
+def _sweep_label(path: Path) -> tuple[str, str]:
+    about = SweepFolder(path).read_if_any("sweep")
+    return about.get("id", ""), about.get("experiment", "")
+
+
+@functools.cache
+def _parent_id(store: Store, path: Path) -> str:
+    identity, experiment = _sweep_label(path)
+    hint = SweepFolder(path).read_if_any("mlflow").get("run_id")
+    if (parent := find_remote(store, experiment, identity, hint)) is None:
+        raise UserError(f"its sweep is not there yet. Send {path} as a whole.")
+    return str(parent.info.run_id)

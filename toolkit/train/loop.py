@@ -23,7 +23,7 @@ _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 30.0
 _CHECKED_EXAMPLES = 4
 
-Status: TypeAlias = Literal["finished", "diverged", "interrupted"]
+Status: TypeAlias = Literal["finished", "diverged", "pruned", "interrupted"]
 
 
 class Sink(Protocol):
@@ -78,6 +78,7 @@ class Trainer:
     timetable: Timetable
     monitor: Monitor
     listeners: Sequence[tuple[int, Plateau]] = ()
+    scores_test: bool = True
     step: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -114,6 +115,12 @@ class Trainer:
                 return Outcome(status, self.step, None, self._snapshots["last"].weights_sha256)
             return self._conclude(status)
 
+    def load_kernels(self) -> None:
+        """By one update, after which this trainer is of no use."""
+        with self.learner.backend.active():
+            self.learner.update(*self.batches.at(0), 0)
+            self.learner.evaluate(self.data.train[:2])
+
     @property
     def is_done(self) -> bool:
         return self.step >= self.timetable.steps or self.monitor.out_of_patience
@@ -122,7 +129,7 @@ class Trainer:
         timetable, wanted = self.timetable, True
         ends, save_every = {timetable.steps, *timetable.earlier_ends}, timetable.checkpoint_every
         report_at, save_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
-        while wanted and not self.is_done:
+        while wanted and not self.is_done and not self.monitor.is_behind:
             checked = self._check_gradient() if timetable.checks(self.step) else {}
             loss = self.learner.update(*self.batches.at(self.step), self.step)
             self.step += 1
@@ -149,7 +156,7 @@ class Trainer:
                     self._snapshots["last"] = self.snapshot()
                 self._write(sink)
                 save_at = time.monotonic() + _CHECKPOINT_SECONDS
-        return "finished" if self.is_done else "interrupted"
+        return "finished" if self.is_done else "pruned" if self.monitor.is_behind else "interrupted"
 
     def _check_gradient(self) -> dict[str, float]:
         learner, own = self.learner, self.learner.backend
@@ -217,7 +224,11 @@ class Trainer:
         best, details, text = self._snapshots.get("best"), {}, ""
         metrics = dict(best.state["figures"]) if best else {}
         task = self.data.task
-        name, split = ("test", self.data.test) if len(self.data.test) else ("val", self.data.val)
+        name, split = (
+            ("test", self.data.test)
+            if self.scores_test and len(self.data.test)
+            else ("val", self.data.val)
+        )
         if best:
             with self.learner.holding(best.evaluated, best.section("statistics")):
                 scored = self.learner.evaluate_as_it_is(split) if len(split) else None

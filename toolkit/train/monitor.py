@@ -1,6 +1,6 @@
 """Which validation was the best, and when to stop waiting for a better one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +9,16 @@ from toolkit.data.tasks import Direction
 
 @dataclass
 class Monitor:
-    """Ranks by `metric`; ties go to the lower loss. `patience` counts validations."""
+    """Ranks by `metric`; ties go to the lower loss. `patience` counts validations.
+
+    `thresholds` has for each validation what the best so far must reach, or None.
+    """
 
     metric: str
     direction: Direction
     patience: int | None = None
+    thresholds: Sequence[float | None] = ()
+    validations: int = 0
     best: dict[str, float] = field(default_factory=dict)
     stalled: int = 0
 
@@ -24,6 +29,7 @@ class Monitor:
         return value if self.direction == "min" else -value, loss
 
     def improved_by(self, metrics: Mapping[str, float]) -> bool:
+        self.validations += 1
         improved = not self.best or self.rank(metrics) < self.rank(self.best)
         self.best, self.stalled = (dict(metrics), 0) if improved else (self.best, self.stalled + 1)
         return improved
@@ -32,8 +38,16 @@ class Monitor:
     def out_of_patience(self) -> bool:
         return self.patience is not None and self.stalled >= self.patience
 
+    @property
+    def is_behind(self) -> bool:
+        if not 0 < self.validations <= len(self.thresholds):
+            return False
+        bar = self.thresholds[self.validations - 1]
+        return bar is not None and self.rank(self.best)[0] > self.rank({self.metric: bar})[0]
+
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "stalled": self.stalled}
+        return {"best": self.best, "stalled": self.stalled, "validations": self.validations}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.best, self.stalled = dict(state["best"]), state["stalled"]
+        self.validations = state["validations"]

@@ -1,0 +1,279 @@
+"""A sweep or a study from its command line to its summary, or from wherever it stopped."""
+
+import contextlib
+import os
+import shlex
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from toolkit.backend.device import gpus
+from toolkit.errors import Stopped, UserError
+from toolkit.files import shown, write_atomically
+from toolkit.runner.components import targets_in
+from toolkit.runner.execution import claim_folder, resume_command
+from toolkit.runner.overrides import Override, parse
+from toolkit.runner.planning import Planner
+from toolkit.runner.resuming import ENDED
+from toolkit.runner.sections import read_section
+from toolkit.runner.signals import stopping_gently
+from toolkit.runner.stored import store_of
+from toolkit.sweep.comparing import conduct_comparison, design_comparison
+from toolkit.sweep.designs import Design, conduct_grid, design_grid
+from toolkit.sweep.pool import Pool
+from toolkit.sweep.records import read_trials, result_of, write_trials
+from toolkit.sweep.request import Request
+from toolkit.sweep.session import Audience, CutShortError, Executor, Session, with_threads
+from toolkit.sweep.settings import SweepSettings
+from toolkit.sweep.summary import summarise, write_summary
+from toolkit.sweep.trials import Freezer
+from toolkit.sweep.tuning import conduct_tuning, design_tuning
+from toolkit.sweep.worker import Site, thaw
+from toolkit.tracking.courier import Courier
+from toolkit.tracking.folder import SweepFolder
+from toolkit.tracking.provenance import own_sources, provenance
+from toolkit.tracking.recovery import leave_note, remove_note
+from toolkit.tracking.store import Store, redacted
+
+_KINDS: dict[str, tuple[Callable[[Request, Freezer], Design], Callable[[Session], None]]] = {
+    "sweep": (design_grid, conduct_grid),
+    "tune": (design_tuning, conduct_tuning),
+    "compare": (design_comparison, conduct_comparison),
+}
+_COMMANDS = {"sweep": "-m", "tune": "tune", "compare": "compare"}
+_ON_RESUME = (
+    "sweep",
+    "hydra/launcher",
+    "hydra.launcher",
+    "tracking.uri",
+    "tracking.enabled",
+    "tracking.wait",
+)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """`status` is `finished`, `failed` if any trial did, or `interrupted`."""
+
+    path: Path
+    status: str
+    summary: dict[str, Any]
+    store: Store | None
+
+
+@dataclass(frozen=True)
+class _Circumstances:
+    """How the trials are run this time."""
+
+    settings: SweepSettings
+    launcher: DictConfig | None
+    store: Store | None
+    trusted: bool = True
+    new: bool = False
+
+
+def begin(
+    kind: str, lines: Sequence[str], planner: Planner, courier: Courier, audience: Audience
+) -> Conclusion:
+    """Nothing is created until every trial that can be known has been validated."""
+    request, freezer = Request.read(kind, lines, planner.loader), Freezer(planner)
+    launcher = _launcher(request.controls, planner)
+    design, first = _KINDS[kind][0](request, freezer), freezer.first
+    assert first
+    devices = gpus() if first.config["backend"]["name"] == "cupy" else []
+    workers, threads = freezer.share_cores(design.expected, request.sweep.workers or len(devices))
+    folder = SweepFolder(
+        claim_folder(planner.loader.draft([*request.fixed, *request.controls]), "hydra.sweep.dir")
+    )
+    with folder.held():
+        sources = own_sources(
+            name
+            for trial in design.trials
+            if "_target_" in trial.yaml
+            for name in targets_in(trial.config)
+        )
+        for name, content in sources.items():
+            write_atomically(folder.path / "code" / name, content)
+        write_trials(folder, with_threads(design.trials, threads), 0)
+        about = _description(request, lines, design, freezer) | {
+            "workers": workers,
+            "threads": threads,
+        }
+        about["wave"] = max(2, workers)
+        folder.write("state", {"status": "running"})
+        folder.write("sweep", about | provenance(sources))
+        courier.wait = first.config["tracking"]["wait"]
+        for message in freezer.warnings:
+            audience.warned(message)
+        return _conduct(
+            folder,
+            _Circumstances(request.sweep, launcher, first.store, new=True),
+            planner,
+            courier,
+            audience,
+        )
+
+
+def resume_sweep(
+    folder: SweepFolder, lines: Sequence[str], trusted: bool, courier: Courier, audience: Audience
+) -> Conclusion:
+    overrides, planner = [parse(line) for line in lines], Planner()
+    for each in overrides:
+        if not any(map(each.is_under, _ON_RESUME)):
+            raise UserError(
+                "a sweep's trials are frozen. Only sweep.…, the launcher and tracking.uri may "
+                "change.",
+                each.key,
+            )
+    given = {each.key: each.value for each in overrides}
+    with folder.held():
+        about = folder.read("sweep")
+        # A launcher's settings can name programs to run, so stored ones need trust.
+        stored = [
+            parse(x)
+            for x in about["overrides"]
+            if x.lstrip("+").startswith(("hydra/launcher", "hydra.launcher"))
+        ]
+        if stored and not trusted and "hydra/launcher" not in given:
+            audience.warned(
+                "running here. To use its launcher again, add --trust-code or: "
+                f"{shlex.join(x.text for x in stored)}"
+            )
+        controls = [
+            *(stored if trusted and "hydra/launcher" not in given else ()),
+            *(x for x in overrides if x.key.startswith("hydra")),
+        ]
+        own = {
+            key.removeprefix("sweep."): x for key, x in given.items() if key.startswith("sweep.")
+        }
+        settings = read_section(SweepSettings, {"sweep": about["sweep"] | own}, "sweep")
+        store = None
+        if given.get("tracking.enabled", bool(about["store"] or given.get("tracking.uri"))):
+            store = (
+                Store.named(given["tracking.uri"])
+                if given.get("tracking.uri")
+                else store_of(folder)
+            )
+        courier.wait = given.get("tracking.wait", courier.wait)
+        circumstances = _Circumstances(settings, _launcher(controls, planner), store, trusted)
+        _require_runnable(folder, _site(folder, about, trusted), planner)
+        return _conduct(folder, circumstances, planner, courier, audience)
+
+
+def conclude(folder: SweepFolder) -> dict[str, Any]:
+    """Write the summary, the table of trials and the report."""
+    from toolkit.sweep.report import write_report
+
+    summary = summarise(folder)
+    write_summary(folder, summary)
+    write_report(folder, summary)
+    return summary
+
+
+def _conduct(
+    folder: SweepFolder, how: _Circumstances, planner: Planner, courier: Courier, audience: Audience
+) -> Conclusion:
+    about = folder.read("sweep")
+    site, delivery = _site(folder, about, how.trusted), (courier, how.store) if how.store else None
+    folder.write("state", {"status": "running"})
+    leave_note(folder.path, how.store)
+    courier.afterwards(lambda: remove_note(folder.path))
+    if how.store:
+        courier.watch(folder.path, how.store, how.new)
+    executor, status = _executor(site, about, how, planner), "interrupted"
+    with stopping_gently(audience.abandoned) as stop:
+        session = Session(site, planner, executor, audience, stop, delivery, how.settings.fail_fast)
+        audience.began(about)
+        try:
+            with contextlib.closing(executor), contextlib.suppress(CutShortError):
+                _KINDS[about["kind"]][1](session)
+        except BaseException:
+            folder.write("state", {"status": "failed", "ended": time.time()})
+            raise
+    summary = conclude(folder)
+    if not stop.number:
+        status = (
+            "failed" if any(row["status"] == "failed" for row in summary["trials"]) else "finished"
+        )
+    best = None if stop.number else summary["best"]
+    folder.write("state", {"status": status, "ended": time.time(), "best": best})
+    if best is not None:
+        session.deliver(session.trials[best])
+    if stop.number:
+        raise Stopped(
+            stop.number, f"with every checkpoint written. Go on with: {resume_command(folder.path)}"
+        )
+    return Conclusion(folder.path, status, summary, how.store)
+
+
+def _description(
+    request: Request, lines: Sequence[str], design: Design, freezer: Freezer
+) -> dict[str, Any]:
+    first, lines = freezer.first, [redacted(line) for line in lines]
+    assert first
+    words = [
+        _COMMANDS[request.kind],
+        *(x for x in lines if not x.lstrip("+").startswith(("hydra", "tracking"))),
+    ]
+    repeatable = [line for line in lines if not line.startswith("hydra.sweep.dir")]
+    return {
+        "id": uuid.uuid4().hex,
+        "kind": request.kind,
+        "name": first.config["tracking"]["name"]
+        or " ".join(words).replace("-m", "sweep", 1 if request.kind == "sweep" else 0)[:200],
+        "command": shlex.join(["toolkit", words[0], *repeatable]),
+        "overrides": lines,
+        "directory": str(Path.cwd()),
+        "store": first.store and str(first.store),
+        "experiment": first.config["tracking"]["experiment"],
+        "started": time.time(),
+        "backend": first.config["backend"]["name"],
+        "examples": {name: len(getattr(first.data, name)) for name in ("train", "val", "test")},
+        "expected": design.expected,
+        "metric": design.metric,
+        "direction": freezer.directions[design.metric],
+        "directions": freezer.directions,
+        "one_task": len(freezer.tasks) == 1,
+        "sweep": asdict(request.sweep),
+        "study": asdict(request.study) | {"space": None, "candidates": None},
+        **{key: [*map(redacted, x)] if key == "fixed" else x for key, x in design.details.items()},
+    }
+
+
+def _site(folder: SweepFolder, about: Mapping[str, Any], trusted: bool) -> Site:
+    return Site(folder.path, about["id"], about["directory"], trusted)
+
+
+def _launcher(controls: Sequence[Override], planner: Planner) -> DictConfig | None:
+    """Hydra's config, if a launcher other than its basic one is chosen."""
+    hydra: DictConfig = planner.loader.draft(controls).as_omegaconf().hydra
+    return None if hydra.runtime.choices["hydra/launcher"] == "basic" else hydra
+
+
+def _executor(
+    site: Site, about: Mapping[str, Any], how: _Circumstances, planner: Planner
+) -> Executor:
+    if how.launcher is not None:
+        from toolkit.sweep.launchers import Launcher
+
+        return Launcher(site, how.launcher)
+    devices = gpus() if about["backend"] == "cupy" else []
+    return Pool(
+        site, planner, how.settings.workers or min(about["workers"], os.cpu_count() or 1), devices
+    )
+
+
+def _require_runnable(folder: SweepFolder, site: Site, planner: Planner) -> None:
+    """Changed data and foreign code are refused at once, and not by one trial after another."""
+    for trial in read_trials(folder):
+        if result_of(folder, trial).status not in ENDED:
+            try:
+                thaw(trial, site, planner)
+            except UserError as error:
+                error.key = error.key or f"{shown(folder.path)}, trial {trial.number}"
+                raise

@@ -1,0 +1,124 @@
+"""The command line of a sweep or a study, sorted into what is fixed and what varies."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolkit.errors import UserError, under
+from toolkit.runner.loader import Loader
+from toolkit.runner.overrides import MAX_TRIALS, Override, parse, parse_sweep
+from toolkit.runner.sections import read_section
+from toolkit.sweep.settings import USED_BY, StudySettings, SweepSettings
+from toolkit.sweep.space import Choice, Interval, Space, as_interval
+from toolkit.tracking.catalogue import flat, spelled
+
+REPLICATES = ("seed", "data.fold", "data.split_seed")
+"""Trials that differ only in these repeat one setting, and are averaged."""
+
+_CONTROLS = ("sweep", "study", "hydra", "hydra/launcher")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`axes` has each override's alternatives. `controls` are for the sweep, and for no trial."""
+
+    kind: str
+    axes: list[list[Override]]
+    intervals: dict[str, Interval]
+    controls: list[Override]
+    sweep: SweepSettings
+    study: StudySettings
+
+    @classmethod
+    def read(cls, kind: str, lines: Sequence[str], loader: Loader) -> "Request":
+        axes: dict[str, list[Override]] = {}
+        intervals, controls = {}, []
+        for line in lines:
+            key, _, text = line.lstrip("+").partition("=")
+            if key.startswith("study.space."):
+                controls.append(Override(key, text, line))
+            elif interval := as_interval(key, text):
+                if kind == "sweep":
+                    raise UserError(
+                        f"a grid needs separate values. To search {text}, use toolkit tune.", key
+                    )
+                intervals[key] = interval
+            elif any(map((axis := parse_sweep(line, loader))[0].is_under, _CONTROLS)):
+                controls.append(_control(kind, axis))
+            else:
+                axes[axis[0].key] = list({each.text: each for each in axis}.values())
+        config = loader.draft([*(axis[0] for axis in axes.values()), *controls]).resolved()
+        sweep, study = (
+            read_section(SweepSettings, config, "sweep"),
+            read_section(StudySettings, _dotted(config), "study"),
+        )
+        return cls(kind, list(axes.values()), intervals, controls, sweep, study)
+
+    @property
+    def fixed(self) -> list[Override]:
+        return [axis[0] for axis in self.axes if len(axis) == 1]
+
+    @property
+    def varied(self) -> list[list[Override]]:
+        return [axis for axis in self.axes if len(axis) > 1 and axis[0].key not in REPLICATES]
+
+    @property
+    def repeated(self) -> list[list[Override]]:
+        return [axis for axis in self.axes if len(axis) > 1 and axis[0].key in REPLICATES]
+
+    def with_axis(self, *lines: str) -> "Request":
+        axis = [parse(line) for line in lines]
+        return replace(
+            self, axes=[*(each for each in self.axes if each[0].key != axis[0].key), axis]
+        )
+
+
+def _control(kind: str, axis: list[Override]) -> Override:
+    key = axis[0].key
+    if len(axis) > 1:
+        raise UserError("cannot be swept. Give it one value.", key)
+    name = key.removeprefix("study.").partition(".")[0]
+    users = [each for each, names in USED_BY.items() if name in names]
+    if key.startswith("study.") and users and kind not in users:
+        raise UserError(f"is for toolkit {' and toolkit '.join(users)}.", key)
+    return axis[0]
+
+
+def _dotted(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a space and of the candidates may be written with dots, or nested."""
+    if not isinstance(study := config["study"], dict):
+        return {"study": study}
+    nested = (name for name in ("space", "candidates") if isinstance(study.get(name), dict))
+    return {"study": study | {name: flat(study[name]) for name in nested}}
+
+
+def read_space(entries: Mapping[str, Any], section: str, loader: Loader, prefix: str = "") -> Space:
+    """From a file: intervals and ranges in Hydra's words, and lists of choices."""
+    space: Space = {}
+    for name, entry in entries.items():
+        key = f"{prefix}{name}"
+        text = ",".join(map(spelled, entry)) if isinstance(entry, list) else spelled(entry)
+        if entry is not None and text != "null":
+            with under(section):
+                space[key] = as_interval(name, text) or choice_of(
+                    parse_sweep(f"{key}={text}", loader)
+                )
+    return space
+
+
+def choice_of(axis: Sequence[Override]) -> Choice:
+    return Choice(tuple(each.text.partition("=")[2] for each in axis))
+
+
+def combinations(axes: Sequence[Sequence[Override]]) -> Iterator[tuple[Override, ...]]:
+    require_size(math.prod(map(len, axes)), "this grid")
+    return itertools.product(*axes)
+
+
+def require_size(size: int, what: str) -> None:
+    if size > MAX_TRIALS:
+        raise UserError(
+            f"{what} has {size:,} trials, and the limit is {MAX_TRIALS:,}. Make it smaller."
+        )

@@ -1,0 +1,154 @@
+"""What `tune` and `compare` share: trials at the points of a space, judged on validation data."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.errors import UserError, listing
+from toolkit.runner.overrides import Override, parse
+from toolkit.runner.planning import Plan
+from toolkit.runner.trust import opening
+from toolkit.sweep.request import Request, combinations, read_space
+from toolkit.sweep.session import Session, with_threads
+from toolkit.sweep.space import Point, Space
+from toolkit.sweep.trials import Freezer, Trial, task_metric
+from toolkit.tracking.catalogue import flat
+from toolkit.tracking.folder import Result
+from toolkit.trees import differences
+
+
+@dataclass(frozen=True)
+class Composer:
+    """Makes a study's trials from its `fixed` overrides, each of them once for every `repeat`."""
+
+    freezer: Freezer
+    fixed: list[str]
+
+    def trials(
+        self,
+        stage: str,
+        point: Point,
+        repeats: Iterable[Sequence[str]],
+        candidate: Sequence[str] = (),
+    ) -> list[Trial]:
+        made = []
+        for repeat in repeats:
+            own = [parse(line) for line in (*candidate, *lines_of(point), *repeat)]
+            overrides = {each.key: each for each in (*map(parse, self.fixed), *own)}
+            about: dict[str, Any] = {"candidate": " ".join(candidate), "point": point}
+            made.append(
+                self.freezer.freeze(
+                    [*overrides.values()], stage, (each.key for each in own), **about
+                )
+            )
+        return made
+
+    def try_out(self, space: Space, candidate: Sequence[str] = ()) -> list[Trial]:
+        """Validate the ends of each interval and every choice, with the rest in the middle."""
+        middle = {key: each.at(0.5) for key, each in space.items()}
+        points = [
+            middle,
+            *(middle | {key: x} for key, each in space.items() for x in each.extremes),
+        ]
+        try:
+            return [
+                trial for point in points for trial in self.trials("tune", point, [()], candidate)
+            ]
+        except UserError as error:
+            if error.key in space and "whole number" in error.problem:
+                error.problem += " An interval of whole numbers is int(interval(a, b))."
+            raise
+
+
+def lines_of(point: Point) -> list[str]:
+    return [f"{key}={value}" for key, value in point.items()]
+
+
+def texts(overrides: Iterable[Override]) -> list[str]:
+    return [each.text for each in overrides]
+
+
+def given_space(request: Request, freezer: Freezer) -> Space:
+    """That of the experiment, less what the command line sets, and the command line's own."""
+    space = read_space(request.study.space or {}, "study.space", freezer.planner.loader)
+    taken = {axis[0].key for axis in request.axes}
+    return {key: each for key, each in space.items() if key not in taken} | request.intervals
+
+
+def usual_space(plan: Plan, request: Request, freezer: Freezer) -> Space:
+    """The ranges of the plan's optimizer, for what is not set on the command line."""
+    assert plan.draft
+    entries = flat(plan.draft.resolved()["optimizer"].get("search") or {})
+    space = read_space(entries, "optimizer.search", freezer.planner.loader, "optimizer.")
+    taken = {axis[0].key for axis in request.axes}
+    taken |= {key for key, entry in (request.study.space or {}).items() if entry in (None, "null")}
+    return {key: each for key, each in space.items() if key not in taken}
+
+
+def tuning_repeats(request: Request, seed: int) -> list[list[str]]:
+    axes = request.repeated
+    if request.study.tuning_seeds > 1 and not any(axis[0].key == "seed" for axis in axes):
+        axes = [*axes, [parse(f"seed={seed + k}") for k in range(request.study.tuning_seeds)]]
+    return [texts(each) for each in combinations(axes)]
+
+
+def on_one_metric(
+    request: Request, freezer: Freezer, samples: Sequence[Trial]
+) -> tuple[Request, str]:
+    """Every trial picks its best checkpoint by the metric that the study goes by."""
+    assert freezer.first
+    if not len(freezer.first.data.val) or any(x.monitor.startswith("train/") for x in samples):
+        raise UserError(
+            "a study goes by validation data. Set data.val_fraction above 0, and leave "
+            "trainer.monitor at a val/ metric."
+        )
+    if metric := task_metric(samples, freezer.directions):
+        freezer.warnings[
+            f"different losses cannot be compared by their values, so this goes by {metric}."
+        ] = None
+        return request.with_axis(f"trainer.monitor={metric}"), metric
+    if len(monitors := dict.fromkeys(each.monitor for each in samples)) > 1:
+        raise UserError(
+            f"these trials go by different metrics ({listing(monitors)}). Study one task at a time."
+        )
+    return request, samples[0].monitor
+
+
+def score(results: Sequence[Result], metric: str, direction: str) -> float:
+    """The mean over a setting's repeats. Higher is better, and any that did not finish is worst."""
+    if any(each.status != "finished" or metric not in each.metrics for each in results):
+        return -math.inf
+    mean = statistics.fmean(each.metrics[metric] for each in results)
+    return mean if direction == "max" else -mean
+
+
+def composer_of(session: Session) -> Composer:
+    """For the trials that follow from results."""
+    if not session.site.trusted and any("${" in line for line in session.about["overrides"]):
+        raise UserError(
+            "this study's overrides hold interpolations. If you trust it, add --trust-code."
+        )
+    return Composer(Freezer(session.planner), session.about["fixed"])
+
+
+def require_unchanged(session: Session, composer: Composer, trial: Trial) -> None:
+    """Later trials are composed from the config files, which must still give the earlier ones."""
+    with opening(session.site.path / "code", session.site.trusted):
+        again = composer.freezer.freeze([parse(line) for line in trial.overrides], trial.stage, ())
+    then, now = trial.config, with_threads([again], session.about["threads"])[0].config
+    now["trainer"]["thresholds"], now["tracking"] = then["trainer"]["thresholds"], then["tracking"]
+    if edits := differences(then, now):
+        raise UserError(
+            f"config files have changed since this study began: {listing(edits, 6)}. Undo that."
+        )
+
+
+def by_setting(
+    trials: Sequence[Trial], results: Sequence[Result]
+) -> Mapping[str, list[tuple[Trial, Result]]]:
+    groups: dict[str, list[tuple[Trial, Result]]] = {}
+    for trial, result in zip(trials, results, strict=True):
+        groups.setdefault(trial.setting, []).append((trial, result))
+    return groups

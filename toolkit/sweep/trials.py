@@ -1,0 +1,136 @@
+"""Trials that are validated and frozen: nothing that happens to a file later can change one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from toolkit.backend.threads import usable_cores
+from toolkit.data.tasks import Direction
+from toolkit.errors import UserError
+from toolkit.formats import checksum
+from toolkit.runner.layers import Config
+from toolkit.runner.overrides import Override
+from toolkit.runner.planning import Plan, Planner
+from toolkit.sweep.request import REPLICATES
+from toolkit.sweep.space import Point
+from toolkit.tracking.folder import from_yaml, to_yaml
+from toolkit.tracking.store import redacted
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`stage` is `grid`, `tune` or `confirm`. Trials with one `setting` differ in `repeat` alone.
+
+    `overrides` are those that it uses, and `point` is what a search chose for it.
+    """
+
+    number: int
+    stage: str
+    overrides: list[str]
+    yaml: str
+    identity: str
+    data_digest: str
+    monitor: str
+    loss: str
+    lr: float
+    setting: str = ""
+    repeat: str = ""
+    candidate: str = ""
+    point: Point = field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return from_yaml(self.yaml)
+
+    @property
+    def label(self) -> str:
+        return f"{self.setting} {self.repeat}".strip() or "defaults"
+
+    def changed(self, section: str, **values: Any) -> "Trial":
+        config = self.config
+        return replace(self, yaml=to_yaml(config | {section: config[section] | values}))
+
+
+class Freezer:
+    """Plans trials one at a time, and keeps of each only what is needed to run it."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self.first: Plan | None = None
+        self.directions: dict[str, Direction] = {"train/loss": "min", "val/loss": "min"}
+        self.warnings: dict[str, None] = {}
+        self.tasks: set[str] = set()
+        self._used: set[str] = set()
+        self.unused: dict[str, UserError] = {}
+        self._own_threads: set[int] = set()
+        self._ruled_threads = 0
+
+    def plan(self, overrides: Sequence[Override]) -> Plan:
+        plan = self.planner.plan_trial(overrides)
+        self.first = self.first or plan
+        self.directions |= {f"val/{name}": way for name, way in plan.data.task.metrics.items()}
+        self.warnings |= dict.fromkeys(plan.warnings)
+        self.tasks.add(plan.data.task.name)
+        self._used |= {each.key for each in plan.overrides}
+        self.unused |= plan.unused
+        if plan.draft and plan.draft.config["backend"].get("threads"):
+            self._own_threads.add(plan.config["backend"]["threads"])
+        else:
+            self._ruled_threads = max(self._ruled_threads, plan.config["backend"]["threads"])
+        return plan
+
+    def freeze(
+        self, overrides: Sequence[Override], stage: str, varying: Iterable[str], **more: Any
+    ) -> Trial:
+        """`varying` are the keys that set trials apart. It is numbered when it is stored."""
+        plan, varying = self.plan(overrides), set(varying)
+        own = [each for each in plan.overrides if each.key in varying]
+        config = plan.config
+        if stage == "tune":
+            config = config | {"trainer": config["trainer"] | {"score_test": False}}
+        if "point" in more:
+            more["point"] = {key: x for key, x in more["point"].items() if key not in plan.unused}
+        return Trial(
+            -1,
+            stage,
+            [redacted(each.text) for each in plan.overrides],
+            to_yaml(config),
+            checksum([stage, more.get("candidate"), plan.identity])[:24],
+            plan.data.digest,
+            config["trainer"]["monitor"],
+            checksum(to_yaml(config["loss"]))[:8],
+            config["optimizer"]["lr"],
+            " ".join(redacted(each.text) for each in own if each.key not in REPLICATES),
+            " ".join(each.text for each in own if each.key in REPLICATES),
+            **more,
+        )
+
+    def require_used(self, optional: Iterable[str] = ()) -> None:
+        assert self.first
+        idle = self.unused.keys() - self._used - set(optional)
+        self.planner.refuse_unused([self.unused[key] for key in sorted(idle)], self.first.overrides)
+
+    def share_cores(self, trials: int, wanted: int | None) -> tuple[int, int | None]:
+        """The workers, and the threads of every trial unless the user has set them."""
+        cores = usable_cores()
+        workers = min(trials, wanted or max(1, cores // max(self._own_threads, default=1)))
+        return workers, None if self._own_threads else max(
+            1, min(self._ruled_threads, cores // workers)
+        )
+
+
+def distinct(trials: Iterable[Trial]) -> list[Trial]:
+    """Trials that differ only in settings which they do not use are one."""
+    found: dict[str, Trial] = {}
+    for trial in trials:
+        found.setdefault(trial.identity, trial)
+    return list(found.values())
+
+
+def task_metric(trials: Sequence[Trial], directions: Mapping[str, Direction]) -> str | None:
+    """What to rank by in place of the monitor, if that is a loss and the losses differ."""
+    if len({each.loss for each in trials}) > 1 and any(
+        each.monitor.endswith("/loss") for each in trials
+    ):
+        return next(name for name in directions if not name.endswith("/loss"))
+    return None
