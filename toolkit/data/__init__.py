@@ -2,6 +2,7 @@
 
 from toolkit.data.bundled import diabetes, digits, noise
 from toolkit.data.dataset import Dataset
+from toolkit.data.friedman import friedman
 from toolkit.data.idx import fashion_mnist, mnist
 from toolkit.data.numeric import arrays, from_arrays
 from toolkit.data.pictures import images
@@ -16,6 +17,7 @@ __all__ = [
     "digit_lines",
     "digits",
     "fashion_mnist",
+    "friedman",
     "from_arrays",
     "images",
     "mnist",
