@@ -100,8 +100,9 @@ def _candidates(
 
 
 def _require_used(request: Request, freezer: Freezer) -> None:
-    """An optimizer's own ranges may be for stages that the chain has lost."""
-    given = {axis[0].key for axis in request.axes} | searching.given_space(request, freezer).keys()
+    """Ranges from files may be for stages or choices that the command line has replaced."""
+    given = {axis[0].key for axis in request.axes} | request.intervals.keys()
+    given |= {each.key.removeprefix("study.space.") for each in request.controls}
     freezer.require_used(optional=freezer.unused.keys() - given)
 
 

@@ -173,7 +173,9 @@ def _by_ranks(pair: Pair, a: Array, b: Array, alpha: float) -> Pair:
 def _units_needed(gap: float, room: float, spread: float, alpha: float, count: int) -> int | None:
     """For an 80% chance to show the `gap`, or to fit into the `room` that the margin leaves."""
     # With fewer than this, not even signs that all agree would be significant.
-    counts = np.arange(max(count + 1, math.floor(2 - math.log2(alpha))), MOST_SEEDS + 1)
+    counts = np.ceil(
+        np.geomspace(max(count + 1, math.floor(2 - math.log2(alpha))), MOST_SEEDS, 150).round(6)
+    )
     reaches = (
         special.stdtrit(counts - 1, 1 - alpha / 2) + special.stdtrit(counts - 1, _POWER)
     ) * spread

@@ -18,6 +18,9 @@ from toolkit.tracking.catalogue import flat
 from toolkit.tracking.folder import Result
 from toolkit.trees import differences
 
+# A little off, since the very middle of an interval may happen to be a whole number.
+_MIDDLE = 0.5137
+
 
 @dataclass(frozen=True)
 class Composer:
@@ -47,7 +50,7 @@ class Composer:
 
     def try_out(self, space: Space, candidate: Sequence[str] = ()) -> list[Trial]:
         """Validate the ends of each interval and every choice, with the rest in the middle."""
-        middle = {key: each.at(0.5) for key, each in space.items()}
+        middle = {key: each.at(_MIDDLE) for key, each in space.items()}
         points = [
             middle,
             *(middle | {key: x} for key, each in space.items() for x in each.extremes),

@@ -1,0 +1,4 @@
+optimizer: adamw
+lr: 3e-3
+seed: 0
+uri: ???
