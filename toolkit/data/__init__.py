@@ -6,6 +6,7 @@ from toolkit.data.friedman import friedman
 from toolkit.data.idx import fashion_mnist, mnist
 from toolkit.data.numeric import arrays, from_arrays
 from toolkit.data.pictures import images
+from toolkit.data.random_text import random_text
 from toolkit.data.synthetic import digit_lines, reverse
 from toolkit.data.tables import table
 from toolkit.data.texts import text
@@ -22,6 +23,7 @@ __all__ = [
     "images",
     "mnist",
     "noise",
+    "random_text",
     "reverse",
     "table",
     "text",
