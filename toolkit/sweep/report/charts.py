@@ -1,0 +1,84 @@
+"""What a chart holds. templates/charts.html draws it, in per cent, so that it fits any width."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from toolkit.sweep.report.scales import Scale
+
+Points: TypeAlias = Sequence[tuple[float, float]]
+Shape: TypeAlias = Literal["dot", "ring", "cross", "below", "above"]
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float
+    shape: Shape
+    title: str
+
+
+@dataclass(frozen=True)
+class Series:
+    """`colour` is a class of the style sheet, and `band` is an outline."""
+
+    label: str
+    colour: str
+    line: Points = ()
+    band: Points = ()
+    marks: Sequence[Mark] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`level` is drawn as a dashed line across it."""
+
+    x_label: str
+    y_label: str
+    x: Scale
+    y: Scale
+    series: Sequence[Series]
+    level: float | None = None
+
+    def place(self, x: float, y: float) -> tuple[float, float]:
+        """From the top left."""
+        return self.x.at(x), round(100 - self.y.at(y), 2)
+
+    def path(self, points: Points) -> str:
+        return " ".join("{:g},{:g}".format(*self.place(x, y)) for x, y in points)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its interval, and the single runs behind it."""
+
+    label: str
+    colour: str
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    runs: Sequence[float] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Estimates, one below the other on one axis. `margin` shades that much on both sides of 0."""
+
+    label: str
+    scale: Scale
+    rows: Sequence[Estimate]
+    left_out: int = 0
+    margin: float | None = None
+
+
+def extent(rows: Iterable[Estimate]) -> list[float]:
+    return [x for row in rows for x in (row.value, row.low, row.high, *row.runs) if x is not None]
+
+
+def spread_out(count: int, most: int) -> list[int]:
+    """At most `most` of the indices below `count`, evenly, with the first and the last."""
+    if count <= most:
+        return list(range(count))
+    return [round(k * (count - 1) / (most - 1)) for k in range(most)]

@@ -1,0 +1,141 @@
+"""Curves of the leading settings, and how soon each reached a target."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import ROUND_FLOOR, Context
+from pathlib import Path
+
+from toolkit.sweep.report.charts import Chart, Estimate, Forest, Series, extent
+from toolkit.sweep.report.scales import Scale
+from toolkit.sweep.report.study import Setting, Study, mishaps, name_of
+from toolkit.sweep.report.traces import Band, Trace, band_of, read_trace
+from toolkit.tracking.folder import RunFolder
+
+_MOST_RUNS = 30
+_REACHED_BY = 0.75
+# The first steps are far worse than the rest, and would squeeze it into a corner.
+_OPENING = 0.08
+
+
+@dataclass
+class Course:
+    """Of a setting's runs. `arrivals` has a step and a time, or None, for each that counts."""
+
+    setting: Setting
+    arrivals: list[tuple[float, float] | None] = field(default_factory=list)
+    band: Band | None = None
+    unread: int = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`short` counts the settings that are not shown and whose score falls short of the target."""
+
+    curves: list[Chart]
+    target: float | None
+    race: Forest
+    never: list[str]
+    short: int
+    most_runs: int | None
+
+
+def progress_of(study: Study, path: Path) -> Progress:
+    leaders, given = study.leaders(study.metric), study.summary["target"]
+    target = usual_target(study, leaders) if given is None else given
+    courses = [_course(study, each, path, target) for each in leaders]
+    rest = study.contenders(study.metric)[len(leaders) :]
+    rows = [_arrival(study, each) for each in courses]
+    return Progress(
+        _curves(study, courses[: len(study.drawn)], target),
+        target,
+        Forest("seconds of training", Scale.from_zero(extent(rows)), rows, len(rest)),
+        [name_of(x.setting) for x in courses if x.arrivals and not any(x.arrivals)],
+        sum(_falls_short(study, each, target) for each in rest) if target is not None else 0,
+        _MOST_RUNS if any(len(each["trials"]) > _MOST_RUNS for each in leaders) else None,
+    )
+
+
+def usual_target(study: Study, settings: Sequence[Setting]) -> float | None:
+    """A round score that the median run reaches in three quarters of the settings."""
+    scores = filter(None, (study.scores(each, study.metric) for each in settings))
+    medians = sorted(statistics.median_low(study.sign * x for x in own) for own in scores)
+    if not medians:
+        return None
+    level = medians[-math.ceil(_REACHED_BY * len(medians))]
+    return study.sign * float(Context(3, ROUND_FLOOR).create_decimal(repr(level)))
+
+
+def _falls_short(study: Study, setting: Setting, target: float) -> bool:
+    return all(study.sign * x < study.sign * target for x in study.scores(setting, study.metric))
+
+
+def _course(study: Study, setting: Setting, path: Path, target: float | None) -> Course:
+    """One journal is in memory at a time."""
+    course = Course(setting)
+    traces: list[Trace] = []
+    for row in study.runs(setting)[:_MOST_RUNS]:
+        trace = read_trace(RunFolder(path / str(row["trial"])), study.metric)
+        arrival = trace.arrival(target, study.sign) if trace and target is not None else None
+        is_finished = row["status"] == "finished"
+        if trace or row["status"] == "diverged":
+            course.arrivals.append(arrival)
+        if trace and (is_finished or not setting["n"]):
+            traces.append(trace.thinned())
+        course.unread += is_finished and not trace
+    course.band = band_of(traces) if traces else None
+    return course
+
+
+def _arrival(study: Study, course: Course) -> Estimate:
+    """The median run, of which those that never arrive are the slowest."""
+    name, count = name_of(course.setting), len(course.arrivals)
+    arrived = [each for each in course.arrivals if each]
+    if not arrived:
+        notes = ["never reached it" if count else "no curve", *mishaps(course.setting)]
+        return Estimate(name, study.colour(name), None, note=" · ".join(notes))
+    never = [math.inf] * (count - len(arrived))
+    step, seconds = (statistics.median([*own, *never]) for own in zip(*arrived, strict=True))
+    notes = [f"step {step:,.0f}"] if step < math.inf else []
+    notes += [f"{len(arrived)} of {count} runs reached it"] if count > 1 else []
+    return Estimate(
+        name,
+        study.colour(name),
+        seconds if seconds < math.inf else None,
+        runs=[time for _, time in arrived] if count > 1 else [],
+        note=" · ".join([*notes, *mishaps(course.setting)]),
+    )
+
+
+def _curves(study: Study, courses: Sequence[Course], target: float | None) -> list[Chart]:
+    drawn = [(each, each.band) for each in courses if each.band]
+    if not drawn:
+        return []
+    sound = [band for course, band in drawn if course.setting["n"]] or [x for _, x in drawn]
+    y = Scale.around(_in_view(sound, study.sign))
+    level = target if target is not None and target in y else None
+    charts = []
+    for axis, label in (("steps", "step"), ("seconds", "seconds of training")):
+        series = [_series(study, course, band, axis) for course, band in drawn]
+        x = Scale.from_zero((each.line[-1][0] for each in series), whole=axis == "steps")
+        charts.append(Chart(label, study.labelled(study.metric), x, y, series, level))
+    return charts
+
+
+def _in_view(bands: Sequence[Band], sign: int) -> list[float]:
+    """The best of all values, every end, and most of what follows the opening."""
+    tops = [(x.high.max() if sign > 0 else x.low.min()) for x in bands]
+    ends = [end for x in bands for end in (x.low[-1], x.high[-1])]
+    lows = [min(sign * x.mean[x.steps > _OPENING * x.steps[-1]]) for x in bands]
+    return [*map(float, tops + ends), float(sign * statistics.median_low(lows))]
+
+
+def _series(study: Study, course: Course, band: Band, axis: str) -> Series:
+    name, x = name_of(course.setting), getattr(band, axis).tolist()
+    mean, low, high = (
+        list(zip(x, each.tolist(), strict=True)) for each in (band.mean, band.low, band.high)
+    )
+    notes = mishaps(course.setting) + [f"{course.unread} without a curve"] * bool(course.unread)
+    outline = low + high[::-1] if low != high else []
+    return Series(name, study.colour(name), mean, outline, note=", ".join(notes))

@@ -1,0 +1,78 @@
+"""Who is ahead: scores with their intervals, and the differences between candidates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from toolkit.sweep.report.charts import Estimate, Forest, extent, spread_out
+from toolkit.sweep.report.scales import Scale, figure, without_outliers
+from toolkit.sweep.report.study import Setting, Study, mishaps, name_of
+
+_MOST_PAIRS = 45
+_MOST_DOTS = 50
+
+
+def rankings(study: Study) -> list[Forest]:
+    """One for each metric."""
+    if study.verdict:
+        return [_candidates(study, study.verdict)]
+    return [_settings(study, metric) for metric in study.metrics]
+
+
+def differences(study: Study) -> Forest | None:
+    if not study.verdict:
+        return None
+    pairs, margin = study.verdict["pairs"], study.verdict["margin"]
+    rows = [_difference(pair) for pair in pairs[:_MOST_PAIRS]]
+    scale = Scale.around([*extent(rows), -margin, margin], log=False)
+    label = f"lead of the first, in {study.verdict['metric']}"
+    return Forest(label, scale, rows, len(pairs) - len(rows), margin)
+
+
+def _candidates(study: Study, verdict: Mapping[str, Any]) -> Forest:
+    metric, settings = verdict["metric"], study.leaders(study.metric)
+    rows = [
+        _estimate(study, setting, figures, metric)
+        for setting, figures in zip(settings, verdict["candidates"], strict=True)
+    ]
+    return Forest(study.labelled(metric), Scale.around(extent(rows)), rows)
+
+
+def _settings(study: Study, metric: str) -> Forest:
+    rows = [_estimate(study, each, each["val"], metric) for each in study.leaders(metric)]
+    left_out = len(study.contenders(metric)) - len(rows)
+    near = without_outliers((x.value for x in rows if x.value is not None), study.sign_of(metric))
+    scale = Scale.around(extent(row for row in rows if row.value in near))
+    return Forest(study.labelled(metric), scale, rows, left_out)
+
+
+def _estimate(study: Study, setting: Setting, figures: Mapping[str, Any], metric: str) -> Estimate:
+    name, scores = name_of(setting), sorted(study.scores(setting, metric))
+    tuned = setting["setting"].removeprefix(name).strip()
+    test = None if study.verdict else setting["test"]["mean"]
+    notes = [
+        tuned,
+        f"{len(scores)} runs" if len(scores) > 1 and not study.verdict else "",
+        "" if test is None else f"{figure(test)} on the test split",
+        *mishaps(setting),
+    ]
+    return Estimate(
+        name,
+        study.colour(name),
+        figures["mean"],
+        figures["low"],
+        figures["high"],
+        [scores[k] for k in spread_out(len(scores), _MOST_DOTS)] if len(scores) > 1 else [],
+        " · ".join(filter(None, notes)),
+    )
+
+
+def _difference(pair: Mapping[str, Any]) -> Estimate:
+    wins = f"{pair['wins']:.0%} ({pair['wins_low']:.0%} to {pair['wins_high']:.0%})"
+    return Estimate(
+        f"{pair['first']} against {pair['second']}",
+        "plain" if pair["outcome"] == "cannot tell" else "decided",
+        pair["difference"],
+        pair["low"],
+        pair["high"],
+        note=f"{pair['statement']} Chance that the first wins a paired run: {wins}.",
+    )

@@ -1,0 +1,132 @@
+"""What the settings that were tried show: the effect of the rate, and of trying more."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolkit.sweep.report.charts import Chart, Mark, Series, Shape, spread_out
+from toolkit.sweep.report.scales import Scale, figure, without_outliers
+from toolkit.sweep.report.study import UNDONE, Setting, Study, name_of
+
+_RATE = "optimizer.lr"
+_MOST_FAMILIES = 5
+_MOST_MARKS = 400
+_MOST_BUDGETS = 100
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A setting that has ended. It has no score if a run of it diverged or failed."""
+
+    setting: Setting
+    rate: float
+    score: float | None
+
+
+@dataclass(frozen=True)
+class RateChart:
+    chart: Chart
+    shapes: set[Shape]
+    left_out: int
+
+
+def expected_best(scores: Sequence[float]) -> list[float]:
+    """For each n, the mean of the maximum over all subsets of n: unbiased for n fresh draws."""
+    ordered, count = np.sort(scores), len(scores)
+    ranks, at_most, means = np.arange(count + 1), np.ones(count + 1), []
+    for drawn in range(count):
+        # The chance that all the draws are among the lowest `ranks`.
+        at_most *= np.maximum(ranks - drawn, 0) / (count - drawn)
+        means.append(float(np.diff(at_most) @ ordered))
+    return means
+
+
+def by_budget(study: Study) -> Chart | None:
+    attempts = _attempts(study)
+    known = [study.sign * each.score for each in attempts if each.score is not None]
+    worst, series = min(known, default=0.0), []
+    for name, own in _by_candidate(study, attempts).items():
+        scores = [worst if each.score is None else study.sign * each.score for each in own]
+        if known and len(scores) > 1:
+            means, kept = expected_best(scores), spread_out(len(scores), _MOST_BUDGETS)
+            line = [(k + 1, study.sign * means[k]) for k in kept]
+            series.append(Series(name, study.colour(name) if name else "decided", line))
+    if not series:
+        return None
+    x = Scale.from_zero((each.line[-1][0] for each in series), whole=True)
+    y = Scale.around(y for each in series for _, y in each.line[len(each.line) // 8 :])
+    return Chart("settings tried", f"best {study.labelled(study.metric)}", x, y, series)
+
+
+def by_rate(study: Study) -> RateChart | None:
+    attempts = _attempts(study)
+    if len({each.rate for each in attempts}) < 2 or all(x.score is None for x in attempts):
+        return None
+    families = _families(study, [attempts[k] for k in spread_out(len(attempts), _MOST_MARKS)])
+    drawn = [each for _, own in families.values() for each in own]
+    x = Scale.around((each.rate for each in drawn), log=True)
+    y = Scale.around(without_outliers((x.score for x in drawn if x.score is not None), study.sign))
+    series = [
+        Series(name, colour, _line(study, own), marks=[_mark(study, each, y) for each in own])
+        for name, (colour, own) in families.items()
+    ]
+    return RateChart(
+        Chart("learning rate", study.labelled(study.metric), x, y, series),
+        {mark.shape for each in series for mark in each.marks},
+        len(attempts) - len(drawn),
+    )
+
+
+def _attempts(study: Study) -> list[Attempt]:
+    tried = (each for each in study.settings if each["stage"] != "confirm")
+    return [_attempt(study, x) for x in tried if not x["others"].keys() & set(UNDONE)]
+
+
+def _attempt(study: Study, setting: Setting) -> Attempt:
+    """A pruned run has the score that it had got to."""
+    runs = study.runs(setting)
+    scored = (row["metrics"] for row in runs if row["status"] in ("finished", "pruned"))
+    scores = [each[study.metric] for each in scored if study.metric in each]
+    mean = statistics.fmean(scores) if len(scores) == len(runs) else None
+    return Attempt(setting, runs[0]["lr"], mean)
+
+
+def _by_candidate(study: Study, attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
+    names = dict.fromkeys(each["candidate"] for each in study.drawn)
+    return {name: [x for x in attempts if x.setting["candidate"] == name] for name in names}
+
+
+def _families(study: Study, attempts: Sequence[Attempt]) -> dict[str, tuple[str, list[Attempt]]]:
+    """Attempts that belong together, with their colour: a candidate's, or all alike but in rate."""
+    if study.kind == "compare":
+        return {x: (study.colour(x), own) for x, own in _by_candidate(study, attempts).items()}
+    found: dict[str, list[Attempt]] = {}
+    for each in attempts:
+        words = each.setting["setting"].split(" ")
+        name = " ".join(x for x in words if x.lstrip("+").partition("=")[0] != _RATE)
+        found.setdefault(name, []).append(each)
+    if len(found) > _MOST_FAMILIES:
+        return {"": ("f0", list(attempts))}
+    return {name: (f"f{number}", own) for number, (name, own) in enumerate(found.items())}
+
+
+def _line(study: Study, family: Sequence[Attempt]) -> list[tuple[float, float]]:
+    """Only in a grid, with one setting at each rate, is the rate all that differs."""
+    if study.kind != "sweep" or len({each.rate for each in family}) < len(family):
+        return []
+    return sorted((each.rate, each.score) for each in family if each.score is not None)
+
+
+def _mark(study: Study, attempt: Attempt, y: Scale) -> Mark:
+    name, others = attempt.setting["setting"] or name_of(attempt.setting), attempt.setting["others"]
+    if attempt.score is None:
+        worst = y.low if study.sign > 0 else y.high
+        return Mark(attempt.rate, worst, "cross", f"{name}: {', '.join(others)}")
+    title = f"{name}: {figure(attempt.score)}"
+    if attempt.score < y.low:
+        return Mark(attempt.rate, y.low, "below", title)
+    if attempt.score > y.high:
+        return Mark(attempt.rate, y.high, "above", title)
+    return Mark(attempt.rate, attempt.score, "ring" if "pruned" in others else "dot", title)

@@ -1,0 +1,84 @@
+"""How runs got on, read from their journals."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolkit.backend import Array
+from toolkit.errors import DamagedFileError
+from toolkit.sweep.report.charts import spread_out
+from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.journal import journal_lines
+
+MOST_POINTS = 120
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One metric of one run, with the `seconds` of training up to each value."""
+
+    steps: Array
+    seconds: Array
+    values: Array
+
+    def thinned(self) -> "Trace":
+        kept = spread_out(len(self.steps), MOST_POINTS)
+        return Trace(self.steps[kept], self.seconds[kept], self.values[kept])
+
+    def arrival(self, target: float, sign: int) -> tuple[float, float] | None:
+        """The step and the time at which it is first as good as the target."""
+        there = np.flatnonzero(sign * self.values >= sign * target)
+        return (float(self.steps[there[0]]), float(self.seconds[there[0]])) if len(there) else None
+
+
+@dataclass(frozen=True)
+class Band:
+    """Runs taken together: their mean, lowest and highest value, and their median time."""
+
+    steps: Array
+    seconds: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def read_trace(run: RunFolder, metric: str) -> Trace | None:
+    """None if the journal is missing or damaged, or has no value of the metric."""
+    numbers = array("d")
+    try:
+        about = run.read("run")
+        for line in journal_lines(run.journal):
+            numbers.extend((line["step"], line["time"], line.get(metric, np.nan)))
+    except DamagedFileError:
+        return None
+    steps, times, values = np.array(numbers).reshape(-1, 3).T
+    if not (known := np.isfinite(values)).any():
+        return None
+    starts = [about["started"], *(each["time"] for each in about.get("resumed", ()))]
+    return Trace(steps[known], training_seconds(steps, times, starts)[known], values[known])
+
+
+def training_seconds(steps: Array, times: Array, starts: Sequence[float]) -> Array:
+    """At each line of a journal, given the times at which the run started and was resumed.
+
+    The stretch up to the first line after each of those holds a pause, compiling, or steps done
+    twice. So it is counted at the pace of the other stretches, where there are any.
+    """
+    spell = np.searchsorted(starts[1:], times)
+    is_first = np.diff(spell, prepend=-1) > 0
+    before = np.where(is_first, np.array(starts)[spell], np.roll(times, 1))
+    lasted, advanced = np.maximum(times - before, 0), np.diff(steps, prepend=0)
+    if not is_first.all():
+        lasted[is_first] = advanced[is_first] * lasted[~is_first].sum() / advanced[~is_first].sum()
+    return np.cumsum(lasted)
+
+
+def band_of(traces: Sequence[Trace]) -> Band:
+    """At the steps of the longest. One that stopped early keeps its last value."""
+    steps = max(traces, key=lambda each: each.steps[-1]).steps
+    values = np.array([np.interp(steps, each.steps, each.values) for each in traces])
+    times = [np.interp(steps, each.steps, each.seconds, right=np.nan) for each in traces]
+    seconds = np.maximum.accumulate(np.nanmedian(times, axis=0))
+    return Band(steps, seconds, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
