@@ -39,6 +39,8 @@ def read_record(path: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
         stated = record.pop("sha256", None)
         found = checksum(record)
+    except FileNotFoundError as error:
+        raise DamagedFileError(path, "it is missing") from error
     except OSError as error:
         raise DamagedFileError(path, f"it cannot be read ({error.strerror})") from error
     except (ValueError, TypeError, RecursionError) as error:

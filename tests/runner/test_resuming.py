@@ -1,6 +1,8 @@
 """Resume and replay in one process. tests/test_kills.py does it to real ones."""
 
+import errno
 import json
+import os
 import resource
 import shutil
 import signal
@@ -22,6 +24,8 @@ from toolkit.runner.execution import Observer, claim_folder, execute
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import read_journal
+from toolkit.tracking.recovery import leave_note
+from toolkit.tracking.store import Store
 from toolkit.train.checkpoint import Checkpoint
 
 BASE = f"{SMALL} trainer.steps=30 trainer.log_every=1 trainer.eval_every=4"
@@ -296,3 +300,94 @@ def test_runs_are_listed_filtered_and_sorted(says):
     assert "outputs/d  interrupted  5" in says(0, "runs")
     assert "Did you mean 'val/accuracy'" in says(2, "runs", "val/acuracy>1")
     assert yaml.safe_load(folders["a"].config.read_text())["format"] == 1
+
+
+def test_a_run_in_two_of_the_folders_given_is_listed_once(says):
+    run_until(5, name="outputs/a")
+    assert len(json.loads(says(0, "runs", "outputs", "outputs/a", "--json"))) == 1
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "losses.bin", ".lock"])
+def test_resume_writes_through_no_link(says, write, name):
+    link, own = run_until(5).path / name, write("notes.txt", "one line")
+    link.unlink()
+    link.symlink_to(own)
+    assert "link" in says(2, "resume", "run")
+    assert own.read_text() == "one line"
+
+
+def test_resume_does_not_append_to_losses_of_a_newer_format(says):
+    folder = run_until(5)
+    folder.losses.write_bytes(folder.losses.read_bytes().replace(b"toolkit \1", b"toolkit \2"))
+    assert "losses.bin has format 2" in says(2, "resume", "run")
+    assert folder.read_result().status == "interrupted"
+
+
+def test_a_record_that_was_cut_short_is_reported_and_still_replays(says):
+    folder = run_until(13)
+    folder.journal.write_text("".join(folder.journal.read_text().splitlines(True)[:4]))
+    assert "has lost steps 5 to 13" in says(0, "resume", "run")
+    folder.journal.unlink()
+    folder.losses.write_bytes(folder.losses.read_bytes()[:100])
+    assert "identical, over 30 steps" in says(0, "replay", "run")
+
+
+def test_a_whole_journal_with_sparse_lines_is_not_taken_for_a_cut_one(says):
+    run_until(7, "trainer.log_every=7")
+    assert "warning" not in says(0, "resume", "run")
+
+
+def test_resume_says_which_store_it_uses_and_takes_one_that_is_named(says, here, monkeypatch):
+    watched = []
+    monkeypatch.setattr(Courier, "watch", lambda _, __, store, **___: watched.append(str(store)))
+    run_until(None).write("mlflow", {"uri": f"sqlite:///{here}/theirs.db", "run_id": "1"})
+    assert "warning" not in says(0, "resume", "run", "tracking.uri=sqlite:///own.db")
+    assert "theirs.db, which is gone or has not" in says(
+        0, "resume", "run", "tracking.enabled=true"
+    )
+    assert watched == [f"sqlite:///{here}/own.db", f"sqlite:///{here}/outputs/mlflow.db"]
+
+
+def test_a_killed_run_is_left_to_the_courier_that_resumes_it(says, here, monkeypatch):
+    watched, store = [], Store.named(None)
+    monkeypatch.setattr(Courier, "watch", lambda _, path, *__: watched.append(path.name))
+    for name in ("resumed", "other"):
+        leave_note(run_until(5, name=name).path, store)
+    says(0, "resume", "resumed")
+    assert watched == ["other"]
+
+
+def test_a_file_that_may_not_be_written_is_named_without_a_traceback(says, monkeypatch):
+    def refuse(descriptor):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    run_until(5)
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert "run/run.json: Permission denied." in says(1, "resume", "run")
+
+
+def test_an_error_shows_no_password_and_no_escape_code(says):
+    assert "hunter2" not in says(2, "sync", "--tracking.uri=http://ann:hunter2@127.0.0.1:9")
+    assert "ter2" not in says(2, "sync", "tracking.uri='http://ann:hun ter2@127.0.0.1:9'")
+    forge(run_until(5), lambda config: config["model"].update(_target_="a.\x1b[2J"))
+    assert "\x1b" not in says(2, "resume", "run")
+
+
+def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
+    window, terminal = os.openpty()
+    words = f"{BASE} trainer.steps=9999999 tracking.enabled=false hydra.run.dir=run".split()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "toolkit", *{x.partition("=")[0]: x for x in words}.values()],
+        preexec_fn=lambda: os.login_tty(terminal),
+        pass_fds=[terminal],
+        env=os.environ | {"TERM": "xterm"},
+    )
+    os.close(terminal)
+    seen = b""
+    while b"steps/s" not in seen:
+        seen += os.read(window, 4096)
+    os.close(window)
+    assert process.wait(60) == 128 + signal.SIGHUP
+    folder = RunFolder(here / "run")
+    result, last = folder.read_result(), Checkpoint.read(folder.checkpoint("last"))
+    assert (result.status, result.steps) == ("interrupted", last.step)

@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 import toolkit
 from tests import kills
 from toolkit.cli.main import main
+from toolkit.tracking import recovery
 from toolkit.tracking.dashboard import serve
 from toolkit.tracking.journal import NOT_METRICS, read_journal
 from toolkit.tracking.store import Store, redacted
@@ -120,6 +121,17 @@ def test_a_bad_server_costs_a_warning_that_says_what_is_unsent(here, command, st
     assert not any(b"hunter2" in file.read_bytes() for file in here.rglob("*") if file.is_file())
 
 
+def test_a_killed_runs_dead_server_holds_up_one_command_only(train, capsys, monkeypatch):
+    monkeypatch.setattr(recovery, "USUAL_WAIT", 0)
+    with answering(None) as port:
+        (store := Store(f"http://127.0.0.1:{port}")).remember()
+        recovery.leave_note(train("hydra.run.dir=run").path, store)
+        assert main(["runs"]) == 0
+        assert f"toolkit sync run tracking.uri={store}" in capsys.readouterr().err
+        monkeypatch.setattr(recovery.Courier, "watch", pytest.fail)
+        assert main(["runs"]) == 0
+
+
 def test_sync_rebuilds_a_store_from_moved_folders_and_may_be_repeated(here, write, capsys):
     write(
         "bad.py",
@@ -168,6 +180,7 @@ def test_a_store_that_only_a_folder_names_is_not_contacted(here):
         ("to https://ann:p@ss/w0rd@host:5/x failed", "to https://host:5/x failed"),
         ("https://token@host/x", "https://host/x"),
         ("mysql://host/db?user=a&password=b&x=1", "mysql://host/db?user=a&password=***&x=1"),
+        ("https://host/?sig=abc&x=1", "https://host/?sig=***&x=1"),
         ("https://host/?access_token=abc", "https://host/?access_token=***"),
         ("sqlite:////home/ann@work/mlflow.db", "sqlite:////home/ann@work/mlflow.db"),
     ],

@@ -7,13 +7,12 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from types import FrameType
 
 import toolkit
 from toolkit.errors import Stopped, UserError, WrongGradientError, suggest
-from toolkit.tracking.recovery import recovering
 
 COMMANDS = {
     "train": "One run; with -m, a grid sweep. This is the default command",
@@ -36,6 +35,7 @@ COMMANDS = {
 
 _ONLY_ASKING = ("-h", "--help", "-sc", "--shell-completion", "-c", "--cfg", "-i", "--info")
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_ACCESS = (errno.EACCES, errno.EROFS)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -53,10 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             sys.excepthook(type(error), error, error.__traceback__)
-        print(f"error: {error}", file=sys.stderr)
+        _say("error", error)
         return 2
     except WrongGradientError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say("error", error)
         return 1
     except KeyboardInterrupt as stop:
         with suppress(OSError):  # After a hangup there is no terminal to print to.
@@ -67,12 +67,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        if error.errno not in _NO_SPACE:
+        if error.errno not in (*_NO_SPACE, *_NO_ACCESS):
             raise
-        failure = f"cannot write {error.filename or 'to the disk'}: {error.strerror}."
-        advice = ["What was saved before is whole. Make room.", *getattr(error, "__notes__", ())]
-        print("error:", failure, *advice, file=sys.stderr)
+        _say("error", " ".join([_disk_fault(error), *getattr(error, "__notes__", ())]))
         return 1
+
+
+def _disk_fault(error: OSError) -> str:
+    if error.errno in _NO_ACCESS:
+        return f"cannot use {error.filename or 'a file'}: {error.strerror}."
+    return (
+        f"cannot write {error.filename or 'to the disk'}: {error.strerror}. What was saved before "
+        "is whole. Make room."
+    )
+
+
+def _say(kind: str, message: object) -> None:
+    """A message may quote a mistyped tracking URI, or text from someone else's folder."""
+    from toolkit.tracking.store import redacted
+
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", redacted(str(message)))
+    print(f"{kind}: {text}", file=sys.stderr)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -89,8 +104,15 @@ def _dispatch(arguments: list[str]) -> int:
                 f"'{command}' is neither a command nor a key=value override. "
                 f"{suggest(command, COMMANDS)}"
             )
-    # Completion and help answer at once, and `sync` corrects every status by itself.
-    is_quiet = command == "sync" or any(word in _ONLY_ASKING for word in arguments)
-    with nullcontext() if is_quiet else recovering():
+    with _recovery(command, arguments):
         status: int = import_module(f"toolkit.cli.{command.replace('-', '_')}").main(arguments)
     return status
+
+
+def _recovery(command: str, arguments: Sequence[str]) -> AbstractContextManager[None]:
+    # Completion and help answer at once, and `sync` corrects every status by itself.
+    if command == "sync" or any(word in _ONLY_ASKING for word in arguments):
+        return nullcontext()
+    from toolkit.tracking.recovery import recovering  # Late, so that an early Ctrl-C is caught.
+
+    return recovering(lambda text: _say("warning", text), arguments if command == "resume" else ())

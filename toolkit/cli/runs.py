@@ -56,9 +56,8 @@ def main(arguments: Sequence[str]) -> int:
     columns = flags.columns.split(",") if flags.columns else []
     for name in columns:
         catalogue.require_column(name, rows)
-    rows = catalogue.matching(catalogue.ordered(rows, flags.sort, flags.desc), conditions)[
-        : flags.limit
-    ]
+    rows = catalogue.ordered(rows, flags.sort, flags.desc)
+    rows = catalogue.matching(rows, conditions)[: flags.limit]
     if flags.format == "table":
         _show(rows, columns or _usual_columns(rows, flags.sort), printer)
         return 0
@@ -81,8 +80,9 @@ def _rows(places: Sequence[str], printer: Printer) -> list[Row]:
             raise UserError(
                 f"'{place}' is neither a folder nor a condition such as status=finished."
             )
+    found = (each for place in places or ["outputs"] for each in runs_under(Path(place)))
     rows = []
-    for folder in (each for place in places or ["outputs"] for each in runs_under(Path(place))):
+    for folder in {each.path.resolve(): each for each in found}.values():
         try:
             rows.append(catalogue.row_of(folder))
         except UserError as error:

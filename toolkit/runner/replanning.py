@@ -18,6 +18,7 @@ from toolkit.runner.overrides import Override
 from toolkit.runner.planning import Plan, from_where_it_started, load_data
 from toolkit.runner.sections import TrackingSettings, TrainerSettings, read_section
 from toolkit.runner.stored import StoredRun
+from toolkit.tracking.store import Store
 from toolkit.train.checkpoint import Checkpoint
 from toolkit.trees import differences
 
@@ -46,10 +47,7 @@ def replan(run: StoredRun, overrides: Sequence[Override], data: Dataset | None =
             "from its weights with other settings: toolkit "
             f"trainer.init_from={shown(run.folder.path)} …"
         )
-    tracking = read_section(TrackingSettings, config, "tracking")
-    uri = next((each.value for each in overrides if each.key == "tracking.uri"), None)
-    store = run.store(uri) if tracking.enabled else None
-    config["tracking"] = asdict(tracking) | {"uri": tracking.uri and store and str(store)}
+    config["tracking"], store = _tracking(run, config, {each.key for each in overrides})
     start, presets = None, functools.cache(loader.preset)
     if config["trainer"]["init_from"] is not None:
         start = Start.of(run, Checkpoint.read(run.folder.checkpoint("initial")))
@@ -60,6 +58,16 @@ def replan(run: StoredRun, overrides: Sequence[Override], data: Dataset | None =
     return Plan(
         config, data, folders, {}, store, loader.draft(folders), presets, start, run.trust_code
     )
+
+
+def _tracking(run: StoredRun, config: Config, given: set[str]) -> tuple[Config, Store | None]:
+    """The section and its store. Naming a store turns tracking on."""
+    tracking = read_section(TrackingSettings, config, "tracking")
+    uri = tracking.uri if "tracking.uri" in given else None
+    enabled = tracking.enabled or (bool(uri) and "tracking.enabled" not in given)
+    store = run.store(uri) if enabled else None
+    stated = {"enabled": enabled, "uri": tracking.uri and store and str(store)}
+    return asdict(tracking) | stated, store
 
 
 def changed_config(run: StoredRun, overrides: Sequence[Override]) -> Config:

@@ -8,11 +8,14 @@ from toolkit.errors import UserError
 from toolkit.files import shown
 from toolkit.runner.execution import Observer
 from toolkit.runner.overrides import Override
+from toolkit.runner.planning import Plan
 from toolkit.runner.replanning import data_changes, replan
 from toolkit.runner.resuming import ENDED, circumstances
 from toolkit.runner.stored import StoredRun
+from toolkit.tracking.folder import Result
 from toolkit.tracking.journal import NOT_METRICS, finite, journal_lines, last_line, read_losses
 from toolkit.train.checkpoint import Checkpoint
+from toolkit.train.loop import Outcome
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Replay:
 class _Comparison:
     """A sink that asks training to stop at the first difference, or where the record ends."""
 
-    def __init__(self, run: StoredRun, observer: Observer) -> None:
+    def __init__(self, run: StoredRun, steps: int, observer: Observer) -> None:
+        """It goes as far as `steps` even if the record has been cut short."""
         self._observer, self._losses = observer, read_losses(run.folder.losses)
         self._lines = journal_lines(run.folder.journal)
         self._line = next(self._lines, None)
-        self.end = max(len(self._losses), last_line(run.folder.journal)[0])
+        self.end = max(steps, len(self._losses), last_line(run.folder.journal)[0])
+        self._step = 0
         self.found: tuple[int, str] | None = None
 
     def compare(self, step: int, then: Mapping[str, object], now: Mapping[str, object]) -> None:
@@ -53,11 +58,8 @@ class _Comparison:
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._line and self._line["step"] <= step:
-            self.compare(
-                self._line["step"],
-                self._line,
-                finite(metrics) if self._line["step"] == step else {},
-            )
+            now = finite(metrics) if self._line["step"] == step else {}
+            self.compare(self._line["step"], self._line, now)
             self._line = next(self._lines, None)
         self._observer.recorded(step, metrics)
 
@@ -70,29 +72,34 @@ class _Comparison:
 
 def replay(run: StoredRun, overrides: Sequence[Override], observer: Observer) -> Replay:
     plan, result = replan(run, overrides), run.folder.current_result()
-    comparison = _Comparison(run, observer)
+    comparison = _Comparison(run, result.steps if result.status in ENDED else 0, observer)
     if not comparison.end:
         raise UserError(
             f"{shown(run.folder.path)} has no step on record. Finish it with toolkit resume."
         )
+    changes, assembly = _changes(run, plan), plan.assemble()
+    observer.started(assembly)
+    outcome = assembly.trainer.fit(comparison)
+    if result.status in ENDED:
+        comparison.compare(outcome.steps, _ending(result), _ending(outcome))
+    step, difference = comparison.found or (outcome.steps, "")
+    return Replay(step, difference, changes)
+
+
+def _changes(run: StoredRun, plan: Plan) -> dict[str, str]:
+    """Since the run started, and whenever it was resumed."""
     changes = circumstances(run, plan)
     changes |= {"data": text} if (text := data_changes(run, plan.data)) else {}
     for later in filter(None, [run.about.get("continues"), *run.about.get("resumed", ())]):
         if later["changes"]:
             changes[f"from step {later['step']:,}"] = "; ".join(later["changes"].values())
-    assembly = plan.assemble()
-    observer.started(assembly)
-    outcome = assembly.trainer.fit(comparison)
-    if result.status in ENDED:
-        ends = (
-            {
-                "the status": x.status,
-                "the number of steps": x.steps,
-                "weights_sha256": x.weights_sha256,
-                **finite(x.metrics),
-            }
-            for x in (result, outcome)
-        )
-        comparison.compare(outcome.steps, *ends)
-    step, difference = comparison.found or (outcome.steps, "")
-    return Replay(step, difference, changes)
+    return changes
+
+
+def _ending(end: Result | Outcome) -> dict[str, object]:
+    return {
+        "the status": end.status,
+        "the number of steps": end.steps,
+        "weights_sha256": end.weights_sha256,
+        **finite(end.metrics),
+    }

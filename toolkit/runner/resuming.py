@@ -15,12 +15,13 @@ from toolkit.runner.layers import overridden
 from toolkit.runner.overrides import Override
 from toolkit.runner.planning import Plan
 from toolkit.runner.replanning import LENGTHS, data_changes, replan
-from toolkit.runner.stored import StoredRun
+from toolkit.runner.stored import StoredRun, named_store
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result, RunFolder
-from toolkit.tracking.journal import cut_losses
+from toolkit.tracking.journal import cut_losses, last_line, read_losses
 from toolkit.tracking.provenance import changes, own_sources, provenance
 from toolkit.train.checkpoint import Checkpoint
+from toolkit.train.loop import Trainer
 from toolkit.trees import differences
 
 ENDED = ("finished", "diverged", "pruned")
@@ -38,6 +39,8 @@ def resume(
                 f"the data has changed since this run: {changed}. Put the original back, or name "
                 "a copy of it with data.path."
             )
+        if not any(each.key == "tracking.uri" for each in overrides):
+            _mention_store(run, plan, observer)
         if longer := _extended(plan, lengths):
             return longer, _extend(run, longer, lengths, courier, observer)
         if plan.overrides:
@@ -57,8 +60,10 @@ def finish(run: StoredRun, plan: Plan, courier: Courier | None, observer: Observ
         if courier and plan.store:
             courier.watch(run.folder.path, plan.store, trusted=plan.trusted)
         return result
+    _require_appendable(run.folder)
     assembly = plan.assemble()
     _restore(run, assembly, observer)
+    _mention_gap(run, assembly.trainer, observer)
     now = {
         "time": time.time(),
         "step": assembly.trainer.step,
@@ -66,6 +71,36 @@ def finish(run: StoredRun, plan: Plan, courier: Courier | None, observer: Observ
     }
     run.folder.write("run", run.about | {"resumed": [*run.about.get("resumed", ()), now]})
     return carry_on(plan, assembly, run.folder, courier, observer)
+
+
+def _mention_store(run: StoredRun, plan: Plan, observer: Observer) -> None:
+    if plan.store and (named := named_store(run.folder)) and named != str(plan.store):
+        observer.warned(
+            f"this run names {named}, which is gone or has not been used from here, so it goes to "
+            f"{plan.store}. To choose, add tracking.uri=…"
+        )
+
+
+def _require_appendable(folder: RunFolder) -> None:
+    """These two are written in place, and a link may lead to any file of the user's."""
+    for file in (folder.journal, folder.losses):
+        if file.is_symlink():
+            raise UserError(f"{shown(file)} is a link. Put a copy of the file in its place.")
+    # Reading them refuses a newer format, before anything has been changed.
+    last_line(folder.journal)
+    read_losses(folder.losses)
+
+
+def _mention_gap(run: StoredRun, trainer: Trainer, observer: Observer) -> None:
+    """No checkpoint is written ahead of the journal, so this one has been cut or removed."""
+    inherited = run.about.get("continues", {}).get("step", 0)
+    reached, step = max(last_line(run.folder.journal)[0], inherited), trainer.step
+    timetable = trainer.timetable
+    if reached < step - min(step % timetable.log_every, step % timetable.eval_every):
+        observer.warned(
+            f"{shown(run.folder.journal)} has lost steps {reached + 1:,} to {step:,}, which stay "
+            "missing. The weights are not affected."
+        )
 
 
 def _result_of(folder: RunFolder) -> Result:

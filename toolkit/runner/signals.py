@@ -1,11 +1,13 @@
 """Turning Ctrl-C and its like into a request to stop after this step."""
 
 import os
+import select
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -28,6 +30,7 @@ def stopping_gently(impatient: Callable[[], None]) -> Iterator[StopRequest]:
             impatient()
         if not request.number:
             request.number = number
+            _silence_dead_outputs()
             with suppress(OSError):  # `print` may be what the signal has interrupted.
                 os.write(2, b"\nStopping after this step. Another Ctrl-C leaves at once.\n")
 
@@ -39,3 +42,14 @@ def stopping_gently(impatient: Callable[[], None]) -> Iterator[StopRequest]:
     finally:
         for each, handler in before.items():
             signal.signal(each, handler or signal.SIG_DFL)
+
+
+def _silence_dead_outputs() -> None:
+    """After a hangup the progress bar would fail, and the run with it, before the checkpoint."""
+    outputs = select.poll()
+    for descriptor in (1, 2):
+        outputs.register(descriptor, select.POLLOUT)
+    for descriptor, events in outputs.poll(0):
+        if events & (select.POLLHUP | select.POLLERR):
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), descriptor)

@@ -124,14 +124,15 @@ class StoredRun:
 
 
 def store_of(folder: Folder) -> Store:
+    return Store.recalled(named_store(folder))
+
+
+def named_store(folder: Folder) -> str | None:
     """The one that has it, or else the one that it or its sweep was meant for."""
-    records = [
-        (folder, "mlflow"),
-        (folder, "run"),
-        (folder, "sweep"),
-        (Folder(folder.path.parent), "sweep"),
+    places = [
+        (folder, "mlflow", "uri"),
+        (folder, "run", "store"),
+        (folder, "sweep", "store"),
+        (Folder(folder.path.parent), "sweep", "store"),
     ]
-    named = (
-        each.read_if_any(name).get("uri" if name == "mlflow" else "store") for each, name in records
-    )
-    return Store.recalled(next(filter(None, named), None))
+    return next(filter(None, (each.read_if_any(name).get(key) for each, name, key in places)), None)

@@ -19,12 +19,11 @@ class Lock:
     def acquire(self, seconds: float = 0) -> bool:
         if self._descriptor is not None:
             return True
-        descriptor, deadline = (
-            os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666),
-            time.time() + seconds,
-        )
+        # A link in someone else's folder could have a file made anywhere.
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        deadline = time.monotonic() + seconds
         while not _locked(descriptor, fcntl.LOCK_EX):
-            if time.time() >= deadline:
+            if time.monotonic() >= deadline:
                 os.close(descriptor)
                 return False
             time.sleep(_PAUSE_SECONDS)

@@ -6,7 +6,8 @@ Each open run has a note in the user's cache, among those of its working directo
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from toolkit.errors import UserError
 from toolkit.files import cache_folder
 from toolkit.tracking.courier import USUAL_WAIT, Courier
 from toolkit.tracking.folder import RunFolder, SweepFolder, folders_under
-from toolkit.tracking.locks import Lock
 from toolkit.tracking.store import Store
 
 
@@ -39,23 +39,47 @@ def remove_note(folder: Path) -> None:
 
 
 @contextmanager
-def recovering() -> Iterator[None]:
-    """Mark killed runs as interrupted: in their folders at once, and in MLflow meanwhile."""
-    started, killed = time.monotonic(), _killed()
+def recovering(
+    warn: Callable[[str], None] = warnings.warn, resumed: Sequence[str] = ()
+) -> Iterator[None]:
+    """Mark killed runs as interrupted: in their folders at once, and in MLflow meanwhile.
+
+    A run that a word of `resumed` names is left to the courier of the command that resumes it.
+    """
+    deadline = time.monotonic() + USUAL_WAIT
+    killed = {path: uri for path, uri in _killed().items() if not _is_named(path, resumed)}
     with Courier() as courier:
         for path, uri in killed.items():
-            store = Store.recalled(uri)
-            for folder in folders_under(path):
-                with suppress(UserError):
-                    is_unsent = _correct(folder) or not (folder.path / "mlflow.json").exists()
-                    if (is_unsent or folder.path == path) and str(store) == uri:
-                        courier.watch(folder.path, store)
-        yield
-        courier.wait = max(0.0, USUAL_WAIT - (time.monotonic() - started))
-    for path in killed:
-        receipt = courier.receipts.get(str(path))
-        if (receipt is None or receipt.done) and not Lock(path / ".lock").is_held():
-            remove_note(path)
+            _hand_over(path, uri, courier)
+        try:
+            yield
+        finally:
+            courier.wait = round(max(0.0, deadline - time.monotonic()), 1)
+        problems = courier.finish()
+    abandoned = [path for path in killed if not RunFolder(path).lock.is_held()]
+    for path in abandoned:
+        remove_note(path)  # Even if it is unsent, or every command would wait for a dead server.
+    for problem in problems if abandoned else ():
+        warn(f"a run was killed earlier, and is {problem}")
+
+
+def _is_named(path: Path, words: Sequence[str]) -> bool:
+    with suppress(UserError):
+        run_id = RunFolder(path).read_if_any("mlflow").get("run_id", "")
+        return any(
+            Path(os.path.expanduser(word)).resolve() == path or run_id.startswith(word)
+            for word in filter(None, words)
+        )
+    return False
+
+
+def _hand_over(path: Path, uri: str, courier: Courier) -> None:
+    store = Store.recalled(uri)
+    for folder in folders_under(path):
+        with suppress(UserError, OSError):
+            is_unsent = _correct(folder) or not (folder.path / "mlflow.json").exists()
+            if (is_unsent or folder.path == path) and str(store) == uri:
+                courier.watch(folder.path, store)
 
 
 def _correct(folder: RunFolder | SweepFolder) -> bool:

@@ -15,6 +15,7 @@ from toolkit.tracking.locks import Lock
 _SQLITE = "sqlite:///"
 _SERVERS = re.compile(r"https?://[^/\s]|databricks")
 _DATABASES = re.compile(r"(postgresql|mysql|mssql)(\+\w+)?://")
+_SECRETS = "password|passwd|pwd|token|secret|key|auth|sig|signature"
 
 MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be set before MLflow is imported, and for its server."""
@@ -23,7 +24,7 @@ MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 def redacted(text: str) -> str:
     """`text` without the credentials of any URI in it. A password may hold `/` and `@`."""
     text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:]+:\S*)@(?=[^@\s]*(?:\s|$))", "", text)
-    return re.sub(r"(?i)([?&;][\w-]*(?:password|pwd|token|secret|key)=)[^&;\s]*", r"\1***", text)
+    return re.sub(rf"(?i)([?&;][\w-]*(?:{_SECRETS})=)[^&;\s]*", r"\1***", text)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +44,8 @@ class Store:
                 f"sqlite:///outputs/mlflow.db, got '{redacted(uri).rpartition('@')[2]}'.",
                 key,
             )
+        if re.search(r"\s.*@", uri):  # `redacted` could not tell where such a password ends.
+            raise UserError("its user name or password holds a space. Write that as %20.", key)
         return cls(uri)
 
     @classmethod
