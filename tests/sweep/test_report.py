@@ -45,7 +45,7 @@ class Sweep:
 
     def add(self, setting, values, status="finished", metric="val/accuracy", lr=0.1, **more):
         number, stage, repeat = len(self._trials), more.pop("stage", "grid"), more.pop("repeat", "")
-        overrides = [*re.split(r" (?=[\w.]+=)", setting), *repeat.split()]
+        overrides = [*re.split(" (?=optimizer.lr=)", setting), *repeat.split()]
         self._trials.append(
             Trial(
                 number, stage, overrides, "", "", "d1ge57", metric, "", lr, setting, repeat, **more
@@ -82,6 +82,7 @@ class Sweep:
             "direction": directions[metric],
             "directions": directions,
             "one_task": False,
+            "expected": 16,
             "versions": {"numpy": "2.0.1"},
             "git": {"commit": "c0ffee", "dirty": True},
             "machine": {"system": "Linux"},
@@ -295,6 +296,11 @@ def test_an_interrupted_grid_says_so(sweep):
     text = sweep.conclude().text
     assert "a=1 came out best so far" in text
     assert "Not every trial has ended" in text
+
+
+def test_a_search_that_stopped_between_waves_says_so(sweep):
+    sweep.add("a=1", [0.5], stage="tune")
+    assert "It ran 1 of 16 trials" in sweep.conclude("tune").text
 
 
 def test_without_a_finished_trial_there_are_causes_and_no_charts(sweep):

@@ -80,7 +80,7 @@ class Scale:
 def without_outliers(scores: Iterable[float], sign: int) -> list[float]:
     """A few very bad scores would hide the differences among the good ones."""
     ordered = sorted((sign * each for each in scores), reverse=True)
-    if ordered and (quartile := ordered[3 * len(ordered) // 4]) < ordered[0]:
+    if ordered and not math.isclose(quartile := ordered[3 * len(ordered) // 4], ordered[0]):
         ordered = [x for x in ordered if x >= quartile - 3 * (ordered[0] - quartile)]
     return [sign * each for each in ordered]
 

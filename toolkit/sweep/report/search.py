@@ -56,7 +56,8 @@ def by_budget(study: Study) -> Chart | None:
     if not series:
         return None
     x = Scale.from_zero((each.line[-1][0] for each in series), whole=True)
-    y = Scale.around(y for each in series for _, y in each.line[len(each.line) // 8 :])
+    later = (y for each in series for _, y in each.line[len(each.line) // 8 :])
+    y = Scale.around(without_outliers(later, study.sign))
     return Chart("settings tried", f"best {study.labelled(study.metric)}", x, y, series)
 
 
