@@ -1,7 +1,7 @@
 """Reverse-mode differentiation: tensors, the tape that records ops on them, and its checks."""
 
 from toolkit.autodiff.gradient import value_and_grad
-from toolkit.autodiff.op import Differentiated, Operand, fused, op, value_of
+from toolkit.autodiff.op import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.autodiff.tape import Tape
 from toolkit.autodiff.tensor import OPS, Tensor
 
@@ -11,6 +11,7 @@ __all__ = [
     "Operand",
     "Tape",
     "Tensor",
+    "composite",
     "fused",
     "op",
     "value_and_grad",

@@ -46,13 +46,33 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
             if isinstance(arg, Tensor):
                 arrays[position] = arg.data
                 tracked = True
-        outcome = FUSED[name](*arrays, **kwargs) if name in FUSED and _fusable(arrays[0]) else None
+        outcome = (
+            FUSED[name](*arrays, **kwargs) if name in FUSED and is_fusable(arrays[0]) else None
+        )
         value, backward = outcome or plain(*arrays, **kwargs)
         if not tracked or (tape := recording_tape()) is None:
             return value
         return tape.record(plain, args, kwargs, value, backward)
 
     OPS[name] = call
+    return call
+
+
+def composite(whole: Callable[..., Operand]) -> Callable[..., Operand]:
+    """A function that is written in ops, and that `fused` may give a fast form as a whole.
+
+    It takes its arguments by position.
+    """
+
+    @functools.wraps(whole)
+    def call(*args: Any) -> Operand:
+        arrays = [arg.data if isinstance(arg, Tensor) else arg for arg in args]
+        if not is_fusable(arrays[0]) or (outcome := FUSED[whole.__name__](*arrays)) is None:
+            return whole(*args)
+        if (tape := recording_tape()) is None or not any(isinstance(each, Tensor) for each in args):
+            return outcome[0]
+        return tape.record(whole, args, {}, *outcome)
+
     return call
 
 
@@ -71,7 +91,7 @@ def fused(
     return register
 
 
-def _fusable(x: Array) -> bool:
+def is_fusable(x: Array) -> bool:
     backend = active_backend()
     return (
         backend is not None

@@ -13,6 +13,7 @@ Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 _CACHE_LINE = 64
+_LONG_RUN = 512
 
 
 def namespace(array: Array) -> Any:
@@ -60,3 +61,13 @@ class FlatBuffer:
         xp = namespace(self.flat)
         for name, view in self.views.items():
             view[...] = xp.asarray(arrays[name])
+
+
+def repeated(vectors: Array, size: int) -> Array:
+    """With the last axis repeated, so that a loop over `size` elements has long runs."""
+    times = _LONG_RUN // vectors.shape[-1] if size > _LONG_RUN**2 // 16 else 1
+    return (
+        vectors[..., None, :].repeat(times, -2).reshape(*vectors.shape[:-1], -1)
+        if times > 1
+        else vectors
+    )

@@ -27,8 +27,8 @@ TINY = np.finfo(real).tiny
 def load(source: str, dtype: str) -> ModuleType:
     """The module with this source. Numba caches only functions that live in a file."""
     text = _HEADER.format(dtype=dtype) + source
-    name = "toolkit_kernel_" + hashlib.sha256(_inlined_source() + text.encode()).hexdigest()[:24]
-    path = _kernel_folder() / f"{name}.py"
+    name = "toolkit_kernel_" + hashlib.sha256(text.encode()).hexdigest()[:24]
+    path = kernel_folder() / f"{name}.py"
     if not path.exists() or path.read_bytes() != text.encode():
         write_atomically(path, text)
     spec = importlib.util.spec_from_file_location(name, path)
@@ -40,14 +40,11 @@ def load(source: str, dtype: str) -> ModuleType:
 
 
 @functools.cache
-def _inlined_source() -> bytes:
-    """Part of each kernel's name, since Numba does not notice a change in what it inlined."""
-    folder = Path(__file__).parent / "kernels"
-    return b"".join((folder / name).read_bytes() for name in ("scalar.py", "team.py", "tiles.py"))
-
-
-def _kernel_folder() -> Path:
-    folder = cache_folder() / "kernels"
+def kernel_folder() -> Path:
+    """Named after all the kernels' source, since Numba misses a change in what a kernel calls."""
+    sources = sorted((Path(__file__).parent / "kernels").glob("*.py"))
+    version = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    folder = cache_folder() / "kernels" / version
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:

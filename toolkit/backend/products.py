@@ -40,6 +40,12 @@ def _stacked(x: Array, lead: tuple[int, ...]) -> Array:
     return x if x.shape[:2] == lead else np.broadcast_to(x, lead + x.shape[2:])
 
 
+def product_entry(dtype: Any) -> int:
+    """For kernels that multiply by themselves. 0 where the processor has no code for that."""
+    backend = active_backend()
+    return int(kernels.product.entry(dtype)) if backend and backend.owns_products else 0
+
+
 def matrix_product(dtype: Any) -> Callable[[Array, Array, Array, bool, bool], None]:
     """`multiply(a, b, out, flip_a, flip_b)` for contiguous host matrices, for fused ops.
 

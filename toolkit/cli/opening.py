@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from toolkit.cli.printing import Printer
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
 from toolkit.runner.overrides import Override
@@ -29,7 +30,14 @@ def open_run(flags: argparse.Namespace) -> StoredRun:
 
 
 def open_model(flags: argparse.Namespace, run: StoredRun | None = None) -> TrainedModel:
-    return TrainedModel(run or open_run(flags), flags.checkpoint, Terminal().warned)
+    return TrainedModel(run or open_run(flags), flags.checkpoint, Terminal().warned, _note)
+
+
+def _note(message: str) -> None:
+    """Standard output may be the predictions."""
+    printer = Printer()
+    printer.console.stderr = True
+    printer.line(f"note: {message}")
 
 
 def reading_options(overrides: Sequence[Override]) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Normalisation layers. Channels are the last axis."""
 
-import numpy as np
-
 from toolkit import ops
 from toolkit.autodiff import Operand, value_of
 from toolkit.errors import UserError
 from toolkit.nn import init
 from toolkit.nn.mode import training_pass
 from toolkit.nn.module import Module, Parameter, Statistic
+from toolkit.ops.norms import channel_moments
 from toolkit.settings import Count, Positive, Share, checked
 
 
@@ -73,9 +72,7 @@ class BatchNorm(_Affine):
         if current is None or x.size == x.shape[-1]:
             return ops.batch_norm(x, mean.data, variance.data, self.weight, self.bias, eps=self.eps)
         y = ops.batch_norm(x, None, None, self.weight, self.bias, eps=self.eps)
-        rows = value_of(x).real.reshape(-1, x.shape[-1])
-        current.observed.append((mean, rows.mean(axis=0, dtype=np.float64), self.momentum))
-        current.observed.append(
-            (variance, rows.var(axis=0, dtype=np.float64, ddof=1), self.momentum)
-        )
+        count, (own_mean, own_variance) = x.size // x.shape[-1], channel_moments(value_of(x).real)
+        current.observed.append((mean, own_mean, self.momentum))
+        current.observed.append((variance, own_variance * (count / (count - 1)), self.momentum))
         return y

@@ -11,6 +11,7 @@ from toolkit.nn import init
 from toolkit.nn.dense import Dropout, Linear
 from toolkit.nn.module import Module, Parameter
 from toolkit.nn.norms import RMSNorm
+from toolkit.ops.decoder import attend_within, unpacked_heads
 from toolkit.settings import Count, Fraction, Positive, checked
 
 
@@ -81,15 +82,15 @@ class SelfAttention(Module):
     def __call__(self, x: Operand, cache: KeyValueCache | None = None) -> Operand:
         if x.ndim != 3:
             raise UserError(f"attention needs input of shape [N, T, width], got {x.shape}.")
-        heads = self.qkv(x).reshape(*x.shape[:2], -1, self.head_size)
-        turned, value = ops.split(heads, [self.heads + self.kv_heads], 2)
-        turned = ops.rope(turned, len(cache or ())) if self.rope else turned
-        query, key = ops.split(turned, [self.heads], 2)
-        if cache is not None:
-            key, value = cache.extend(key, value)
-        return self.output(
-            ops.attention(query, key, value, causal=self.causal).reshape(*x.shape[:2], -1)
-        )
+        packed = self.qkv(x).reshape(*x.shape[:2], -1, self.head_size)
+        if cache is None:
+            mixed = attend_within(packed, self.heads, self.rope, self.causal)
+        else:
+            query, key, value = unpacked_heads(
+                packed, self.heads, len(cache) if self.rope else None
+            )
+            mixed = ops.attention(query, *cache.extend(key, value), causal=self.causal)
+        return self.output(mixed.reshape(*x.shape[:2], -1))
 
 
 class TransformerBlock(Module):

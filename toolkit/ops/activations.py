@@ -9,6 +9,8 @@ import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels
+from toolkit.backend.arrays import repeated
+from toolkit.backend.device import current_board
 from toolkit.errors import UserError, suggest
 
 ActivationName: TypeAlias = Literal[
@@ -69,6 +71,7 @@ ACTIVATIONS = {
     "tanh": Activation(np.tanh, lambda dy, z, y: dy * (1 - y * y)),
     "sigmoid": Activation(logistic, lambda dy, z, y: dy * y * (1 - y)),
 }
+_IDENTITY = ACTIVATIONS["identity"]
 
 
 def activation_named(name: str) -> Activation:
@@ -90,14 +93,23 @@ def bias_and_activate(z: Array, bias: Array | None, activation: Activation) -> D
 
 
 def bias_and_activate_fused(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
-    """`bias_and_activate` in one pass each way, for a contiguous matrix that it may overwrite."""
-    forward, backward_kernel, in_place = kernels.activation.compile_activation(*activation, z.dtype)
-    y = z if in_place else np.empty_like(z)
-    forward(z, np.zeros(z.shape[1], z.dtype) if bias is None else bias, y)
+    """`bias_and_activate` in one pass each way, for a contiguous matrix."""
+    if bias is None and activation is _IDENTITY:
+        return z, lambda dy: (np.ascontiguousarray(dy, z.dtype), None)
+    board, (_, width), dtype = current_board(), z.shape, z.dtype
+    there, back, suffices = kernels.activation.compile_activation(*activation, dtype)
+    shift, y = (
+        repeated(np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias), z.size),
+        np.empty_like(z),
+    )
+    kernels.activation.forward(board, there, z, shift, y)
+    saved = y if suffices else z
 
     def backward(dy: Array) -> tuple[Array, Array]:
-        dz, dbias = np.empty_like(z), np.empty(z.shape[1], z.dtype)
-        backward_kernel(np.ascontiguousarray(dy, z.dtype), z, dz, dbias)
+        dz, dbias = np.empty_like(saved), np.empty(width, dtype)
+        kernels.activation.backward(
+            board, back, np.ascontiguousarray(dy, dtype), saved, shift, dz, dbias
+        )
         return dz, dbias
 
     return y, backward
@@ -110,7 +122,7 @@ def activate(x: Operand, activation: Activation) -> Differentiated:
 
 @fused(activate)
 def _activate_fused(x: Array, activation: Activation) -> Differentiated:
-    z = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
+    z = np.ascontiguousarray(x).reshape(-1, x.shape[-1] if x.ndim else 1)
     y, backward = bias_and_activate_fused(z, None, activation)
     return y.reshape(x.shape), lambda dy: (backward(dy.reshape(z.shape))[0].reshape(x.shape),)
 

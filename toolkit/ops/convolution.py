@@ -6,17 +6,20 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels
+from toolkit.backend.arrays import repeated
 from toolkit.backend.device import current_board
-from toolkit.backend.products import matrix_product, product
+from toolkit.backend.products import product, product_entry
 from toolkit.errors import UserError
 from toolkit.ops.activations import (
     ActivationName,
     activation_named,
     bias_and_activate,
-    bias_and_activate_fused,
 )
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Padding, Size, Windows, windows_over
+
+# A tile's patches and products stay in the second-level cache, unless that leaves too few rows.
+_TILE_ELEMENTS, _FEWEST_ROWS = 64_000, 128
 
 
 def conv1d(
@@ -104,32 +107,61 @@ def convolve(
 def _convolve_fused(
     x: Array, weight: Array, bias: Array, windows: Windows, groups: int, activation: str
 ) -> Differentiated | None:
-    dtype = x.dtype
-    if groups > 1 or weight.dtype != dtype or (bias is not None and bias.dtype != dtype):
+    dtype, outputs, entry = x.dtype, len(weight), product_entry(x.dtype)
+    if (
+        groups > 1
+        or not entry
+        or any(each is not None and each.dtype != dtype for each in (weight, bias))
+    ):
         return None
-    filters, multiply = np.ascontiguousarray(weight).reshape(len(weight), -1), matrix_product(dtype)
-    rows = np.empty((len(x) * windows.grid[0] * windows.grid[1], filters.shape[1]), dtype)
-    kernels.windows.gather(current_board(), x.ravel(), x.shape, tuple(windows), rows.ravel())
-    z = np.empty((len(rows), len(filters)), dtype)
-    multiply(rows, filters, z, False, True)
-    y, finish = bias_and_activate_fused(z, bias, activation_named(activation))
+    board, shape, x = current_board(), x.shape, x.ravel()
+    there, back, suffices = kernels.activation.compile_activation(
+        *activation_named(activation), dtype
+    )
+    y, depth = np.empty((shape[0], *windows.grid, outputs), dtype), weight.size // outputs
+    z = np.empty(0 if suffices else y.size, dtype)
+    shift = repeated(np.zeros(outputs, dtype) if bias is None else bias.ravel(), y.size)
+    parts = min(shape[0], kernels.team.parts_for(board, y.size * depth // 8))
+    lines = max(_TILE_ELEMENTS // (depth + outputs), _FEWEST_ROWS) // windows.grid[1] or 1
+    plan = shape, tuple(windows), outputs, lines
+    # A vector may spill over the end of the patches.
+    room_shape = parts, lines * windows.grid[1] * (depth + outputs) + 16
+    filters = weight.reshape(outputs, -1).T.ravel()
+    kernels.convolution.forward(
+        board, (entry, there), plan, x, filters, shift, z, y.ravel(), np.empty(room_shape, dtype)
+    )
 
     def backward(dy: Array) -> tuple[Any, Any, Any]:
-        dz, dbias = finish(dy.reshape(z.shape))
+        sums = np.empty((parts, weight.size), dtype), np.zeros((parts, len(shift)), dtype)
+        done: list[Array] = []
 
-        def for_x(out: Array | None) -> Array:
-            drows, dx = np.empty_like(rows), np.empty(x.shape, dtype)
-            multiply(dz, filters, drows, False, False)
-            kernels.windows.scatter(
-                current_board(), drows.ravel(), x.shape, tuple(windows), dx.ravel()
-            )
+        def run(dx: Array) -> Array:
+            """One pass gives all three. The input's is asked for first, if it is wanted at all."""
+            if dx.size or not done:
+                sums[1].fill(0)
+                inputs = x, weight.ravel(), shift, y.ravel() if suffices else z
+                slopes = np.asarray(dy, dtype).ravel()
+                kernels.convolution.backward(
+                    board,
+                    (entry, back),
+                    plan,
+                    inputs,
+                    slopes,
+                    dx.ravel(),
+                    sums,
+                    np.empty(room_shape, dtype),
+                )
+                done.append(dx)
             return dx
 
-        def for_weight(out: Array | None) -> Array:
-            dfilters = np.empty_like(filters)
-            multiply(dz, rows, dfilters, True, False)
-            return dfilters.reshape(weight.shape)
+        def summed(place: int) -> Array:
+            run(z[:0])
+            return sums[place].sum(axis=0).reshape(-1, outputs)
 
-        return for_x, for_weight, dbias
+        return (
+            lambda out: run(np.empty(shape, dtype)),
+            lambda out: summed(0).T.reshape(weight.shape),
+            lambda out: summed(1).sum(axis=0),
+        )
 
-    return y.reshape(len(x), *windows.grid, -1), backward
+    return y, backward

@@ -1,19 +1,23 @@
 """The ops of a transformer: embedding, rotary positions, attention and the gated GELU."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
+from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.backend import Array, kernels, namespace
 from toolkit.backend.device import current_board
+from toolkit.backend.products import product_entry
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.ops.arithmetic import floating
 from toolkit.ops.linear import matmul
-from toolkit.ops.shapes import index
+from toolkit.ops.shapes import index, split
 from toolkit.ops.softmax import attention_weights
+
+_BASE = 10_000.0
 
 
 def embedding(tokens: Array, weight: Operand) -> Operand:
@@ -33,21 +37,19 @@ def embedding(tokens: Array, weight: Operand) -> Operand:
 
 
 @functools.lru_cache(maxsize=64)
-def _turns(
-    start: int, length: int, size: int, base: float, dtype: Any, xp: Any
-) -> tuple[Array, Array]:
+def _turns(start: int, length: int, size: int, base: float, dtype: Any, xp: Any) -> Array:
     angles = np.arange(start, start + length)[:, None] / base ** (2 * np.arange(size // 2) / size)
-    return xp.asarray(np.cos(angles), dtype), xp.asarray(np.sin(angles), dtype)
+    return xp.asarray(np.array([np.cos(angles), np.sin(angles)], dtype))
 
 
-def _turns_for(x: Array, start: int, base: float) -> tuple[Array, Array]:
+def _turns_for(x: Array, start: int, base: float) -> Array:
     if x.ndim != 4 or x.shape[3] % 2:
         raise UserError(f"rope needs shape [N, T, heads, d] with an even d, got {x.shape}.")
     return _turns(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x))
 
 
 @op
-def rope(x: Operand, start: int = 0, base: float = 10_000.0) -> Differentiated:
+def rope(x: Operand, start: int = 0, base: float = _BASE) -> Differentiated:
     """Turn each pair (x_j, x_{j+d/2}) of x [N, T, heads, d] by (start + t)/base^(2j/d)."""
     xp, x = namespace(x), floating(x)
     cos, sin = (each[:, None] for each in _turns_for(x, start, base))
@@ -60,15 +62,18 @@ def rope(x: Operand, start: int = 0, base: float = 10_000.0) -> Differentiated:
 
 
 @fused(rope)
-def _rope_fused(x: Array, start: int = 0, base: float = 10_000.0) -> Differentiated:
-    cos, sin = _turns_for(x, start, base)
+def _rope_fused(x: Array, start: int = 0, base: float = _BASE) -> Differentiated | None:
+    turns = _turns_for(x, start, base)
+    if not kernels.tiles.VECTOR_BYTES:
+        return None
+    return _turned(x, turns, 1, x.shape[2]), lambda dy: (_turned(dy, turns, -1, x.shape[2]),)
 
-    def turn(z: Array, sin: Array) -> Array:
-        turned = np.empty(x.shape, x.dtype)
-        kernels.sequences.turn(np.ascontiguousarray(z, x.dtype), cos, sin, turned)
-        return turned
 
-    return turn(x, sin), lambda dy: (turn(dy, -sin),)
+def _turned(x: Array, turns: Array, sign: int, heads: int, out: Array | None = None) -> Array:
+    x = np.ascontiguousarray(x, turns.dtype)
+    out = np.empty_like(x) if out is None else out
+    kernels.sequences.turn(current_board(), x, turns, x.dtype.type(sign), heads, out)
+    return out
 
 
 def attention(
@@ -85,16 +90,103 @@ def attention(
     full. The scale defaults to 1/√d. With `causal`, the queries are the last T of the S positions.
     """
     _check_heads(query, key, value, causal)
+    return attend(
+        query, key, value, causal, query.shape[3] ** -0.5 if scale is None else float(scale)
+    )
+
+
+@composite
+def attend(query: Operand, key: Operand, value: Operand, causal: bool, scale: float) -> Operand:
     (batch, length, heads, size), groups = query.shape, key.shape[2]
     repeats = heads // groups
     # The queries that share a key head become rows of one matrix.
     rows = query.reshape(batch, length, groups, -1).swapaxes(1, 2).reshape(batch, groups, -1, size)
     scores = matmul(rows, key.transpose(0, 2, 3, 1))
-    scale = size**-0.5 if scale is None else float(scale)
     # The softmax subtracts the largest score, which must stay the largest once it is scaled.
     weights = attention_weights(-scores if scale < 0 else scores, abs(scale), repeats, causal)
     mixed = matmul(weights, value.swapaxes(1, 2))
     return mixed.reshape(batch, groups, length, -1).swapaxes(1, 2).reshape(batch, length, heads, -1)
+
+
+@fused(attend)
+def _attend_fused(
+    query: Array, key: Array, value: Array, causal: bool, scale: float
+) -> Differentiated | None:
+    inputs = [np.ascontiguousarray(each) for each in (query, key, value)]
+    if (
+        not product_entry(query.dtype)
+        or scale <= 0
+        or any(x.dtype != query.dtype or not x.size for x in inputs)
+    ):
+        return None
+
+    def backward(dy: Array) -> list[Array]:
+        gradients = [np.empty_like(each) for each in inputs]
+        _attend_into(inputs, np.ascontiguousarray(dy, query.dtype), gradients, causal, scale)
+        return gradients
+
+    return _attend_into(
+        inputs, np.empty((*query.shape[:3], value.shape[3]), query.dtype), [], causal, scale
+    ), backward
+
+
+def _attend_into(
+    inputs: Sequence[Array], result: Array, gradients: Sequence[Array], causal: bool, scale: float
+) -> Array:
+    """Fill in the result, or with `gradients`, take it for its own gradient and fill those in."""
+    (query, key, value), board, dtype = inputs, current_board(), result.dtype
+    plan = (
+        *query.shape[:2],
+        key.shape[1],
+        query.shape[2],
+        *key.shape[2:],
+        value.shape[3],
+        int(causal),
+        len(gradients),
+    )
+    operands = tuple(
+        (x.__array_interface__["data"][0], *x.strides[:3])
+        for x in (*inputs, result, *(gradients or inputs))
+    )
+    parts = kernels.team.parts_for(board, result.size * key.shape[1] // 8)
+    room = np.zeros((parts, 2, key.shape[1] * kernels.attention.BLOCK), dtype)
+    kernels.attention.attend(board, product_entry(dtype), plan, dtype.type(scale), operands, room)
+    return result
+
+
+@composite
+def attend_within(packed: Operand, heads: int, turns: bool, causal: bool) -> Operand:
+    """Attention within [N, T, heads + 2·G, d]: the queries, the keys, then the values."""
+    query, key, value = unpacked_heads(packed, heads, 0 if turns else None)
+    return attention(query, key, value, causal=causal)
+
+
+def unpacked_heads(packed: Operand, heads: int, start: int | None) -> list[Operand]:
+    """Queries and keys are turned by rope from the position `start`, if there is one."""
+    turned, value = split(packed, [(packed.shape[2] + heads) // 2], 2)
+    return [*split(turned if start is None else rope(turned, start), [heads], 2), value]
+
+
+@fused(attend_within)
+def _attend_within_fused(
+    packed: Array, heads: int, turns: bool, causal: bool
+) -> Differentiated | None:
+    if not product_entry(packed.dtype):
+        return None
+    end, scale, dtype = (packed.shape[2] + heads) // 2, packed.shape[3] ** -0.5, packed.dtype
+    table = _turns_for(packed, 0, _BASE) if turns else None
+    whole = np.ascontiguousarray(packed) if table is None else _turned(packed, table, 1, end)
+
+    def parts_of(x: Array) -> list[Array]:
+        return [x[:, :, :heads], x[:, :, heads:end], x[:, :, end:]]
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx = np.empty_like(whole)
+        _attend_into(parts_of(whole), np.ascontiguousarray(dy, dtype), parts_of(dx), causal, scale)
+        return (dx if table is None else _turned(dx, table, -1, end, dx),)
+
+    y = np.empty((*whole.shape[:2], heads, whole.shape[3]), dtype)
+    return _attend_into(parts_of(whole), y, [], causal, scale), backward
 
 
 def _check_heads(query: Operand, key: Operand, value: Operand, causal: bool) -> None:

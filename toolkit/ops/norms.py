@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.autodiff import Differentiated, Operand, composite, fused, op
+from toolkit.autodiff.op import is_fusable
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import repeated
+from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
 
@@ -53,8 +56,7 @@ def batch_norm(
         return normalize(x, weight, bias, tuple(range(x.ndim - 1)), eps, True)
     if any(getattr(each, "shape", None) != x.shape[-1:] for each in (running_mean, running_var)):
         raise UserError(f"running_mean and running_var must both have shape {x.shape[-1:]}.")
-    y = (x - running_mean) * ((1 if weight is None else weight) / sqrt(running_var + eps))
-    return y if bias is None else y + bias
+    return rescale(x, weight, bias, running_mean, running_var, eps)
 
 
 def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
@@ -98,21 +100,88 @@ def _normalize_fused(
     x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float, centre: bool
 ) -> Differentiated | None:
     dtype, width = x.dtype, x.shape[-1]
-    if (
-        axes != (x.ndim - 1,)
-        or weight is None
-        or any(each is not None and each.dtype != dtype for each in (weight, bias))
-    ):
+    if weight is None or any(each is not None and each.dtype != dtype for each in (weight, bias)):
         return None
+    if axes == tuple(range(x.ndim - 1)) and centre:
+        return _by_channel(x, weight, bias, *channel_moments(x), eps, of_batch=True)
+    if axes != (x.ndim - 1,):
+        return None
+    board = current_board()
     rows, weight = np.ascontiguousarray(x).reshape(-1, width), np.ascontiguousarray(weight)
     shift = np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias)
     y, moments = np.empty_like(rows), np.empty((len(rows), 2), dtype)
-    kernels.sequences.normalize(rows, weight, shift, dtype.type(eps), centre, y, moments)
+    kernels.sequences.normalize(board, rows, weight, shift, dtype.type(eps), centre, y, moments)
 
-    def backward(dy: Array) -> tuple[Array, Array, Array]:
-        dx, daffine = np.empty_like(rows), np.zeros((2, width), dtype)
+    def backward(dy: Array) -> tuple[Array, ...]:
+        dx, sums = (
+            np.empty_like(rows),
+            np.zeros((kernels.team.parts_for(board, x.size), 2, width), dtype),
+        )
         dy = np.ascontiguousarray(dy, dtype).reshape(rows.shape)
-        kernels.sequences.normalize_gradient(dy, rows, weight, moments, centre, dx, daffine)
-        return dx.reshape(x.shape), daffine[0], daffine[1]
+        kernels.sequences.normalize_gradient(board, dy, rows, weight, moments, centre, dx, sums)
+        return dx.reshape(x.shape), *np.add.reduce(sums)
 
     return y.reshape(x.shape), backward
+
+
+@composite
+def rescale(
+    x: Operand, weight: Operand, bias: Operand, mean: Array, variance: Array, eps: float
+) -> Operand:
+    y = (x - mean) * ((1 if weight is None else weight) / sqrt(variance + eps))
+    return y if bias is None else y + bias
+
+
+@fused(rescale)
+def _rescale_fused(
+    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float
+) -> Differentiated | None:
+    if weight is None or any(
+        each is not None and each.dtype != x.dtype for each in (weight, bias, mean, variance)
+    ):
+        return None
+    return _by_channel(x, weight, bias, mean, variance, eps, of_batch=False)
+
+
+def channel_moments(x: Array) -> tuple[Array, Array]:
+    """The mean and the variance over all axes but the last, in float64."""
+    rows = x.reshape(-1, x.shape[-1])
+    if not is_fusable(x):
+        return rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+    # About one of the values, so that a large mean costs the variance no digits.
+    first, second = _channel_sums(rows, rows, rows[0], rows[0]) / len(rows)
+    return rows[0] + first, np.maximum(second - first * first, 0)
+
+
+def _by_channel(
+    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float, of_batch: bool
+) -> Differentiated:
+    """Statistics `of_batch` depend on x, and so have a part in its gradient."""
+    inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros(len(mean))
+    scale, count = weight * inverse, x.size // len(mean)
+    y = _combined(x[:0], x, centre, scale, (centre - mean) * scale + (0 if bias is None else bias))
+
+    def backward(dy: Array) -> tuple[Array, Array, Array]:
+        dy = np.asarray(dy, x.dtype)
+        dbias, along = _channel_sums(dy, x, zero, centre)
+        dweight = (along + (centre - mean) * dbias) * inverse
+        share = -scale / count if of_batch else zero
+        dx = _combined(dy, x, centre, share * inverse * dweight, share * dbias, scale)
+        return dx, dweight.astype(x.dtype), dbias.astype(x.dtype)
+
+    return y, backward
+
+
+def _channel_sums(u: Array, v: Array, *centres: Array) -> Array:
+    board, long = current_board(), repeated(np.array(centres, v.dtype), v.size)
+    totals = np.zeros((kernels.team.parts_for(board, v.size), *long.shape))
+    kernels.channels.sums(board, u.ravel(), v.ravel(), long, totals)
+    return totals.reshape(len(totals), 2, -1, v.shape[-1]).sum(axis=(0, 2))
+
+
+def _combined(u: Array, v: Array, *terms: Array) -> Array:
+    y = np.empty(v.shape, v.dtype)
+    kernels.channels.combine(
+        current_board(), u.ravel(), v.ravel(), repeated(np.array(terms, v.dtype), v.size), y.ravel()
+    )
+    return y

@@ -88,9 +88,11 @@ def window_max(x: Operand, windows: Windows) -> Differentiated:
 
 
 @fused(window_max)
-def _window_max_fused(x: Array, windows: Windows) -> Differentiated:
+def _window_max_fused(x: Array, windows: Windows) -> Differentiated | None:
+    if not kernels.tiles.VECTOR_BYTES:
+        return None
     y = np.empty((len(x), *windows.grid, x.shape[3]), x.dtype)
-    winners = np.empty(y.size, np.int32)
+    winners = np.empty(y.size, x.dtype)
     kernels.windows.pool(current_board(), x.ravel(), x.shape, tuple(windows), y.ravel(), winners)
 
     def backward(dy: Array) -> tuple[Array]:

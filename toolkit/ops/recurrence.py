@@ -5,9 +5,12 @@
 
 from typing import Any
 
-from toolkit.autodiff import Differentiated, Operand, op
-from toolkit.backend import Array, namespace
-from toolkit.backend.products import product
+import numpy as np
+
+from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.device import current_board
+from toolkit.backend.products import product, product_entry
 from toolkit.ops.activations import logistic
 
 
@@ -50,6 +53,36 @@ def lstm_steps(drive: Operand, weight: Operand, hidden: Operand, cell: Operand) 
             dgates[:, t] = xp.concatenate(parts, axis=1)
             dhidden, dcell = product(dgates[:, t], weight), dcell * f
         return dgates, _for_weight(dgates, first, states[0]), dhidden, dcell
+
+    return states, backward
+
+
+@fused(lstm_steps)
+def _lstm_steps_fused(
+    drive: Array, weight: Array, hidden: Array, cell: Array
+) -> Differentiated | None:
+    dtype, entry, board = drive.dtype, product_entry(drive.dtype), current_board()
+    if not entry or any(each.dtype != dtype for each in (weight, hidden, cell)):
+        return None
+    first, gates = np.array([hidden, cell]), np.empty(drive.shape, dtype)
+    states, room = (
+        np.empty((2, *drive.shape[:2], weight.shape[1]), dtype),
+        np.empty_like(gates[:, 0], order="C"),
+    )
+    kernels.recurrence.forward(
+        board, entry, np.ascontiguousarray(drive), weight.T.ravel(), first, states, gates, room
+    )
+
+    def backward(dy: Array) -> tuple[Any, ...]:
+        dy, dgates, carried = (
+            np.ascontiguousarray(dy, dtype),
+            np.empty_like(gates),
+            np.zeros_like(first),
+        )
+        kernels.recurrence.backward(
+            board, entry, dy, weight.ravel(), (first, states, gates), dgates, carried
+        )
+        return dgates, _for_weight(dgates, hidden, states[0]), *carried
 
     return states, backward
 

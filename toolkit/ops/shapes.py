@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
-from toolkit.autodiff import OPS, Differentiated, Operand, op, value_of
+import numpy as np
+
+from toolkit.autodiff import OPS, Differentiated, Operand, fused, op, value_of
 from toolkit.autodiff.check import constant
-from toolkit.backend import Array, namespace
+from toolkit.backend import Array, kernels, namespace
 from toolkit.ops.arithmetic import sum_to
 
 
@@ -73,6 +75,20 @@ def index(x: Operand, key: Any) -> Differentiated:
         return (dx,)
 
     return x[key], backward
+
+
+@fused(index)
+def _index_fused(x: Array, key: Any) -> Differentiated | None:
+    """Rows of a table, as an embedding takes them."""
+    if not (x.ndim == 2 and isinstance(key, np.ndarray) and key.dtype == np.int64):
+        return None
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx, rows = np.zeros(x.shape, x.dtype), np.ascontiguousarray(dy, x.dtype)
+        kernels.sequences.add_rows(rows.reshape(-1, x.shape[1]), key.ravel(), dx)
+        return (dx,)
+
+    return x.take(key, axis=0), backward
 
 
 @op

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, fused, op
-from toolkit.backend import Array, kernels, namespace
-from toolkit.backend.device import current_board
+from toolkit.autodiff import Differentiated, Operand, op
+from toolkit.backend import Array, namespace
 from toolkit.errors import UserError
 
 
@@ -41,25 +40,6 @@ def attention_weights(scores: Operand, scale: float, repeats: int, causal: bool)
     y = xp.where(seen, xp.exp(xp.where(seen, scores - peaks, 0) * scale), 0)
     y /= y.sum(axis=-1, keepdims=True)
     return y, lambda dy: (scale * y * (dy - (dy * y).sum(axis=-1, keepdims=True)),)
-
-
-@fused(attention_weights)
-def _attention_weights_fused(
-    scores: Array, scale: float, repeats: int, causal: bool
-) -> Differentiated:
-    shape, factor = (-1, *scores.shape[-2:]), scores.dtype.type(scale)
-    stacked = np.ascontiguousarray(scores).reshape(shape)
-    y = np.empty_like(stacked)
-    kernels.sequences.softmax(current_board(), stacked, factor, repeats if causal else 0, y)
-
-    def backward(dy: Array) -> tuple[Array]:
-        dx = np.empty_like(y)
-        kernels.sequences.softmax_gradient(
-            current_board(), np.ascontiguousarray(dy, y.dtype).reshape(shape), y, factor, dx
-        )
-        return (dx.reshape(scores.shape),)
-
-    return y.reshape(scores.shape), backward
 
 
 @op

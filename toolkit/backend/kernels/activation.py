@@ -4,30 +4,45 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from toolkit.backend import jit
+from toolkit.backend.arrays import Array
 from toolkit.backend.formulas import FORMULAS
-from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD
+from toolkit.backend.kernels.scalar import inlined, kernel
+from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD, on_stack, share
 from toolkit.backend.symbols import Symbol, in_order
 
 _SOURCE = """
-@kernel
-def forward(zs, bias, ys):
-    for i in range(zs.shape[0]):
-        for j in range(zs.shape[1]):
-            z = zs[i, j] + bias[j]
+@job
+def forward_part(xs, bias, ys, part, parts):
+    period = len(bias)
+    first, last = portion(-(-len(xs) // period), part, parts)
+    for start in range(first * period, last * period, period):
+        inputs, outputs = xs[start : start + period], ys[start:]
+        for j in range(len(inputs)):
+            z = inputs[j] + bias[j]
             {value}
+            outputs[j] = result
+
+
+@job
+def backward_part(dys, saved, bias, dzs, dbias, part, parts):
+    period = len(bias)
+    first, last = portion(-(-len(dys) // period), part, parts)
+    sums = dbias[part * period :]
+    for start in range(first * period, last * period, period):
+        slopes, kept, outputs = dys[start : start + period], saved[start:], dzs[start:]
+        for j in range(len(slopes)):
+            dy, y, z = slopes[j], kept[j], kept[j] + bias[j]
+            {gradient}
+            outputs[j] = result
+            sums[j] += result
 
 
 @kernel
-def backward(dys, saved, dzs, dbias):
-    dbias[:] = 0
-    for i in range(dys.shape[0]):
-        for j in range(dys.shape[1]):
-            dy = dys[i, j]
-            z = y = saved[i, j]
-            {gradient}
-            dzs[i, j] = result
-            dbias[j] += result
+def entries(x):
+    return forward_part((x, x, x))[0], backward_part((x, x, x, x, x))[0]
 """
 _GATED_SOURCE = """
 @job
@@ -70,14 +85,15 @@ _NEXT_LINE = "\n" + " " * 12
 
 
 class ActivationKernels(NamedTuple):
-    """`forward(z, bias, y)` and `backward(dy, z, dz, dbias)` on matrices.
+    """The addresses of two jobs on flat arrays, along which the bias is repeated.
 
-    Forward leaves in z what backward needs. If `in_place`, that is the result and y is unused.
+    `forward` takes (x, bias, y). `backward` takes (dy, saved, bias, dx, dbias), and adds to each
+    thread's part of dbias. `saved` is y if that `suffices`, and else x.
     """
 
-    forward: Callable[..., None]
-    backward: Callable[..., None]
-    in_place: bool
+    forward: int
+    backward: int
+    suffices: bool
 
 
 @functools.cache
@@ -86,17 +102,38 @@ def compile_activation(
 ) -> ActivationKernels:
     z, y, dy = _inputs()
     result, dz = value(z), gradient(dy, z, y)
-    in_place = z not in set(in_order([dz], lambda node: False))
-    if in_place:
-        stores = ["zs[i, j] = result"]
-    else:
-        dz = gradient(dy, z, result)
-        stores = ["zs[i, j] = z", "ys[i, j] = result"]
-    source = _SOURCE.format(
-        value=_NEXT_LINE.join(_lines(result) + stores), gradient=_NEXT_LINE.join(_lines(dz))
-    )
-    module = jit.load(source, dtype.name)
-    return ActivationKernels(module.forward, module.backward, in_place)
+    suffices = z not in set(in_order([dz], lambda node: False))
+    lines = {
+        "value": _lines(result),
+        "gradient": _lines(dz if suffices else gradient(dy, z, result)),
+    }
+    source = _SOURCE.format(**{name: _NEXT_LINE.join(each) for name, each in lines.items()})
+    return ActivationKernels(*jit.load(source, dtype.name).entries(np.zeros(1, dtype)), suffices)  # type: ignore[call-arg]
+
+
+@kernel
+def forward(board: Array, entry: int, x: Array, bias: Array, y: Array) -> None:
+    share(board, x.size // ELEMENTS_PER_THREAD, (entry, on_stack((_flat(x), bias, _flat(y)))))
+
+
+@kernel
+def backward(
+    board: Array, entry: int, dy: Array, saved: Array, bias: Array, dx: Array, dbias: Array
+) -> None:
+    """The length of `bias` is a multiple of that of `dbias`."""
+    parts = max(1, min(len(board), dy.size // ELEMENTS_PER_THREAD))
+    sums = np.zeros(parts * len(bias), bias.dtype)
+    share(board, parts, (entry, on_stack((_flat(dy), _flat(saved), bias, _flat(dx), sums))))
+    for j in range(len(dbias)):
+        dbias[j] = 0
+    for start in range(0, len(sums), len(dbias)):
+        for j in range(len(dbias)):
+            dbias[j] += sums[start + j]
+
+
+@inlined()
+def _flat(x: Array) -> Array:
+    return x.reshape(x.size)
 
 
 @functools.cache

@@ -8,16 +8,12 @@ summed in the order of the shared axis, so the result is the same bits on any nu
 import functools
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from toolkit.backend import jit
 from toolkit.backend.arrays import Array
-from toolkit.backend.kernels.scalar import kernel
-from toolkit.backend.kernels.team import share
+from toolkit.backend.kernels.scalar import helper, inlined, kernel
+from toolkit.backend.kernels.team import call, on_stack, share
 
 _SOURCE = """
 from toolkit.backend.kernels import tiles
@@ -32,7 +28,7 @@ BLOCK = 384  # Rows of the left operand that stay in the second-level cache.
 
 
 @job
-def work(a, a_strides, b, b_strides, c, c_strides, shape, k, part, parts):
+def work(a, a_strides, b, b_strides, c, c_strides, shape, k, add, part, parts):
     outer, inner, m, n = shape
     panels = (n + PANEL - 1) // PANEL
     # Each thread takes whole panels if there are enough, since a shared one is packed twice.
@@ -71,7 +67,7 @@ def work(a, a_strides, b, b_strides, c, c_strides, shape, k, part, parts):
                 left_rows = a0 + i * a_strides[2] + start * a_strides[3]
                 arguments = (
                     left_rows, a_strides[2], a_strides[3], panel, depth,
-                    c0 + i * c_strides[2], c_strides[2], bottom - i, columns, start,
+                    c0 + i * c_strides[2], c_strides[2], bottom - i, columns, start + add,
                 )
                 if width == WIDE:
                     wide(arguments)
@@ -94,22 +90,28 @@ _WORK_PER_THREAD = 400_000
 def entry(dtype: Any) -> int:
     """The address of the compiled product. Kernels call it there, and need not compile a copy."""
     four = (0, 0, 0, 0)
-    return int(jit.load(_SOURCE, dtype.name).address((0, four, 0, four, 0, four, four, 0)))
+    return int(jit.load(_SOURCE, dtype.name).address((0, four, 0, four, 0, four, four, 0, 0)))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _on_stack(typing: Any, values: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(cgutils.alloca_once_value(builder, args[0]), ir.IntType(64))
+@inlined()
+def matrix(array: Array, down: int, across: int) -> Any:
+    """Its address and its strides in bytes, from strides in elements."""
+    size = array.itemsize
+    return np.int64(array.ctypes.data), down * size, across * size
 
-    return numba.int64(values), lower
+
+@helper
+def multiply(entry: int, a: Any, b: Any, c: Any, sizes: tuple[int, int, int], add: bool) -> None:
+    """In a job: c = a·b or c += a·b, for `sizes` (rows, columns, depth). Each is a `matrix`."""
+    operands = (a[0], (0, 0, a[1], a[2]), b[0], (0, 0, b[1], b[2]), c[0], (0, 0, c[1], c[2]))
+    call(entry, (*operands, (1, 1, sizes[0], sizes[1]), sizes[2], np.int64(add)))
 
 
 @kernel
 def _run(entry: int, board: Array, arguments: Any) -> None:
     outer, inner, m, n = arguments[6]
     parts = outer * inner * m * n * arguments[7] // _WORK_PER_THREAD
-    share(board, parts, (entry, _on_stack(arguments)))
+    share(board, parts, (entry, on_stack(arguments)))
 
 
 @kernel
@@ -122,10 +124,10 @@ def matrices(
     a0, b0, c0 = np.int64(a.ctypes.data), np.int64(b.ctypes.data), np.int64(c.ctypes.data)
     c_strides, shape = (0, 0, c.strides[0], c.strides[1]), (1, 1, c.shape[0], c.shape[1])
     depth = a.shape[0] if flip_a else a.shape[1]
-    _run(entry, board, (a0, a_strides, b0, b_strides, c0, c_strides, shape, depth))
+    _run(entry, board, (a0, a_strides, b0, b_strides, c0, c_strides, shape, depth, 0))
 
 
 def stacks(entry: int, board: Array, a: Array, b: Array, c: Array) -> None:
     """The same for stacks of matrices, [P, Q, rows, columns], in any layout."""
     operands = [part for x in (a, b, c) for part in (x.__array_interface__["data"][0], x.strides)]
-    _run(entry, board, (*operands, c.shape, a.shape[3]))
+    _run(entry, board, (*operands, c.shape, a.shape[3], 0))

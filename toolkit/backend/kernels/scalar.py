@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from numba.extending import intrinsic, overload
 
+from toolkit.backend.jit import kernel_folder
+
 F = TypeVar("F", bound=Callable[..., Any])
 f32 = np.float32
 
@@ -17,12 +19,32 @@ def kernel(function: F) -> F:
     There are no fast-math flags, so NaN and infinity behave. NumPy's error model drops the check
     for division by zero, which would stop loops from vectorising.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())
+    try:
+        options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+        return cast(F, numba.njit(error_model="numpy", **options)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def helper(function: F) -> F:
+    """For a function that only kernels call, and that is too large to be copied into each."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(F, numba.njit(error_model="numpy", **options)(function))
 
 
 def inlined(*flags: str) -> Callable[[F], F]:
     """For a small function that kernels call. `flags` are LLVM's fast-math flags."""
-    return cast(Callable[[F], F], numba.njit(fastmath=set(flags), forceinline=True))
+    return cast(
+        Callable[[F], F],
+        numba.njit(
+            fastmath=set(flags),
+            forceinline=True,
+            error_model="numpy",
+            no_cpython_wrapper=True,
+            no_cfunc_wrapper=True,
+        ),
+    )
 
 
 @inlined("reassoc")

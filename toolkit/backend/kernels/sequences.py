@@ -1,68 +1,31 @@
-"""Kernels that work row by row: attention's softmax, norms over the last axis, and rope."""
+"""Kernels that work row by row: norms over the last axis, rope, and an embedding's gradient."""
 
 from typing import Any
 
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.kernels.scalar import accumulate, exp, kernel
+from toolkit.backend.kernels.lanes import filled, load_some, store_some
+from toolkit.backend.kernels.lanes import width as lanes_of
+from toolkit.backend.kernels.scalar import accumulate, kernel
 from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD, job, portion, share
 
 
 @job
-def _softmax(scores: Array, scale: Any, repeats: int, y: Array, part: int, parts: int) -> None:
-    count, rows, keys = scores.shape
-    real = scores.dtype.type
-    first, last = portion(count, part, parts)
-    for n in range(first, last):
-        for i in range(rows):
-            seen = i // repeats + keys - rows // repeats + 1 if repeats else keys
-            peak = scores[n, i, 0]
-            for j in range(seen):
-                peak = scores[n, i, j] if scores[n, i, j] > peak else peak
-            # Whole rows vectorise better than the ragged parts that are seen.
-            total = real(0)
-            for j in range(keys):
-                weight = exp((scores[n, i, j] - peak) * scale)
-                y[n, i, j] = weight if j < seen else real(0)
-                total = accumulate(total, y[n, i, j])
-            inverse = real(1) / total
-            for j in range(keys):
-                y[n, i, j] *= inverse
-
-
-@kernel
-def softmax(board: Array, scores: Array, scale: Any, repeats: int, y: Array) -> None:
-    """Causal unless `repeats`, the rows for each query, is 0."""
-    share(board, 4 * y.size // ELEMENTS_PER_THREAD, _softmax((scores, scale, repeats, y)))
-
-
-@job
-def _softmax_gradient(dy: Array, y: Array, scale: Any, dx: Array, part: int, parts: int) -> None:
-    count, rows, keys = y.shape
-    first, last = portion(count, part, parts)
-    for n in range(first, last):
-        for i in range(rows):
-            expected = y.dtype.type(0)
-            for j in range(keys):
-                expected = accumulate(expected, dy[n, i, j] * y[n, i, j])
-            for j in range(keys):
-                dx[n, i, j] = scale * y[n, i, j] * (dy[n, i, j] - expected)
-
-
-@kernel
-def softmax_gradient(board: Array, dy: Array, y: Array, scale: Any, dx: Array) -> None:
-    share(board, y.size // ELEMENTS_PER_THREAD, _softmax_gradient((dy, y, scale, dx)))
-
-
-@kernel
-def normalize(
-    x: Array, weight: Array, bias: Array, eps: Any, centre: bool, y: Array, moments: Array
+def _normalize(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    eps: Any,
+    centre: bool,
+    y: Array,
+    moments: Array,
+    part: int,
+    parts: int,
 ) -> None:
-    """`moments` gets each row's mean and the factor that scales it."""
-    rows, width = x.shape
-    real = x.dtype.type
-    for i in range(rows):
+    width, real = x.shape[1], x.dtype.type
+    first, last = portion(len(x), part, parts)
+    for i in range(np.uint64(first), np.uint64(last)):
         mean = squares = real(0)
         for j in range(width if centre else 0):
             mean = accumulate(mean, x[i, j])
@@ -76,13 +39,37 @@ def normalize(
 
 
 @kernel
-def normalize_gradient(
-    dy: Array, x: Array, weight: Array, moments: Array, centre: bool, dx: Array, daffine: Array
+def normalize(
+    board: Array,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    eps: Any,
+    centre: bool,
+    y: Array,
+    moments: Array,
 ) -> None:
-    """Adds the gradients of the weight and of the bias to the two rows of `daffine`."""
-    rows, width = x.shape
-    real = x.dtype.type
-    for i in range(rows):
+    """`moments` gets each row's mean and the factor that scales it."""
+    share(
+        board, x.size // ELEMENTS_PER_THREAD, _normalize((x, weight, bias, eps, centre, y, moments))
+    )
+
+
+@job
+def _normalize_gradient(
+    dy: Array,
+    x: Array,
+    weight: Array,
+    moments: Array,
+    centre: bool,
+    dx: Array,
+    sums: Array,
+    part: int,
+    parts: int,
+) -> None:
+    width, real, dweight, dbias = x.shape[1], x.dtype.type, sums[part, 0], sums[part, 1]
+    first, last = portion(len(x), part, parts)
+    for i in range(np.uint64(first), np.uint64(last)):
         mean, scale = moments[i, 0], moments[i, 1]
         level = along = real(0)
         for j in range(width):
@@ -92,16 +79,58 @@ def normalize_gradient(
         for j in range(width):
             unit = (x[i, j] - mean) * scale
             dx[i, j] = scale * (dy[i, j] * weight[j] - level - unit * along)
-            daffine[0, j] += dy[i, j] * unit
-            daffine[1, j] += dy[i, j]
+            dweight[j] += dy[i, j] * unit
+            dbias[j] += dy[i, j]
 
 
 @kernel
-def turn(x: Array, cos: Array, sin: Array, y: Array) -> None:
-    half = cos.shape[1]
-    for n, t, head in np.ndindex(x.shape[:3]):
-        for j in range(half):
-            other = np.uint64(half + j)
-            low, high = x[n, t, head, j], x[n, t, head, other]
-            y[n, t, head, j] = low * cos[t, j] - high * sin[t, j]
-            y[n, t, head, other] = high * cos[t, j] + low * sin[t, j]
+def normalize_gradient(
+    board: Array,
+    dy: Array,
+    x: Array,
+    weight: Array,
+    moments: Array,
+    centre: bool,
+    dx: Array,
+    sums: Array,
+) -> None:
+    """Adds the gradients of the weight and of the bias to `sums`, [threads, 2, width]."""
+    share(board, len(sums), _normalize_gradient((dy, x, weight, moments, centre, dx, sums)))
+
+
+@job
+def _turn(x: Array, turns: Array, sign: Any, heads: int, y: Array, part: int, parts: int) -> None:
+    (_, length, count, size), half = x.shape, turns.shape[2]
+    zero, direction = filled(x, 0), filled(x, sign)
+    first, last = portion(len(x) * length, part, parts)
+    for row in range(first, last):
+        for j in range(0, half, lanes_of(x)):
+            cos = load_some(turns, row % length * half + j, 0, half - j, zero)
+            sin = (
+                load_some(turns, (length + row % length) * half + j, 0, half - j, zero) * direction
+            )
+            for head in range(count):
+                at = (row * count + head) * size + j
+                low, high = (
+                    load_some(x, at, 0, half - j, zero),
+                    load_some(x, at + half, 0, half - j, zero),
+                )
+                if head < heads:
+                    low, high = low * cos - high * sin, high * cos + low * sin
+                store_some(y, at, 0, half - j, low)
+                store_some(y, at + half, 0, half - j, high)
+
+
+@kernel
+def turn(board: Array, x: Array, turns: Array, sign: Any, heads: int, y: Array) -> None:
+    """Turn the first `heads` and copy the rest. `turns` is [cos and sin, T, d/2]. y may be x."""
+    share(board, x.size // ELEMENTS_PER_THREAD, _turn((x, turns, sign, heads, y)))
+
+
+@kernel
+def add_rows(rows: Array, places: Array, table: Array) -> None:
+    """table[places] += rows, in order, for places that may repeat."""
+    for i in range(len(places)):
+        place = places[i]
+        for j in range(rows.shape[1]):
+            table[place, j] += rows[i, j]

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.kernels.scalar import inlined, kernel
+from toolkit.backend.kernels.scalar import helper, inlined, kernel
 from toolkit.backend.threads import DISMISSED, IDLE, OFFERED, TAKEN
 
 ELEMENTS_PER_THREAD = 32_768
@@ -109,13 +109,34 @@ def share(board: Array, parts: int, job: tuple[int, int]) -> None:
             _rest((spins,))
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def on_stack(typing: Any, values: Any) -> Any:
+    """The address of a copy of a tuple, as a job finds its arguments."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, args[0]), _I64)
+
+    return numba.int64(values), lower
+
+
+@helper
+def call(entry: int, arguments: Any) -> None:
+    """Do all of the job at an address, on this thread."""
+    _enter((entry, on_stack(arguments), 0, 1))
+
+
+def parts_for(board: Array, elements: int) -> int:
+    """Among how many threads to share that much elementwise work."""
+    return max(1, min(len(board), elements // ELEMENTS_PER_THREAD))
+
+
 def job(work: Callable[..., None]) -> Any:
     """From `work(*arguments, part, parts)`, a compiled function `job(arguments)` for `share`.
 
     The arguments stay on the caller's stack and are not counted as references, so they must be
     the caller's own parameters. `work` must not raise.
     """
-    compiled: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True)(work)
+    compiled: Any = helper(work)
 
     def typer(typing: Any, arguments: Any) -> Any:
         result = compiled.get_compile_result(numba.void(*arguments, numba.int64, numba.int64))

@@ -26,7 +26,7 @@ DEPTH = 128
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
-class _Vectors:
+class Vectors:
     """Vector instructions for one precision."""
 
     def __init__(self, builder: Any, itemsize: int) -> None:
@@ -64,6 +64,9 @@ class _Vectors:
         limit = self.splat(self.builder.trunc(count, _I32))
         return self.builder.icmp_signed("<", ir.Constant(limit.type, places), limit)
 
+    def between(self, low: Any, high: Any) -> Any:
+        return self.builder.and_(self.builder.not_(self.mask(0, low)), self.mask(0, high))
+
     def _call(self, name: str, returns: Any, *args: Any) -> Any:
         name = name.format(f"v{self.lanes}f{8 * self.itemsize}")
         signature = ir.FunctionType(returns, [each.type for each in args])
@@ -71,10 +74,9 @@ class _Vectors:
             cgutils.get_or_insert_function(self.builder.module, signature, name), args
         )
 
-    def load(self, address: Any, mask: Any) -> Any:
-        return self._call(
-            "llvm.masked.load.{}.p0", self.type, self.pointer(address), _I32(1), mask, self.zero
-        )
+    def load(self, address: Any, mask: Any, otherwise: Any = None) -> Any:
+        pointer, otherwise = self.pointer(address), otherwise or self.zero
+        return self._call("llvm.masked.load.{}.p0", self.type, pointer, _I32(1), mask, otherwise)
 
     def store(self, value: Any, address: Any, mask: Any) -> None:
         self._call(
@@ -102,7 +104,7 @@ def tile(itemsize: int, width: int, height: int) -> Any:
         columns: Any,
         add: Any,
     ) -> None:
-        v = _Vectors(builder, itemsize)
+        v = Vectors(builder, itemsize)
         # Rows beyond the last repeat it, and so write the same values to the same place.
         places = [v.at_most(i, builder.sub(rows, _I64(1))) for i in range(height)]
         starts = [v.offset(_I64(0), a_row, place) for place in places]
@@ -149,7 +151,7 @@ def copier(itemsize: int) -> Any:
 
     @primitive(numba.void, 3)
     def copy(builder: Any, source: Any, count: Any, to: Any) -> None:
-        v = _Vectors(builder, itemsize)
+        v = Vectors(builder, itemsize)
         builder.store(v.load(source, v.mask(0, count)), v.pointer(to))
 
     return copy
@@ -162,7 +164,7 @@ def transposer(itemsize: int) -> Any:
     def transpose(
         builder: Any, source: Any, stride: Any, rows: Any, count: Any, to: Any, to_stride: Any
     ) -> None:
-        v = _Vectors(builder, itemsize)
+        v = Vectors(builder, itemsize)
         half, last, mask = v.lanes // 2, builder.sub(rows, _I64(1)), v.mask(0, count)
         vectors = [
             v.load(v.offset(source, stride, v.at_most(i, last)), mask) for i in range(v.lanes)

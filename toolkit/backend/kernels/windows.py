@@ -1,4 +1,4 @@
-"""Gathering and pooling over sliding windows. Threads share the examples.
+"""Max pooling. Threads share the examples.
 
 Arrays are flat, and `shape` is that of the images.
 `windows` is (size, stride, dilation, padding before, count), each for the height and the width.
@@ -9,77 +9,43 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
+from toolkit.backend.kernels.lanes import filled, if_above, if_equal, load_some, store_some, width
 from toolkit.backend.kernels.scalar import inlined, kernel
 from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD, job, portion, share
 
 
 @inlined()
-def _pixel(windows: Any, shape: Any, n: int, row: int, column: int, i: int, j: int) -> Any:
-    """Where, in the flat images, place (i, j) of a window starts; -1 in the padding."""
-    _, stride, dilation, before, _ = windows
-    y = row * stride[0] + i * dilation[0] - before[0]
-    x = column * stride[1] + j * dilation[1] - before[1]
-    inside = (y >= 0) & (y < shape[1]) & (x >= 0) & (x < shape[2])
-    return ((n * shape[1] + y) * shape[2] + x) * shape[3] if inside else -1
-
-
-@inlined()
-def _at(start: int, offset: int) -> Any:
-    """An unsigned index, which spares the check for a negative one and lets the loop vectorise."""
-    return np.uint64(start + offset)
-
-
-@job
-def _gather(images: Array, shape: Any, windows: Any, patches: Array, part: int, parts: int) -> None:
-    size, count, channels = windows[0], windows[4], shape[3]
-    first, last = portion(shape[0], part, parts)
-    to = first * (patches.size // shape[0])
-    for n in range(first, last):
-        for row, column, i, j in np.ndindex(count[0], count[1], size[0], size[1]):
-            start = _pixel(windows, shape, n, row, column, i, j)
-            if start < 0:
-                for c in range(channels):
-                    patches[_at(to, c)] = 0
-            else:
-                for c in range(channels):
-                    patches[_at(to, c)] = images[_at(start, c)]
-            to += channels
-
-
-@job
-def _scatter(
-    patches: Array, shape: Any, windows: Any, images: Array, part: int, parts: int
-) -> None:
-    size, count, channels = windows[0], windows[4], shape[3]
-    first, last = portion(shape[0], part, parts)
-    source, each = first * (patches.size // shape[0]), images.size // shape[0]
-    for n in range(first, last):
-        images[n * each : (n + 1) * each] = 0
-        for row, column, i, j in np.ndindex(count[0], count[1], size[0], size[1]):
-            start = _pixel(windows, shape, n, row, column, i, j)
-            for c in range(channels if start >= 0 else 0):
-                images[_at(start, c)] += patches[_at(source, c)]
-            source += channels
+def _inside(windows: Any, shape: Any, axis: int, place: int) -> tuple[int, int, int]:
+    """Along one axis: where a window starts, and the first and the end of its pixels."""
+    start = place * windows[1][axis] - windows[3][axis]
+    return start, max(start, 0), min(start + windows[0][axis], shape[1 + axis])
 
 
 @job
 def _pool(
     images: Array, shape: Any, windows: Any, peaks: Array, winners: Array, part: int, parts: int
 ) -> None:
-    size, count, channels = windows[0], windows[4], shape[3]
+    """A winner is the place in its window, as a float."""
+    count, channels = windows[4], shape[3]
     first, last = portion(shape[0], part, parts)
-    to = first * (peaks.size // shape[0])
-    for n, row, column in np.ndindex(last - first, count[0], count[1]):
-        for c in range(channels):
-            peaks[_at(to, c)], winners[_at(to, c)] = -np.inf, -1
-        for i, j in np.ndindex(size[0], size[1]):
-            start = _pixel(windows, shape, first + n, row, column, i, j)
-            for c in range(channels if start >= 0 else 0):
-                value, peak = images[_at(start, c)], peaks[_at(to, c)]
-                wins = (value > peak) | (value != value)
-                peaks[_at(to, c)] = value if wins else peak
-                winners[_at(to, c)] = i * size[1] + j if wins else winners[_at(to, c)]
-        to += channels
+    lowest, to = filled(images, -np.inf), first * count[0] * count[1] * channels
+    for n in range(first, last):
+        for row in range(count[0]):
+            top, y0, y1 = _inside(windows, shape, 0, row)
+            for column in range(count[1]):
+                left, x0, x1 = _inside(windows, shape, 1, column)
+                for c in range(0, channels, width(images)):
+                    peak, winner = lowest, filled(images, -1)
+                    for y in range(y0, y1):
+                        for x in range(x0, x1):
+                            at = ((n * shape[1] + y) * shape[2] + x) * channels + c
+                            value = load_some(images, at, 0, channels - c, lowest)
+                            place = filled(images, (y - top) * windows[0][1] + x - left)
+                            winner = if_above(value, peak, place, winner)
+                            peak = if_above(value, peak, value, peak)
+                    store_some(peaks, to + c, 0, channels - c, peak)
+                    store_some(winners, to + c, 0, channels - c, winner)
+                to += channels
 
 
 @job
@@ -88,30 +54,33 @@ def _unpool(
 ) -> None:
     size, count, channels = windows[0], windows[4], shape[3]
     first, last = portion(shape[0], part, parts)
-    source, each = first * (slopes.size // shape[0]), images.size // shape[0]
-    zero = slopes.dtype.type(0)
+    zero, source, each = (
+        filled(images, 0),
+        first * count[0] * count[1] * channels,
+        images.size // shape[0],
+    )
+    # Then each pixel is in just one window, and need not be cleared or read.
+    tiled = size == windows[1] and size[0] * count[0] == shape[1] and size[1] * count[1] == shape[2]
+    tiled = tiled and windows[3] == (0, 0)
     for n in range(first, last):
-        images[n * each : (n + 1) * each] = 0
-        for row, column in np.ndindex(count[0], count[1]):
-            for i, j in np.ndindex(size[0], size[1]):
-                start, place = (
-                    _pixel(windows, shape, n, row, column, i, j),
-                    np.int32(i * size[1] + j),
-                )
-                for c in range(channels if start >= 0 else 0):
-                    slope = slopes[_at(source, c)]
-                    images[_at(start, c)] += slope if winners[_at(source, c)] == place else zero
-            source += channels
-
-
-@kernel
-def gather(board: Array, images: Array, shape: Any, windows: Any, patches: Array) -> None:
-    share(board, patches.size // ELEMENTS_PER_THREAD, _gather((images, shape, windows, patches)))
-
-
-@kernel
-def scatter(board: Array, patches: Array, shape: Any, windows: Any, images: Array) -> None:
-    share(board, patches.size // ELEMENTS_PER_THREAD, _scatter((patches, shape, windows, images)))
+        for k in range(0, 0 if tiled else each, width(images)):
+            store_some(images, n * each + k, 0, each - k, zero)
+        for row in range(count[0]):
+            top, y0, y1 = _inside(windows, shape, 0, row)
+            for column in range(count[1]):
+                left, x0, x1 = _inside(windows, shape, 1, column)
+                for c in range(0, channels, width(images)):
+                    slope = load_some(slopes, source + c, 0, channels - c, zero)
+                    winner = load_some(winners, source + c, 0, channels - c, zero)
+                    for y in range(y0, y1):
+                        for x in range(x0, x1):
+                            at = ((n * shape[1] + y) * shape[2] + x) * channels + c
+                            place = filled(images, (y - top) * size[1] + x - left)
+                            own = if_equal(winner, place, slope, zero)
+                            if not tiled:
+                                own = own + load_some(images, at, 0, channels - c, zero)
+                            store_some(images, at, 0, channels - c, own)
+                source += channels
 
 
 @kernel
