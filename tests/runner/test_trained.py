@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import shutil
 
 import numpy as np
@@ -117,10 +118,12 @@ def test_eval_gives_the_runs_own_figures_or_those_of_another_file(
 
     new = shop(30, 1)
     new.assign(kind=new.kind.str.upper() + ".").to_csv("new.csv", index=False, sep=";")
+    copied = "data=table data.path=new.csv data.target=kind data.drop=[price]"
     accuracy = metrics.accuracy_score(new.kind, toolkit.load(run.path).predict(new))
     assert (
         scored("new.csv")["test/accuracy"]
         == scored("data.path=new.csv")["test/accuracy"]
+        == scored(*copied.split())["test/accuracy"]
         == accuracy
     )
     monkeypatch.chdir(run.path)
@@ -168,7 +171,7 @@ def test_fine_tuning_keeps_the_frozen_weights_and_the_preparation(on_shop):
     assert main(["replay", str(tuned.path)]) == 0
 
 
-def test_another_task_gets_a_new_last_layer(on_shop, plan, refusal):
+def test_another_task_gets_a_new_last_layer(on_shop, plan):
     first = on_shop("kind", "model=mlp")
     shop(kinds="xyz").to_csv("other.csv", index=False)
     lines = [
@@ -178,7 +181,31 @@ def test_another_task_gets_a_new_last_layer(on_shop, plan, refusal):
         f"trainer.init_from={first.path}",
     ]
     assert plan(*lines).assemble().untrained == ["output.weight", "output.bias"]
-    assert "model.hidden was [128, 128] and is [9]" in refusal(*lines, "model.hidden=[9]")
-    assert refusal("trainer.init_from=nowhere").startswith(
-        "trainer.init_from: 'nowhere' is neither"
+    with pytest.raises(UserError, match=r"model.hidden was \[128, 128\] and is \[9\]"):
+        plan(*lines, "model.hidden=[9]")
+    with pytest.raises(UserError, match="init_from: 'nowhere' is neither"):
+        plan("trainer.init_from=nowhere")
+
+
+def test_how_a_file_was_read_is_a_note_and_no_warning(on_shop, caplog, capsys):
+    run, new = on_shop("kind"), shop(30, 1)
+    new.to_csv("bare.csv", index=False, header=False)
+    model = toolkit.load(run.path)
+    with caplog.at_level(logging.INFO, "toolkit"):
+        assert model.predict("bare.csv").tolist() == model.predict(new).tolist()
+    assert caplog.messages[0].startswith("no header")
+    assert main(["predict", str(run.path), "bare.csv"]) == 0
+    assert capsys.readouterr().err.startswith("note: no header")
+
+
+def test_new_characters_leave_the_others_their_embeddings(train, plan, write):
+    write("old.txt", "bcd" * 200), write("new.txt", "abd" * 200)
+    small = "data=text model.width=16 model.layers=1 model.heads=1 data.context=8 trainer.steps=2"
+    first = train(*small.split(), PLAIN, "data.path=old.txt")
+    lines = (*small.split(), PLAIN, "data.path=new.txt")
+    fresh, tuned = (
+        plan(*lines, *more).assemble().trainer.learner.model.parameters()["embedding"]
+        for more in ([], [f"trainer.init_from={first.path}"])
     )
+    b, _, d = toolkit.load(first.path).module.parameters()["embedding"]
+    np.testing.assert_array_equal(tuned, [fresh[0], b, d])

@@ -40,6 +40,10 @@ def main(arguments: Sequence[str]) -> int:
     file = options.pop("path", None) or options.pop("test_path", None)
     is_published = run.config["choices"]["data"].endswith("mnist") and os.path.isdir(file or "")
     if file and not flags.split and not is_published:
+        # A command copied from training repeats settings that the model has already.
+        for key in options.keys() - model.options:
+            if key in run.config["data"] and options[key] == run.config["data"][key]:
+                del options[key]
         name, what, figures = "test", file, model.evaluate(file, **options)
     else:
         name = flags.split or "test"

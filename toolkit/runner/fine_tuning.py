@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from toolkit.backend import Array, namespace
 from toolkit.data.preparation import Preparation
 from toolkit.data.sequence_tasks import NextToken
-from toolkit.data.tasks import Task
+from toolkit.data.tasks import Classification, Task
 from toolkit.errors import UserError, listing
 from toolkit.nn.module import Weights
 from toolkit.runner.patterns import Selector
@@ -33,27 +34,29 @@ class Start:
         """Copy by name. Returns the parameters that keep their first values.
 
         Those are the layers that the other model lacks, and its last if the task is another.
+        In that one, the classes or tokens that both tasks have get their trained rows.
         """
         trained, renewed = self.checkpoint.evaluated, self._tied_to_task(selector, task)
-        kept = [name for name in weights.params.views if name in trained and name not in renewed]
-        misfits = [name for name in kept if trained[name].shape != weights.params.views[name].shape]
+        views = weights.params.views
+        kept = [name for name in views if name in trained and name not in renewed]
+        misfits = [name for name in kept if trained[name].shape != views[name].shape]
         if misfits or not kept:
             fault = "none of its parameters fits this model"
             if misfits:
-                shapes = (each[misfits[0]].shape for each in (trained, weights.params.views))
+                shapes = (each[misfits[0]].shape for each in (trained, views))
                 fault = "its '{}' has shape {}, and this model's {}".format(misfits[0], *shapes)
             causes = differences(self.model, model, "model.")
             fix = "Use the same model, and data with inputs of the same shape."
             raise UserError(f"{fault}. {listing(causes, 4) + '. ' if causes else ''}{fix}")
-        xp = weights.xp
         for name in kept:
-            weights.params.views[name][...] = xp.asarray(trained[name])
+            views[name][...] = weights.xp.asarray(trained[name])
+        for name in renewed & trained.keys() & views.keys():
+            _copy_shared_rows(trained[name], _row_names(self.task), views[name], _row_names(task))
         for name, values in self.checkpoint.section("statistics").items():
-            if (
-                view := weights.statistics.views.get(name)
-            ) is not None and view.shape == values.shape:
-                view[...] = xp.asarray(values)
-        return [name for name in weights.params.views if name not in kept]
+            view = weights.statistics.views.get(name)
+            if view is not None and view.shape == values.shape:
+                view[...] = weights.xp.asarray(values)
+        return [name for name in views if name not in kept]
 
     def _tied_to_task(self, selector: Selector, task: Task) -> set[str]:
         if isinstance(task, NextToken) and isinstance(self.task, NextToken):
@@ -68,3 +71,20 @@ class Start:
         tied = selector.matches(kinds)
         biases = (f"{name.removesuffix('weight')}bias" for name in tied)
         return {*tied, *biases}
+
+
+def _row_names(task: Task) -> tuple[str, ...]:
+    if isinstance(task, NextToken):
+        return tuple(task.vocabulary)
+    return task.classes if isinstance(task, Classification) else ()
+
+
+def _copy_shared_rows(
+    trained: Array, known: tuple[str, ...], view: Array, names: tuple[str, ...]
+) -> None:
+    rest = view.shape[1:]
+    if (trained.shape, view.shape) == ((len(known), *rest), (len(names), *rest)):
+        rows = dict(zip(known, namespace(view).asarray(trained), strict=True))
+        for place, name in enumerate(names):
+            if name in rows:
+                view[place] = rows[name]

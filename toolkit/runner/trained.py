@@ -1,6 +1,7 @@
 """A trained model that takes raw examples and answers in the user's terms."""
 
 import functools
+import logging
 import os
 import warnings
 from collections.abc import Callable
@@ -33,6 +34,8 @@ from toolkit.train.samples import answer
 if TYPE_CHECKING:
     import pandas as pd
 
+_LOG = logging.getLogger("toolkit")
+
 
 @checked
 def load(
@@ -56,9 +59,13 @@ class TrainedModel:
     """
 
     def __init__(
-        self, run: StoredRun, checkpoint: str = "best", warn: Callable[[str], None] = warnings.warn
+        self,
+        run: StoredRun,
+        checkpoint: str = "best",
+        warn: Callable[[str], None] = warnings.warn,
+        note: Callable[[str], None] = _LOG.info,
     ) -> None:
-        self._run, self._warn, self._task = run, warn, run.task
+        self._run, self._warn, self._note, self._task = run, warn, note, run.task
         self.path: Path = run.folder.path
         self._backend = Backend(dtype=run.config["backend"]["dtype"], fused=False)
         kind = np.int64 if isinstance(run.task, NextToken) else self._backend.dtype
@@ -82,6 +89,11 @@ class TrainedModel:
             raise UserError(f"this model has no classes: its task is {self._task.name}.")
         return labels_of(self._task)
 
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The `data` settings that its methods take."""
+        return self._preparation.options
+
     def predict(self, rows: Any, **options: Any) -> Array:
         """Labels, text or numbers [N]. With several targets, numbers [N, targets]."""
         columns = self._answers(self._read(rows, False, options))
@@ -99,9 +111,7 @@ class TrainedModel:
         reading = self._read(rows, False, options)
         columns = self._answers(reading)
         own = {
-            f"input_{name}" if name in columns else name: pd.Series(
-                _listed(cells), dtype=object
-            ).array
+            f"input_{name}" if name in columns else name: _as_objects(cells)
             for name, cells in (reading.shown if inputs else {}).items()
         }
         return pd.DataFrame(own | columns, rows.index if isinstance(rows, pd.DataFrame) else None)
@@ -117,7 +127,7 @@ class TrainedModel:
         reading = self._read(rows, True, options)
         targets, notes = encode_target(reading.targets, self._task)
         for note in notes:
-            self._warn(note)
+            self._note(note)
         return self.evaluate_split(Split(self._inputs(reading), targets))
 
     def export(self, path: str | os.PathLike[str], *, prepared: bool = False) -> None:
@@ -162,10 +172,12 @@ class TrainedModel:
 
     def _read(self, rows: Any, targets: bool, options: dict[str, Any]) -> Reading:
         with under("data"):
-            require_known(options, self._preparation.options)
+            require_known(options, self.options)
         reading = self._preparation.read(rows, targets, **options)
-        for message in (*reading.notes, *reading.warnings):
-            self._warn(message)
+        for note in reading.notes:
+            self._note(note)
+        for warning in reading.warnings:
+            self._warn(warning)
         return reading
 
     def _inputs(self, reading: Reading) -> Deferred:
@@ -190,5 +202,9 @@ class TrainedModel:
         return answers(task, outputs, self._run.data["scores"])
 
 
-def _listed(cells: Any) -> list[Any]:
-    return list(cells.to_pylist() if hasattr(cells, "to_pylist") else cells)
+def _as_objects(cells: Any) -> Any:
+    """Of no other type, or pandas would turn whole numbers with a gap into floats."""
+    import pandas as pd
+
+    listed = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
+    return pd.Series(list(listed), dtype=object).array
