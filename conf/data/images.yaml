@@ -17,6 +17,7 @@ fold: null
 split_seed: 0
 sample_weight: null
 task: null          # classification or regression; null guesses
+case_sensitive: false # true keeps a table's labels a and A apart
 scale_inputs: true
 scale_target: true
 cache: true

@@ -123,3 +123,32 @@ def test_a_model_takes_folders_files_and_pixels(train):
     assert model.predict_frame("pets", inputs=True)["path"].tolist() == NAMES
     with pytest.raises(UserError, match="whole numbers from 0 to 255"):
         model.predict(PIXELS / 255)
+
+
+def listed(write, targets, header="file;y\n"):
+    rows = "".join(f"{name};{target}\n" for name, target in zip(NAMES, targets, strict=True))
+    return str(write("list.csv", header + rows))
+
+
+def test_a_tables_labels_are_one_class_in_any_case(write):
+    table = listed(write, ["Cat"] * 2 + ["cat"] * 10 + ["dog"] * 11 + ["DOG"])
+    found = data.images(table, **RAW)
+    assert found.digest == data.images("pets", **RAW).digest
+    assert "took the label 'Cat' as 'cat', 'DOG' as 'dog'" in found.notes[1]
+    apart = data.images(table, case_sensitive=True, **RAW)
+    assert apart.task.classes == ("Cat", "cat", "DOG", "dog")
+
+
+def test_a_table_without_a_header_keeps_its_first_image(write):
+    table = listed(write, ["cat"] * 12 + ["dog"] * 12, header="")
+    assert data.images(table, **RAW).digest == data.images("pets", **RAW).digest
+
+
+def test_a_tables_numbers_do_not_turn_into_classes(write):
+    numbers = [f"{k},5" for k in range(24)]
+    found = data.images(listed(write, numbers), scale_target=False, **RAW)
+    assert found.train.targets[:, 0].tolist() == [k + 0.5 for k in range(24)]
+    with pytest.raises(UserError, match=r"got 'old' for .*23\.png"):
+        data.images(listed(write, [*numbers[1:], "old"]))
+    with pytest.raises(UserError, match="decimal mark is unclear"):
+        data.images(listed(write, ["1,250", "2,500"] * 12))

@@ -54,9 +54,9 @@ class ArrayPreparation(Scaling):
         return Reading(inputs, values)
 
     def _from_table(self, file: Path, targets: bool, target: str | None) -> Reading:
-        from toolkit.data.tables import numbers_in
+        from toolkit.data.tables.plain import read_matrix
 
-        return self.read(numbers_in(file, math.prod(self.shape), targets, target), targets)
+        return self.read(read_matrix(file, math.prod(self.shape), targets, target), targets)
 
     def _shaped(self, inputs: Array) -> Array:
         """Examples may come flat or without their one channel, and one may come alone."""

@@ -46,22 +46,30 @@ class Pictures:
     def targets(self, task: TaskName | None) -> Values:
         """A folder's name is a label, even if it is a number, unless the task says otherwise."""
         name = self.target_column or _CLASS
-        if task == "regression" or (
-            self.target_column and all(map(_is_number, self.columns[name]))
-        ):
+        found = self._as_numbers(name, "target") if self.target_column else None
+        is_numeric = found is not None and not (task == "classification" and np.isnan(found).any())
+        if is_numeric or task == "regression":
             return self.numbers(name, "target")
         return as_labels(np.array(self.columns[name]))
 
     def numbers(self, name: str, key: str) -> Array:
-        cells = self._column(name, key)
-        if odd := [cell for cell in cells if not _is_number(cell)]:
-            raise UserError(f"expected numbers in '{name}', got '{odd[0]}'.", key)
-        return np.array(cells, float)
+        found = self._as_numbers(name, key)
+        if found is None or np.isnan(found).any():
+            row = 0 if found is None else int(np.isnan(found).argmax())
+            raise UserError(
+                f"expected numbers in '{name}', got '{self.columns[name][row]}' for "
+                f"{self.files[row]}. Correct it"
+                + (", or set data.task=classification." if key == "target" else "."),
+                key,
+            )
+        return found
 
     def order_by(self, name: str, split: str | None) -> Array:
         cells = self._column(name, "split_by")
-        if split != "time" or all(map(_is_number, cells)):
-            return np.array(cells, float if split == "time" else str)
+        if split != "time":
+            return np.array(cells, str)
+        if self._as_numbers(name, "split_by") is not None:
+            return self.numbers(name, "split_by")
         try:
             return np.array(cells, "datetime64[us]")
         except ValueError as error:
@@ -69,10 +77,13 @@ class Pictures:
                 f"expected numbers, or times as in 2024-12-31 23:59: {error}.", "split_by"
             ) from error
 
+    def _as_numbers(self, name: str, key: str) -> Array | None:
+        from toolkit.data.tables.plain import as_numbers
+
+        return as_numbers(name, self._column(name, key))
+
     def _column(self, name: str, key: str) -> list[str]:
-        if name not in self.columns:
-            raise UserError(f"there is no column '{name}'. {suggest(name, self.columns)}", key)
-        if "" in (cells := self.columns[name]):
+        if "" in (cells := _cells(self.columns, name, key)):
             raise UserError(
                 f"'{name}' is empty for {self.files[cells.index('')]}. Fill it in.", key
             )
@@ -126,32 +137,32 @@ def _files_under(folder: Path, above: set[Path]) -> list[Path]:
 
 
 def _in_table(table: Path, inputs: str | None, target: str | None, with_targets: bool) -> Pictures:
-    from toolkit.data.tables import text_columns
+    from toolkit.data.tables.plain import read_text_columns
 
-    columns = text_columns(table)
+    columns = read_text_columns(table, lambda cell: is_picture(Path(cell)))
     likely = [name for name, cells in columns.items() if is_picture(Path(cells[0]))]
     inputs = inputs or _only(likely, columns, "inputs", "the paths")
+    if "" in (cells := _cells(columns, inputs, "inputs")):
+        raise UserError(f"row {cells.index('') + 1} of {table} has no path. Fill it in.", "inputs")
     # A table made on Windows has backslashes, and paths start at the table's own folder.
-    cells = Pictures([table] * len(next(iter(columns.values()))), columns)._column(inputs, "inputs")
     files = [existing(table.parent / cell.replace("\\", "/"), "inputs") for cell in cells]
     if not with_targets:
         return Pictures(files, columns, inputs)
     target = target or _only(
         [name for name in columns if name != inputs], columns, "target", "the targets"
     )
-    pictures = Pictures(files, columns, inputs, target)
-    pictures._column(target, "target")
-    return pictures
+    if "" in (cells := _cells(columns, target, "target")):
+        raise UserError(f"'{target}' is empty for {files[cells.index('')]}. Fill it in.", "target")
+    return Pictures(files, columns, inputs, target)
+
+
+def _cells(columns: dict[str, list[str]], name: str, key: str) -> list[str]:
+    if name not in columns:
+        raise UserError(f"there is no column '{name}'. {suggest(name, columns)}", key)
+    return columns[name]
 
 
 def _only(candidates: list[str], columns: Any, key: str, what: str) -> str:
     if len(candidates) != 1:
         raise UserError(f"is required. Name the column with {what}: {listing(columns)}.", key)
     return candidates[0]
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        return bool(np.isfinite(float(cell)))
-    except ValueError:
-        return False

@@ -18,7 +18,7 @@ from toolkit.data.dataset import Dataset, Examples
 from toolkit.data.picture_lists import Pictures, is_picture, list_pictures
 from toolkit.data.preparation import Preparation, Reading, Scaling
 from toolkit.data.splits import Splitting
-from toolkit.data.targets import TaskName, fit_target
+from toolkit.data.targets import Labels, TaskName, fit_target, merge_spellings
 from toolkit.errors import UserError
 from toolkit.memory import require_room
 from toolkit.settings import Count, spread
@@ -82,6 +82,7 @@ def images(
     split_by: str | None = None,
     sample_weight: str | None = None,
     task: TaskName | None = None,
+    case_sensitive: bool = False,
     scale_inputs: bool = True,
     scale_target: bool = True,
     cache: bool = True,
@@ -111,8 +112,11 @@ def images(
             if sample_weight is None
             else parts["train"].numbers(sample_weight, "sample_weight")
         )
-        names = [whole.target_column or "class"]
-        encoded = fit_target(whole.targets(task), names, task, scale_target, splitting, by, *held)
+        names, values = [whole.target_column or "class"], whole.targets(task)
+        respelled: tuple[str, ...] = ()
+        if whole.target_column and isinstance(values, Labels) and not case_sensitive:
+            values, respelled = merge_spellings(values)
+        encoded = fit_target(values, names, task, scale_target, splitting, by, *held)
         if isinstance(fitted, ImagePreparation):
             shape, manner = fitted.shape, fitted.resize
         else:
@@ -127,7 +131,7 @@ def images(
             "and data.resize"
         )
         examples = Examples(
-            pixels, replace(preparation, low=0.0, high=255.0), encoded, weights, (note,)
+            pixels, replace(preparation, low=0.0, high=255.0), encoded, weights, (note, *respelled)
         )
         return replace(examples, warnings=(*whole.warnings, *examples.overlap()))
 

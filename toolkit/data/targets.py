@@ -1,6 +1,6 @@
 """From the user's labels or numbers to a task, and to the targets that a loss takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -127,6 +127,23 @@ def encode_target(values: Values, task: Task) -> tuple[Array, list[str]]:
         f"'{a}' is taken for the class '{b}'" for a, b in zip(names, known, strict=True) if a != b
     ]
     return np.array([task.classes.index(name) for name in known])[codes], notes
+
+
+def merge_spellings(labels: Labels) -> tuple[Labels, tuple[str, ...]]:
+    """Each class under its commonest spelling, and a note if that changes any."""
+    codes, names = labels
+    chosen: dict[str, int] = {}
+    by_count = np.argsort(-np.bincount(codes, minlength=len(names)), kind="stable").tolist()
+    places = {k: chosen.setdefault(folded(names[k]), k) for k in by_count}
+    notes = respelling_notes((names[k], names[place]) for k, place in sorted(places.items()))
+    return Labels(np.array([places[k] for k in range(len(names))])[codes], names), notes
+
+
+def respelling_notes(pairs: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """From each label as it is written, and the class that it is taken for."""
+    changed = [f"'{word}' as '{name}'" for word, name in pairs if word != name]
+    note = f"took the label {listing(changed, 4)}; data.case_sensitive=true keeps them apart"
+    return (note,) if changed else ()
 
 
 def same_label(name: str, known: Sequence[str]) -> str | None:

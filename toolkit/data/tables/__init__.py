@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
 from toolkit.data.cache import cached
 from toolkit.data.dataset import Dataset, Examples
@@ -59,17 +57,3 @@ def table(
         "fitted": earlier and earlier.to_json(),
     }
     return cached(files.values(), settings, prepare)
-
-
-def numbers_in(file: Path, width: int, targets: bool = False, target: str | None = None) -> Any:
-    """Float64 [N, width] from a table of numbers, or with `targets` the pair (inputs, targets)."""
-    from toolkit.data.tables.plain import read_matrix
-
-    return read_matrix(file, width, targets, target)
-
-
-def text_columns(path: str | Path) -> dict[str, list[str]]:
-    """A small table with a header as trimmed text, with '' for an empty cell."""
-    from toolkit.data.tables.plain import read_text_columns
-
-    return read_text_columns(existing(path))

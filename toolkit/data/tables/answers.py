@@ -12,8 +12,8 @@ from toolkit.data.tables.kinds import is_free_text, kind_of
 from toolkit.data.tables.levels import commonest, group_spellings, level_key
 from toolkit.data.tables.numbers import are_numbers, read_numbers
 from toolkit.data.tables.sheet import Sheet, is_blank
-from toolkit.data.targets import Labels, TaskName, Values
-from toolkit.errors import UserError, listing
+from toolkit.data.targets import Labels, TaskName, Values, respelling_notes
+from toolkit.errors import UserError
 
 _FEWEST_TO_SUM = 6
 
@@ -90,10 +90,7 @@ def joined(parts: Sequence[Answers], case_sensitive: bool) -> Values:
             if places.setdefault(key, len(classes)) == len(classes):
                 classes.append(commonest(groups[key]))
         pairs = [(word, classes[places[key]]) for key in groups for word in groups[key]]
-        if respelled := [f"'{word}' as '{name}'" for word, name in pairs if word != name]:
-            sheet.notes.append(
-                f"took the label {listing(respelled, 4)}; data.case_sensitive=true keeps them apart"
-            )
+        sheet.notes.extend(respelling_notes(pairs))
         codes.append(np.array([places.get(level_key(w, case_sensitive), 0) for w in words])[own])
     return Labels(np.concatenate(codes), classes)
 

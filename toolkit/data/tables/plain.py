@@ -1,5 +1,6 @@
 """Tables for other kinds of data: a matrix of numbers, or a few columns of text."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,37 @@ from toolkit.data.tables.numbers import read_numbers
 from toolkit.data.tables.settings import Dialect
 from toolkit.data.tables.sheet import Request, Sheet, possible_names, trimmed_text
 from toolkit.data.tables.sources import read_sheet
+from toolkit.data.tables.typed import typed_sheet
 from toolkit.data.targets import Labels
 from toolkit.errors import UserError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 
 
-def read_text_columns(file: Path) -> dict[str, list[str]]:
-    sheet = read_sheet(file, Request(Dialect(header=True)))
-    return {name: trimmed_text(sheet.column(name)).to_pylist() for name in sheet.columns}
+def read_text_columns(file: Path, is_value: Callable[[str], bool]) -> dict[str, list[str]]:
+    """Trimmed, with '' for an empty cell. A first row with a cell that `is_value` is no header."""
+    columns = _text_columns(file, header=False)
+    if any(is_value(cells[0]) for cells in columns.values()):
+        return columns
+    return _text_columns(file, header=True)
 
 
-def read_matrix(file: Path, width: int, targets: bool, target: str | None) -> Any:
+def as_numbers(name: str, words: Sequence[str]) -> Array | None:
+    """With NaN for a stray word, if the words are a column of numbers."""
+    cells = Cells(typed_sheet("the table", [name], [words], Dialect()), name)
+    if kind_of(cells) != "numeric":
+        return None
+    try:
+        return read_numbers(cells, lenient=True).values
+    except UserError as error:  # Its advice names settings that only data=table has.
+        raise UserError(
+            f"the numbers in '{name}' are too large, or their decimal mark is unclear. Write "
+            "them as in 1250.5."
+        ) from error
+
+
+def read_matrix(file: Path, width: int, targets: bool = False, target: str | None = None) -> Any:
+    """Float64 [N, width] from a table of numbers, or with `targets` the pair (inputs, targets)."""
     expected = possible_names(() if target is None else target)
     sheet = read_sheet(file, Request(Dialect(), expected, ())).trimmed()
     answers = _target_columns(sheet, width, targets, target)
@@ -42,6 +62,11 @@ def read_matrix(file: Path, width: int, targets: bool, target: str | None) -> An
     if len(rest) < len(sheet):
         raise UserError(f"{len(sheet) - len(rest):,} row(s) of {sheet.name} have no target.")
     return inputs, np.array(values.names)[values.codes] if isinstance(values, Labels) else values
+
+
+def _text_columns(file: Path, header: bool) -> dict[str, list[str]]:
+    sheet = read_sheet(file, Request(Dialect(header=header)))
+    return {name: trimmed_text(sheet.column(name)).to_pylist() for name in sheet.columns}
 
 
 def _target_columns(sheet: Sheet, width: int, targets: bool, target: str | None) -> list[str]:
