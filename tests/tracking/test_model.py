@@ -13,11 +13,17 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+from mlflow.pyfunc import scoring_server
+from PIL import Image
 from sklearn import datasets
 
 import toolkit
 from tests.runner.test_trained import shop
 from toolkit.cli.main import main
+from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.model import save_model
 
 pytestmark = pytest.mark.slow
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -49,7 +55,7 @@ def run_id(run):
 
 def test_the_command_the_served_model_and_onnx_runtime_agree(here):
     table, new = shop(200).assign(rooms=np.arange(200) % 7), shop(9, 1).assign(rooms=3)
-    table.loc[::9, "size"] = new.loc[2, "size"] = np.nan
+    table.loc[:6, "size"] = new.loc[2, "size"] = np.nan
     new.loc[4, "town"] = "Bari"
     table.drop(columns="price").to_csv("shop.csv", index=False)
     new[["rooms", "town", "size"]].to_csv("new.csv", index=False)
@@ -106,3 +112,59 @@ assert sys.modules["toolkit"].__file__ != {toolkit.__file__!r}
 print(model.predict(numpy.load("images.npy")).prediction.tolist())
 """
     assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == expected
+
+
+@pytest.fixture
+def both(train, here):
+    """A run's model from MLflow, and from its folder."""
+
+    def both(*lines):
+        run = train(*lines, "model=linear", "trainer.steps=5", "backend.fused=false")
+        save_model(RunFolder(run.path), here / "saved", Model(), False)
+        return mlflow.pyfunc.load_model("saved/model"), toolkit.load(run.path)
+
+    return both
+
+
+def requested(model, **body):
+    schema = model.metadata.get_input_schema()
+    answer = scoring_server.invocations(json.dumps(body), "application/json", model, schema)
+    return pd.DataFrame(json.loads(answer.response)["predictions"])
+
+
+def agree(found, expected):
+    pd.testing.assert_frame_equal(found, expected, atol=1e-6, rtol=0)
+
+
+def test_arrays_may_have_any_type(both):
+    (logged, own), images = both(), datasets.load_digits().images[:3]
+    for kind in (np.uint8, np.int64, np.float32, np.float64):
+        agree(logged.predict(images.astype(kind)), own.predict_frame(images))
+    agree(requested(logged, inputs=(images / 3).tolist()), own.predict_frame(images / 3))
+    with pytest.raises(MlflowException, match=r"takes examples of shape \(8, 8, 1\)"):
+        requested(logged, inputs=[[1, 2]])
+
+
+def test_images_are_pixels_of_any_size_and_never_paths(both, here):
+    pixels = np.random.default_rng(0).integers(0, 256, (12, 9, 7, 3), np.uint8)
+    for k, each in enumerate(pixels):
+        (here / "pets" / "ab"[k % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(each).save(f"pets/{'ab'[k % 2]}/{k}.png")
+    logged, own = both("data=images", "data.path=pets", "data.size=4")
+    expected = own.predict_frame(["pets/a/0.png", "pets/b/1.png"])
+    agree(logged.predict(pixels[:2]), expected)
+    agree(requested(logged, inputs=pixels[:2].tolist()), expected)
+    with pytest.raises(MlflowException, match="expected numbers or pixels"):
+        requested(logged, inputs=["pets/a/0.png"])
+
+
+def test_columns_without_names_go_by_number(both):
+    shop().to_csv("bare.csv", index=False, header=False)
+    logged, own = both("data=table", "data.path=bare.csv", "data.target=2")
+    rows = pd.read_csv("bare.csv", header=None)[:3]
+    expected, records = own.predict_frame(rows), json.loads(rows.to_json(orient="records"))
+    agree(logged.predict(rows), expected)
+    agree(requested(logged, dataframe_records=records), expected)
+    agree(requested(logged, dataframe_split={"data": rows.values.tolist()}), expected)
+    with pytest.raises(MlflowException, match=r"lacks the column\(s\) '3'"):
+        logged.predict(rows[[0, 1]])

@@ -48,12 +48,14 @@ def save_model(folder: RunFolder, place: Path, about: Model, with_code: bool) ->
     if with_code and folder.code.is_dir():
         shutil.copytree(folder.code, copy.code, ignore=shutil.ignore_patterns("__pycache__"))
     _pack_toolkit(place / "toolkit.zip")
+    data = folder.read("data")
     mlflow.pyfunc.save_model(
         str(place / NAME),
         python_model=str(Path(__file__).with_name("served.py")),
         artifacts={"run": str(copy.path), "toolkit": str(place / "toolkit.zip")},
         model_config={"trust_code": with_code},
-        signature=_signature(folder.read("data")),
+        signature=_signature(data),
+        metadata={"input_shape": data["input_shape"]},
         pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _REQUIREMENTS],
         mlflow_model=about,
     )
@@ -71,11 +73,22 @@ def _pack_toolkit(path: Path) -> None:
 def _signature(data: Mapping[str, Any]) -> ModelSignature:
     types = answer_types(task_from_json(data["task"]))
     outputs = Schema([ColSpec(_TYPES[kind], name) for name, kind in types.items()])
+    return ModelSignature(Schema(_inputs(data)), outputs)
+
+
+def _inputs(data: Mapping[str, Any]) -> list[Any]:
+    """Types are left to the model's own checks.
+
+    MLflow would refuse whole numbers for a double and float32 for float64, and round JSON's
+    fractions to fit bytes.
+    """
     if data["task"]["name"] == "sequence":
-        return ModelSignature(Schema([ColSpec("string")]), outputs)
-    if names := data["input_columns"]:
-        # A fixed type would refuse whole numbers for a double, and a gap among whole numbers.
-        anything = AnyType()  # type: ignore[no-untyped-call]
-        return ModelSignature(Schema([ColSpec(anything, name) for name in names]), outputs)
-    spec = TensorSpec(np.dtype(np.float64), (-1, *data["input_shape"]))
-    return ModelSignature(Schema([spec]), outputs)
+        return [ColSpec("string")]
+    if not (names := data["input_columns"]):
+        return [TensorSpec(np.dtype(object), (-1,))]  # MLflow's way to say any array.
+    anything = AnyType()  # type: ignore[no-untyped-call]
+    if data["preparation"]["header"]:
+        return [ColSpec(anything, name) for name in names]
+    # To pandas a column's number is a number, and in JSON's records it is text. Numbers come
+    # first, since MLflow takes the name 0 for none, and then goes by the place.
+    return [ColSpec(anything, name, required=False) for name in (*map(int, names), *names)]

@@ -7,23 +7,43 @@ import tempfile
 import zipfile
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
 
 class Served(PythonModel):
     def load_context(self, context: Any) -> None:
-        if importlib.util.find_spec("toolkit") is None:
+        # Any folder of that name is found too, but has no origin.
+        if getattr(importlib.util.find_spec("toolkit"), "origin", None) is None:
             self._unpacked = tempfile.TemporaryDirectory()
             with zipfile.ZipFile(context.artifacts["toolkit"]) as archive:
                 archive.extractall(self._unpacked.name)
             sys.path.append(self._unpacked.name)
-        load = importlib.import_module("toolkit").load
-        self._model = load(context.artifacts["run"], trust_code=context.model_config["trust_code"])
+        self._toolkit = importlib.import_module("toolkit")
+        self._model = self._toolkit.load(context.artifacts["run"], **context.model_config)
 
-    # MLflow would take annotations here for the model's signature.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        return self._model.predict_frame(model_input)
+    # It may be an array as well. MLflow warns of a wider annotation, or takes it for a signature.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
+        try:
+            return self._model.predict_frame(_without_paths(model_input))
+        except self._toolkit.UserError as error:
+            # The server passes on the message of no other exception.
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+
+def _without_paths(rows: Any) -> Any:
+    """A request must not make the server open its own files."""
+    if isinstance(rows, np.ndarray) and rows.dtype.kind in "OSU":
+        try:
+            return [np.array(each, np.float64) for each in rows.tolist()]
+        except (TypeError, ValueError) as error:
+            raise MlflowException.invalid_parameter_value(
+                f"expected numbers or pixels, one example a row: {error}."
+            ) from error
+    return rows
 
 
 set_model(Served())
