@@ -7,9 +7,9 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,12 @@ from toolkit.data.preparation import preparation_from_json
 from toolkit.data.sequence_tasks import task_from_json
 from toolkit.data.splits import Rows
 from toolkit.data.targets import Target
-from toolkit.errors import UserError
 from toolkit.files import cache_folder
 
 MAX_BYTES = 8 << 30
-_PIECE_BYTES = 1 << 21
+_PIECE_BYTES = 1 << 24
+# It stays in the CPU's cache from reading to hashing.
+_BLOCK_BYTES = 1 << 18
 _DRAFT_SECONDS = 24 * 3600
 
 
@@ -32,21 +33,28 @@ def cached(
     files: Iterable[Path], settings: Mapping[str, Any], prepare: Callable[[], Examples]
 ) -> Dataset:
     """What `prepare` gives, from the cache if it has it. A damaged entry is made again."""
-    files = list(files)
+    files, folder = list(files), cache_folder() / "data"
     before = _stamps(files)
-    entry = cache_folder() / "data" / _key(files, settings)
+    outline = _outline(settings, [size for _, size in before])
+
+    @functools.cache
+    def entry() -> Path:
+        return folder / f"{outline}-{_content_hash(files)}"
+
     with suppress(OSError, ValueError, KeyError, TypeError, IndexError, EOFError):
-        examples, digest = _read(entry)
-        if (data := examples.dataset()).digest == digest:
-            with suppress(OSError):
-                os.utime(entry)
-            return data
+        # After a sure miss, the files are hashed later, while the entry is written.
+        if any(folder.glob(f"{outline}-*")):
+            return _verified(entry())
     data = (examples := prepare()).dataset()
     # A cache that cannot be written costs time, and nothing else.
-    with suppress(OSError):
-        if examples.compact.nbytes <= MAX_BYTES and _stamps(files) == before:
-            _write(entry, examples, data)
-            _evict(entry)
+    with suppress(OSError), _draft(folder) as draft, ThreadPoolExecutor(1) as pool:
+        if examples.compact.nbytes <= MAX_BYTES:
+            named = pool.submit(entry)
+            _write(draft, examples, data)
+            name = named.result()
+            if _stamps(files) == before:
+                shutil.rmtree(name, ignore_errors=True)
+                _evict(draft.rename(name))
     return data
 
 
@@ -54,23 +62,28 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
     return [(each.st_mtime_ns, each.st_size) for each in map(Path.stat, files)]
 
 
-def _key(files: list[Path], settings: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(_code() + json.dumps(settings, sort_keys=True, default=repr).encode())
-    for path in files:
-        try:
-            digest.update(_file_hash(path))
-        except OSError as error:
-            raise UserError(f"{path} cannot be read: {error.strerror}.", "path") from error
-    return digest.hexdigest()
+def _outline(settings: Mapping[str, Any], sizes: list[int]) -> str:
+    """The hash of all that is known without reading the files."""
+    known = json.dumps([settings, sizes], sort_keys=True, default=repr)
+    return hashlib.sha256(_code() + known.encode()).hexdigest()[:32]
+
+
+def _content_hash(files: list[Path]) -> str:
+    return hashlib.sha256(b"".join(map(_file_hash, files))).hexdigest()
 
 
 def _file_hash(path: Path) -> bytes:
     """The pieces of a large file are hashed side by side."""
 
     def piece(start: int) -> bytes:
+        digest, block = hashlib.sha256(), memoryview(bytearray(_BLOCK_BYTES))
         with path.open("rb") as file:
             file.seek(start)
-            return hashlib.sha256(file.read(_PIECE_BYTES)).digest()
+            for _ in range(_PIECE_BYTES // _BLOCK_BYTES):
+                digest.update(block[: (size := file.readinto(block))])
+                if size < _BLOCK_BYTES:
+                    break
+        return digest.digest()
 
     starts = range(0, path.stat().st_size, _PIECE_BYTES)
     with ThreadPoolExecutor(4) as pool:
@@ -83,6 +96,15 @@ def _code() -> bytes:
     """Another version of the code may prepare the same file in another way."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
+
+
+def _verified(entry: Path) -> Dataset:
+    examples, digest = _read(entry)
+    if (data := examples.dataset()).digest != digest:
+        raise ValueError(f"{entry} is damaged")
+    with suppress(OSError):
+        os.utime(entry)
+    return data
 
 
 def _read(entry: Path) -> tuple[Examples, str]:
@@ -100,8 +122,18 @@ def _read(entry: Path) -> tuple[Examples, str]:
     return examples, about["digest"]
 
 
-def _write(entry: Path, examples: Examples, data: Dataset) -> None:
-    target, draft = examples.target, entry.with_name(f".{uuid.uuid4().hex}")
+@contextmanager
+def _draft(folder: Path) -> Iterator[Path]:
+    draft = folder / f".{uuid.uuid4().hex}"
+    draft.mkdir(0o700, parents=True)  # It holds the user's data.
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write(draft: Path, examples: Examples, data: Dataset) -> None:
+    target = examples.target
     arrays = {"compact": examples.compact, "targets": target.values, "weights": examples.weights}
     about = {
         "task": target.task.to_json(),
@@ -109,18 +141,12 @@ def _write(entry: Path, examples: Examples, data: Dataset) -> None:
         "notes": examples.notes + target.notes,
         "warnings": examples.warnings + target.warnings,
     }
-    draft.mkdir(0o700, parents=True)  # It holds the user's data.
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            digest = pool.submit(lambda: data.digest)
-            for name, array in (arrays | target.rows._asdict()).items():
-                if array is not None:
-                    np.save(draft / f"{name}.npy", array)
-        (draft / "about.json").write_text(json.dumps(about | {"digest": digest.result()}))
-        shutil.rmtree(entry, ignore_errors=True)
-        draft.rename(entry)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with ThreadPoolExecutor(1) as pool:
+        digest = pool.submit(lambda: data.digest)
+        for name, array in (arrays | target.rows._asdict()).items():
+            if array is not None:
+                np.save(draft / f"{name}.npy", array)
+    (draft / "about.json").write_text(json.dumps(about | {"digest": digest.result()}))
 
 
 def _evict(newest: Path) -> None:

@@ -149,5 +149,8 @@ def _place_in_class(labels: Array) -> Array:
     """How far through its own class each example lies, between 0 and 1."""
     sizes = np.bincount(labels)
     ranks = np.empty(len(labels))
-    ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels))
+    # NumPy sorts up to 16 bits by radix, which is many times as fast.
+    ranks[np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")] = np.arange(
+        len(labels)
+    )
     return (ranks - (np.cumsum(sizes) - sizes)[labels] + 0.5) / sizes[labels]

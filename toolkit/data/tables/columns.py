@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.statistics import blocks
 
 DAY = 86_400
 YEAR = 365.2425 * DAY
@@ -112,9 +113,10 @@ Column: TypeAlias = NumberColumn | CategoryColumn | DateColumn
 
 def _standardised(column: NumberColumn | DateColumn, values: Array) -> Array:
     """A gap stays NaN, so that its flag needs no slot."""
-    centred = values - column.mean
-    slot = np.divide(centred, column.scale, out=np.empty(len(values), np.float32))
-    slot += 0  # It turns −0 into 0, so that equal values have equal bits.
+    slot = np.empty(len(values), np.float32)
+    for block in blocks(values):
+        np.divide(values[block] - column.mean, column.scale, out=slot[block])
+        slot[block] += 0  # It turns −0 into 0, so that equal values have equal bits.
     return slot
 
 
