@@ -152,3 +152,14 @@ def test_a_tables_numbers_do_not_turn_into_classes(write):
         data.images(listed(write, [*numbers[1:], "old"]))
     with pytest.raises(UserError, match="decimal mark is unclear"):
         data.images(listed(write, ["1,250", "2,500"] * 12))
+
+
+def test_new_images_may_be_listed_under_another_name_or_none(train, write):
+    table = listed(write, ["cat"] * 12 + ["dog"] * 12)
+    run = train("data=images", f"data.path={table}", "trainer.steps=30", "backend.fused=false")
+    model = toolkit.load(run.path)
+    for header in ("photo\n", ""):
+        new = write("new.txt", f"{header}{NAMES[0]}\n{NAMES[-1]}\n")
+        assert model.predict(new).tolist() == ["cat", "dog"]
+    with pytest.raises(UserError, match=r"^data\.target: there is no column 'y'"):
+        model.evaluate(new)

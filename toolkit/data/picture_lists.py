@@ -91,14 +91,20 @@ class Pictures:
 
 
 def list_pictures(
-    place: Any, key: str, inputs: str | None, target: str | None, with_targets: bool = True
+    place: Any,
+    key: str,
+    inputs: str | None,
+    target: str | None,
+    with_targets: bool = True,
+    usual_inputs: str | None = None,
 ) -> Pictures:
+    """`usual_inputs` is the column of paths to prefer, if `inputs` names none."""
     path = existing(place, key, folder=True)
     if path.is_dir():
         return _in_folder(path, key, with_targets)
     if is_picture(path):
         raise UserError(f"{path} is one image. Name a folder of classes, or a table of paths.", key)
-    return _in_table(path, inputs, target, with_targets)
+    return _in_table(path, inputs, target, with_targets, usual_inputs)
 
 
 def _in_folder(folder: Path, key: str, with_targets: bool) -> Pictures:
@@ -136,12 +142,16 @@ def _files_under(folder: Path, above: set[Path]) -> list[Path]:
     return files
 
 
-def _in_table(table: Path, inputs: str | None, target: str | None, with_targets: bool) -> Pictures:
+def _in_table(
+    table: Path, inputs: str | None, target: str | None, with_targets: bool, usual: str | None
+) -> Pictures:
     from toolkit.data.tables.plain import read_text_columns
 
     columns = read_text_columns(table, lambda cell: is_picture(Path(cell)))
     likely = [name for name, cells in columns.items() if is_picture(Path(cells[0]))]
-    inputs = inputs or _only(likely, columns, "inputs", "the paths")
+    inputs = inputs or _only(
+        [usual] if usual and usual in likely else likely, columns, "inputs", "the paths"
+    )
     if "" in (cells := _cells(columns, inputs, "inputs")):
         raise UserError(f"row {cells.index('') + 1} of {table} has no path. Fill it in.", "inputs")
     # A table made on Windows has backslashes, and paths start at the table's own folder.

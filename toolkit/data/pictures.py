@@ -46,11 +46,8 @@ class ImagePreparation(Scaling):
     def read(self, source: Any, targets: bool = False, **options: Any) -> Reading:
         """From a folder, a table, a file, or a list of paths, Pillow images or arrays of pixels."""
         if isinstance(source, str | os.PathLike) and not is_picture(Path(source)):
-            columns = (
-                options.get("inputs", self.path_column),
-                options.get("target", self.target_column),
-            )
-            found = list_pictures(source, "path", *columns, with_targets=targets)
+            columns = options.get("inputs"), options.get("target", self.target_column)
+            found = list_pictures(source, "path", *columns, targets, self.path_column)
             pixels = decode_all(found.files, self.shape, self.resize)
             return Reading(
                 pixels,

@@ -173,7 +173,12 @@ class TrainedModel:
     def _read(self, rows: Any, targets: bool, options: dict[str, Any]) -> Reading:
         with under("data"):
             require_known(options, self.options)
-        reading = self._preparation.read(rows, targets, **options)
+        try:
+            reading = self._preparation.read(rows, targets, **options)
+        except UserError as error:
+            if error.key in self.options:
+                error.key = f"data.{error.key}"
+            raise
         for note in reading.notes:
             self._note(note)
         for warning in reading.warnings:

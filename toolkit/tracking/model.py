@@ -91,4 +91,5 @@ def _inputs(data: Mapping[str, Any]) -> list[Any]:
         return [ColSpec(anything, name) for name in names]
     # To pandas a column's number is a number, and in JSON's records it is text. Numbers come
     # first, since MLflow takes the name 0 for none, and then goes by the place.
-    return [ColSpec(anything, name, required=False) for name in (*map(int, names), *names)]
+    spellings: list[Any] = [*map(int, names), *names]
+    return [ColSpec(anything, name, required=False) for name in spellings]
