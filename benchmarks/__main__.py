@@ -3,60 +3,112 @@
 import argparse
 import importlib.metadata
 import json
-import math
+import os
 import platform
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks.workloads import OPTIMIZERS, TRAINING
+import numpy as np
 
-CONTENDERS = {"toolkit": "with_toolkit", "PyTorch": "with_torch", "JAX": "with_jax"}
+from benchmarks.workloads import MAIN, OPTIMIZERS, WINDOWS
+
+CONTENDERS = {
+    "toolkit": ["with_toolkit"],
+    "PyTorch": ["with_torch"],
+    "torch.compile": ["with_torch", "--compile"],
+    "JAX": ["with_jax"],
+}
+# The toolkit has glibc keep freed memory, so the peers get that too.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+Results = dict[str, list[dict]]
 
 
-def measure(contender: str, row: str, folder: Path) -> dict:
-    command = [sys.executable, "-m", f"benchmarks.{CONTENDERS[contender]}", row, str(folder)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return json.loads(output.splitlines()[-1])
+def measure(contender: str, row: str, folder: str) -> dict:
+    module, *flags = CONTENDERS[contender]
+    command = [sys.executable, "-m", f"benchmarks.{module}", row, folder, *flags]
+    environment = os.environ | ({} if contender == "toolkit" else KEEP_MEMORY)
+    done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(row: str, rounds: int) -> str:
-    """One line of the table. The toolkit goes first, and leaves the weights that all start from."""
-    contenders = [name for name in CONTENDERS if name != "PyTorch" or row in (*TRAINING, "adamw")]
-    results: dict[str, list[dict]] = {name: [] for name in contenders}
+def contenders_for(row: str) -> list[str]:
+    if row in OPTIMIZERS:
+        return ["toolkit", *["PyTorch"] * (row == "adamw"), "JAX"]
+    return list(CONTENDERS) if row in MAIN else ["toolkit", "PyTorch"]
+
+
+def compare(row: str, rounds: int) -> Results:
+    """The toolkit goes first, and leaves the weights that all start from."""
+    results: Results = {name: [] for name in contenders_for(row)}
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(rounds):
-            for name in contenders:
-                results[name].append(measure(name, row, Path(folder)))
-    checks = {name: runs[0]["check"] for name, runs in results.items()}
-    if not all(math.isclose(value, checks["toolkit"], rel_tol=1e-3) for value in checks.values()):
-        sys.exit(f"{row}: the contenders do not compute the same thing: {checks}")
-    times = {name: [1e6 * run["seconds"] for run in runs] for name, runs in results.items()}
-    medians = {name: statistics.median(each) for name, each in times.items()}
+            for name, runs in results.items():
+                runs.append(measure(name, row, folder))
+                if not np.allclose(runs[-1]["check"], results["toolkit"][0]["check"], 1e-3, 0):
+                    sys.exit(f"{row}: {name} does not compute the same thing: {results}")
+    return results
+
+
+def median(runs: list[dict], figure: str) -> float:
+    return statistics.median(run[figure] for run in runs)
+
+
+def time_line(row: str, results: Results) -> str:
+    def cell(runs: list[dict]) -> str:
+        times = [1e6 * run["seconds"] for run in runs]
+        return f"{statistics.median(times):,.0f} ({min(times):,.0f}–{max(times):,.0f})"
+
+    ours, *peers = (median(runs, "seconds") for runs in results.values())
+    cells = [cell(results[name]) if name in results else "" for name in CONTENDERS]
+    return f"| {row} | {' | '.join(cells)} | {min(peers) / ours:.2f}× |"
+
+
+def detail_line(row: str, results: Results) -> str:
+    ours = results["toolkit"]
     cells = [
-        f"{medians[name]:,.0f} ({min(times[name]):,.0f}–{max(times[name]):,.0f})"
-        if name in times
+        f"{median(results[name], 'first'):.2f} s, {median(results[name], 'memory'):,.0f} MiB"
+        if name in results
         else ""
         for name in CONTENDERS
     ]
-    ours = medians.pop("toolkit")
-    return f"| {row} | {' | '.join(cells)} | {min(medians.values()) / ours:.2f}× |"
+    rest = (
+        f"{1 - median(ours, 'products') / median(ours, 'seconds'):.0%}" if "late" in ours[0] else ""
+    )
+    late = f"{median(ours, 'late'):.2f}" if "late" in ours[0] else ""
+    return f"| {row} | {' | '.join(cells)} | {rest} | {late} |"
+
+
+def compiling(row: str) -> float:
+    """How much longer a run of one step takes on a machine that has never had one."""
+    command = [
+        sys.executable,
+        "-m",
+        "toolkit",
+        f"experiment=bench/{row}",
+        "trainer.steps=1",
+        "tracking.enabled=false",
+    ]
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(2):
+            start, environment = time.perf_counter(), os.environ | {"TOOLKIT_CACHE_DIR": folder}
+            subprocess.run(command, check=True, cwd=folder, env=environment, capture_output=True)
+            times.append(time.perf_counter() - start)
+    return times[0] - times[1]
 
 
 def machine() -> str:
-    import numpy  # noqa: F401  # Loads the BLAS that threadpoolctl then finds.
     import threadpoolctl
 
     from toolkit.backend.threads import usable_cores
 
     info = Path("/proc/cpuinfo")
-    names = (
-        [line.split(": ")[1] for line in info.read_text().splitlines() if "model name" in line]
-        if info.exists()
-        else []
-    )
+    lines = info.read_text().splitlines() if info.exists() else []
+    processor = next((x.split(": ")[1] for x in lines if "model name" in x), platform.processor())
     blas = [
         f"{each['internal_api']} {each['version']} ({each.get('architecture')})"
         for each in threadpoolctl.threadpool_info()
@@ -65,23 +117,41 @@ def machine() -> str:
         f"{name} {importlib.metadata.version(name)}"
         for name in ("numpy", "numba", "torch", "jax", "optax")
     ]
-    processor = names[0] if names else platform.processor()
     return f"{usable_cores()} cores of {processor}; {', '.join(blas + versions)}"
 
 
+def header(*last: str) -> str:
+    return f"| Row | {' | '.join([*CONTENDERS, *last])} |\n|{'---|' * (5 + len(last))}"
+
+
 def main() -> None:
-    rows = [*TRAINING, *OPTIMIZERS]
+    known = [*WINDOWS, *OPTIMIZERS]
     parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(rows)}")
+    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(rows):
+    if unknown := set(arguments.rows) - set(known):
         parser.error(f"there is no row {min(unknown)}")
     print(machine())
+    rates = {name: measure(name, "products", "") for name in ("toolkit", "PyTorch", "JAX")}
+    said = ", ".join(f"{name} {each['rate']:.0f}" for name, each in rates.items())
+    print(f"Matrix products, GFLOP/s: {said}, NumPy's BLAS {rates['toolkit']['blas']:.0f}\n")
     print(f"µs a step: median (lowest–highest) of {arguments.rounds} rounds\n")
-    print(f"| Row | {' | '.join(CONTENDERS)} | Lead over the faster peer |\n|{'---|' * 5}")
-    for row in arguments.rows or rows:
-        print(compare(row, arguments.rounds), flush=True)
+    print(header("Lead over the fastest peer"))
+    results = {}
+    for row in arguments.rows or known:
+        results[row] = compare(row, arguments.rounds)
+        print(time_line(row, results[row]), flush=True)
+    print(
+        "\nThe first step and the peak "
+        f"memory\n\n{header('Ours that is not products', 'Late over early steps')}"
+    )
+    print(*(detail_line(row, each) for row, each in results.items() if row in WINDOWS), sep="\n")
+    trained = [row for row in results if row in WINDOWS and row != "evaluation"]
+    print(
+        "\nCompiling, once on a machine:",
+        ", ".join(f"{row} {compiling(row):.1f} s" for row in trained),
+    )
 
 
 main()

@@ -9,24 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks import workloads
-from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WEIGHT_DECAY, WINDOW
+from benchmarks import jax_models, workloads
+from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WEIGHT_DECAY, WINDOWS
 
 
-def train(folder: Path) -> None:
-    # Weights are [in, out], as in Flax.
-    params = [jnp.array(x.T) for x in np.load(folder / "weights.npz").values()]
+def train(row: str, folder: Path) -> None:
+    params = {
+        name: jax_models.as_jax(name, x) for name, x in np.load(folder / "weights.npz").items()
+    }
     data = np.load(folder / "data.npz")
     inputs, targets = jnp.array(data["inputs"]), jnp.array(data["targets"])
     batches = workloads.batch_rows(data["rows"], len(inputs))
-    adamw = optax.adamw(RATE, weight_decay=WEIGHT_DECAY, mask=[x.ndim > 1 for x in params])
+    adamw = optax.adamw(
+        RATE, weight_decay=WEIGHT_DECAY, mask={name: x.ndim > 1 for name, x in params.items()}
+    )
     transform = optax.chain(optax.clip_by_global_norm(MAX_NORM), adamw)
 
-    def loss_of(params, x, labels):
-        for weight, bias in zip(params[:-2:2], params[1:-2:2], strict=True):
-            x = jax.nn.relu(x @ weight + bias)
-        logits = x @ params[-2] + params[-1]
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    loss_of = jax_models.LOSSES[row]
 
     @partial(jax.jit, donate_argnums=(0, 1))
     def advance(params, state, inputs, targets, rows):
@@ -43,10 +42,9 @@ def train(folder: Path) -> None:
         )
         return loss
 
-    check = float([step() for _ in range(CHECK_STEPS)][-1])
-    workloads.report(
-        workloads.seconds_a_step(step, WINDOW, lambda: jax.block_until_ready(params)), check
-    )
+    figures = workloads.first_steps(step)
+    seconds = workloads.seconds_a_step(step, WINDOWS[row], lambda: jax.block_until_ready(params))
+    workloads.report(seconds=seconds, **figures)
 
 
 def update(row: str) -> None:
@@ -76,12 +74,15 @@ def update(row: str) -> None:
             step()
         check = workloads.distance(params, first)
     params, state, grads = start(jnp.float32)
-    workloads.report(
-        workloads.seconds_a_step(step, 5, lambda: jax.block_until_ready(params)), check
-    )
+    seconds = workloads.seconds_a_step(step, 5, lambda: jax.block_until_ready(params))
+    workloads.report(seconds=seconds, check=[check])
 
 
-if sys.argv[1] in workloads.TRAINING:
-    train(Path(sys.argv[2]))
-else:
-    update(sys.argv[1])
+match sys.argv[1:]:
+    case ["products", _]:
+        a, multiply = jnp.ones([workloads.PRODUCT_SIDE] * 2), jax.jit(jnp.matmul)
+        workloads.report(rate=workloads.product_rate(lambda: multiply(a, a).block_until_ready()))
+    case [row, folder] if row in WINDOWS:
+        train(row, Path(folder))
+    case [row, _]:
+        update(row)

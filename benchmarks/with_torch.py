@@ -1,4 +1,4 @@
-"""PyTorch's turn: eager, fused AdamW, denormals flushed, on one thread or all, whichever wins."""
+"""PyTorch's turn: fused AdamW, channels last, denormals flushed, and its best thread count."""
 
 import sys
 from collections.abc import Callable
@@ -6,50 +6,71 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from benchmarks import workloads
-from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WEIGHT_DECAY, WINDOW
+from benchmarks import torch_models, workloads
+from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WEIGHT_DECAY, WINDOWS
 
 torch.set_flush_denormal(True)
+_WORTH_TRYING_ALONE = 0.01
 
 
 def fastest(step: Callable[[], object], window: int) -> float:
-    times = []
-    for threads in sorted({torch.get_num_threads(), 1}, reverse=True):
-        torch.set_num_threads(threads)
-        times.append(workloads.seconds_a_step(step, window))
-    return min(times)
+    """On all threads, or for a short step on one, if that wins."""
+    seconds = workloads.seconds_a_step(step, window)
+    if seconds > _WORTH_TRYING_ALONE:
+        return seconds
+    torch.set_num_threads(1)
+    return min(seconds, workloads.seconds_a_step(step, window))
 
 
-def train(folder: Path) -> None:
-    params = [torch.tensor(x, requires_grad=True) for x in np.load(folder / "weights.npz").values()]
+def problem(folder: Path) -> tuple[dict, torch.Tensor, torch.Tensor, np.ndarray]:
+    params = {
+        name: torch_models.as_torch(x).requires_grad_()
+        for name, x in np.load(folder / "weights.npz").items()
+    }
     data = np.load(folder / "data.npz")
-    inputs, targets = torch.tensor(data["inputs"]), torch.tensor(data["targets"])
-    batches = workloads.batch_rows(data["rows"], len(inputs))
-    weights, biases = params[::2], params[1::2]
+    return params, torch.from_numpy(data["inputs"]), torch.from_numpy(data["targets"]), data["rows"]
+
+
+def train(row: str, folder: Path, compiled: bool) -> None:
+    params, inputs, targets, first_rows = problem(folder)
+    batches, tensors = workloads.batch_rows(first_rows, len(inputs)), list(params.values())
     groups = [
-        {"params": weights, "weight_decay": WEIGHT_DECAY},
-        {"params": biases, "weight_decay": 0},
+        {"params": [x for x in tensors if x.ndim > 1], "weight_decay": WEIGHT_DECAY},
+        {"params": [x for x in tensors if x.ndim == 1], "weight_decay": 0},
     ]
     optimizer = torch.optim.AdamW(groups, RATE, fused=True)
+    loss_of = (
+        torch.compile(torch_models.LOSSES[row], fullgraph=True)
+        if compiled
+        else torch_models.LOSSES[row]
+    )
 
     def step() -> torch.Tensor:
         rows = torch.from_numpy(next(batches))
-        x = inputs.index_select(0, rows)
-        for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
-            x = functional.linear(x, weight, bias).relu_()
-        loss = functional.cross_entropy(
-            functional.linear(x, weights[-1], biases[-1]), targets[rows]
-        )
+        loss = loss_of(params, inputs.index_select(0, rows), targets.index_select(0, rows))
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(params, MAX_NORM, foreach=True)
+        torch.nn.utils.clip_grad_norm_(tensors, MAX_NORM, foreach=True)
         optimizer.step()
-        return loss
+        return loss.detach()
 
-    check = [step() for _ in range(CHECK_STEPS)][-1].item()
-    workloads.report(fastest(step, WINDOW), check)
+    workloads.report(**workloads.first_steps(step), seconds=fastest(step, WINDOWS[row]))
+
+
+@torch.inference_mode()
+def evaluate(folder: Path) -> None:
+    params, inputs, targets, _ = problem(folder)
+    inputs, targets = inputs[: workloads.EVALUATED], targets[: workloads.EVALUATED]
+
+    def step() -> torch.Tensor:
+        logits = torch.cat(
+            [torch_models.cnn_logits(params, x) for x in inputs.split(workloads.EVALUATION_BATCH)]
+        )
+        (logits.argmax(1) == targets).float().mean()
+        return torch.nn.functional.cross_entropy(logits, targets)
+
+    workloads.report(**workloads.first_steps(step), seconds=fastest(step, 1))
 
 
 def update() -> None:
@@ -66,10 +87,16 @@ def update() -> None:
     for _ in range(CHECK_STEPS):
         step()
     check = workloads.distance({name: x.numpy() for name, x in params.items()}, first)
-    workloads.report(fastest(step, 5), check)
+    workloads.report(seconds=fastest(step, 5), check=[check])
 
 
-if sys.argv[1] in workloads.TRAINING:
-    train(Path(sys.argv[2]))
-else:
-    update()
+match sys.argv[1:]:
+    case ["products", _]:
+        a, b, c = torch.ones(3, *[workloads.PRODUCT_SIDE] * 2)
+        workloads.report(rate=workloads.product_rate(lambda: torch.mm(a, b, out=c)))
+    case ["evaluation", folder]:
+        evaluate(Path(folder))
+    case [row, folder, *flags] if row in WINDOWS:
+        train(row, Path(folder), bool(flags))
+    case _:
+        update()

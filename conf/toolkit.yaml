@@ -57,7 +57,7 @@ tracking:
   uri: null             # null is MLFLOW_TRACKING_URI, or else outputs/mlflow.db
   experiment: toolkit
   name: null            # null names the run after its overrides
-  wait: 8               # the most seconds to wait for a server at the end; null has no limit
+  wait: 7               # the most seconds to wait for a server at the end; null has no limit
 
 # For -m, tune and compare.
 sweep:

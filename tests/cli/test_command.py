@@ -184,3 +184,9 @@ def test_ui_without_runs_says_how_to_get_one(command):
 def test_a_run_prints_in_an_ascii_locale(command):
     done = command("debug=one_batch", QUIET, PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("flag", ["--cfg=all", "--info=config"])
+def test_showing_the_config_hides_credentials(command, flag):
+    shown = command("tracking.uri=http://ann:hunter2@127.0.0.1:9", flag).stdout
+    assert ("http://127.0.0.1:9" in shown, "hunter2" in shown) == (True, False)

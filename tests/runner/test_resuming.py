@@ -225,6 +225,25 @@ def test_a_stored_config_runs_no_code_without_the_flag(write, says, here, sectio
     assert not (here / "ran").exists()
 
 
+def test_a_stored_run_puts_no_folder_on_the_import_path(says, here, monkeypatch):
+    run_until(5)
+    monkeypatch.chdir("run")
+    says(0, "replay", ".")
+    assert str(here / "run") not in sys.path
+
+
+def test_a_wait_that_is_cut_short_keeps_what_was_to_follow_it(here, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Courier, "_await", interrupt)
+    with Courier() as courier:
+        courier.watch(here, Store.named(None))
+        courier.afterwards(pytest.fail)
+        with pytest.raises(KeyboardInterrupt):
+            courier.finish()
+
+
 def test_a_stored_interpolation_is_only_text(says, monkeypatch):
     monkeypatch.setenv("SECRET", "relu")
     forge(run_until(5), lambda config: config["model"].update(activation="${oc.env:SECRET}"))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from toolkit import control_groups
 from toolkit.backend import kernels
 from toolkit.backend.arrays import Array, aligned_zeros
 
@@ -19,9 +20,9 @@ _WORK_PER_THREAD = 8_000_000
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those of the process's affinity, and no more than its control group's quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(min(cores or 1, control_groups.cpu_quota())))
 
 
 def threads_for(work: int) -> int:

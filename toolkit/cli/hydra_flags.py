@@ -1,7 +1,9 @@
 """Hydra's own flags, which show the config in place of running it."""
 
 import argparse
-from contextlib import suppress
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 
 from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -10,6 +12,7 @@ from omegaconf import OmegaConf
 from toolkit.errors import UnknownKeyError, UserError, suggest
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
+from toolkit.tracking.store import redacted
 
 
 def wanted(flags: argparse.Namespace) -> bool:
@@ -23,10 +26,12 @@ def show(parser: argparse.ArgumentParser, flags: argparse.Namespace, loader: Loa
     GlobalHydra.instance().initialize(hydra)
     try:
         if flags.cfg:
-            _show_config(hydra, flags, loader)
+            with _without_credentials():
+                _show_config(hydra, flags, loader)
         elif flags.info:
             _settle_choices(flags.overrides, loader)
-            hydra.show_info(flags.info, loader.primary, flags.overrides)
+            with _without_credentials():
+                hydra.show_info(flags.info, loader.primary, flags.overrides)
         elif flags.hydra_help:
             hydra.hydra_help(None, parser, flags)
         else:
@@ -47,6 +52,13 @@ def _show_config(hydra: Hydra, flags: argparse.Namespace, loader: Loader) -> Non
             hint = "Leave -p out to see all." if section in shown else suggest(section, shown)
             raise UserError(f"nothing is set at '{flags.package}'. {hint}", "--package")
     hydra.show_cfg(loader.primary, flags.overrides, flags.cfg, flags.package, flags.resolve)
+
+
+@contextmanager
+def _without_credentials() -> Iterator[None]:
+    with redirect_stdout(io.StringIO()) as said:
+        yield
+    print(redacted(said.getvalue()), end="")
 
 
 def _settle_choices(lines: list[str], loader: Loader) -> None:

@@ -22,7 +22,7 @@ def single(lines: Sequence[str], loader: Loader, courier: Courier) -> int:
 def conclude(plan: Plan, result: Result, terminal: Terminal) -> int:
     terminal.clear()
     terminal.rows(summaries.outcome(plan, result))
-    if plan.config["trainer"]["profile"]:
+    if plan.config["trainer"]["profile"] and (result.path / "profile.txt").exists():
         terminal.line("\n" + "\n".join((result.path / "profile.txt").read_text().splitlines()[:26]))
     terminal.finish(result.path, plan.store)
     return 0 if result.status == "finished" else 1

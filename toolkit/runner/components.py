@@ -10,7 +10,7 @@ from typing import Any
 
 from toolkit.errors import UnknownKeyError, UserError, nearest, suggest, under
 from toolkit.runner.layers import Config
-from toolkit.runner.trust import require_trusted
+from toolkit.runner.trust import registered, require_trusted
 from toolkit.settings import annotations, conform
 
 
@@ -104,7 +104,8 @@ def require_known(values: Mapping[str, Any], known: Collection[str]) -> None:
 def locate(path: str) -> Callable[..., Any]:
     """What a dotted name stands for. The user's own modules are found in the working directory."""
     require_trusted(path)
-    if (here := str(Path.cwd())) not in sys.path:
+    # Libraries try optional imports, which a stranger's folder on the path would answer.
+    if path not in registered() and (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     first, *rest = parts = path.split(".")
     if not rest or not all(part.isidentifier() for part in parts):

@@ -2,6 +2,7 @@
 
 import cProfile
 import io
+import os
 import pstats
 import re
 import shlex
@@ -31,6 +32,7 @@ from toolkit.train.loop import Outcome, Sink, Trainer
 
 _DEFAULT_FOLDER = re.compile(r"outputs/\d{4}-\d\d-\d\d/\d\d-\d\d-\d\d(-sweep)?")
 _PROFILE_ROWS = 40
+_RESERVE_BYTES = 1 << 14
 
 Work = Callable[[Trainer, Sink], Outcome]
 
@@ -142,7 +144,8 @@ def carry_on(
             courier.wait = plan.config["tracking"]["wait"]
             courier.watch(folder.path, plan.store, new, plan.trusted)
         try:
-            result = _result(folder, _outcome(assembly, folder, observer, work, stop))
+            with _room_kept(folder):
+                result = _result(folder, _outcome(assembly, folder, observer, work, stop))
             folder.write_result(result)
         except BaseException as error:
             _record_failure(folder, error, trainer.step)
@@ -179,6 +182,17 @@ def _result(folder: RunFolder, outcome: Outcome) -> Result:
         folder.write("evaluation", outcome.details)
     figures = outcome.steps, outcome.best_step, outcome.weights_sha256, finite(outcome.metrics)
     return Result(folder.path, outcome.status, *figures, time.time())
+
+
+@contextmanager
+def _room_kept(folder: RunFolder) -> Iterator[None]:
+    """For the result, should the disk fill up. After a kill it is removed as a draft."""
+    reserve = folder.path / ".reserve.tmp"
+    try:
+        reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        yield
+    finally:
+        reserve.unlink(missing_ok=True)
 
 
 def _record_failure(folder: RunFolder, error: BaseException, step: int) -> None:

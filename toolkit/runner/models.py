@@ -88,7 +88,7 @@ def rehearse(
         with under("model"), _explained():
             outputs = model(inputs)
             _check_outputs(model, outputs, data.task.output_shape(inputs))
-        work = sum(map(_multiply_adds, tape.records))
+        work = sum(map(multiply_adds, tape.records))
         values = inputs.size + sum(record.result.size for record in tape.records)
         for term in terms:
             with under("loss"), _explained():
@@ -158,8 +158,10 @@ def _check_frames(frames: int, data: Dataset) -> None:
         )
 
 
-def _multiply_adds(record: Record) -> int:
-    if record.name in ("dense", "convolve", "gru_steps", "lstm_steps"):
+def multiply_adds(record: Record) -> int:
+    if record.name in ("gru_steps", "lstm_steps"):
+        return int(record.args[0].size * record.args[1].shape[1])
+    if record.name in ("dense", "convolve"):
         return int(record.result.size * record.args[1].size // len(record.args[1]))
     return int(record.result.size * record.args[0].shape[-1]) if record.name == "matmul" else 0
 

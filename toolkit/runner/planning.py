@@ -151,7 +151,8 @@ class Planner:
         # The quick checks come before the data, which may be slow to read.
         read_section(BackendSettings, config, "backend")
         tracking = read_section(TrackingSettings, config, "tracking")
-        store = Store.named(tracking.uri) if tracking.enabled else None
+        store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
+        store = store if tracking.enabled else None
         source, data, start = self._load(config)
 
         usual = {

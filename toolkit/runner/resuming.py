@@ -24,6 +24,7 @@ from toolkit.train.checkpoint import Checkpoint
 from toolkit.train.loop import Trainer
 from toolkit.trees import differences
 
+_IDLE_SHARE = 0.01
 ENDED = ("finished", "diverged", "pruned")
 
 
@@ -173,6 +174,12 @@ def _extend(
         raise UserError(
             "this run stopped early by trainer.patience, so more steps would change nothing. To go "
             f"on from its weights: toolkit trainer.init_from={shown(earlier.path)} …"
+        )
+    held, rate = assembly.trainer.learner.applied().get("lr", 0), plan.config["optimizer"]["lr"]
+    if _result_of(earlier).status == "finished" and held < _IDLE_SHARE * rate:
+        observer.warned(
+            f"the schedule ended at a rate of {held:.2g} and stays there, so little more will be "
+            f"learnt. For a new schedule: toolkit trainer.init_from={shown(earlier.path)} …"
         )
     link = {
         "id": run.about["id"],

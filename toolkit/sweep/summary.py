@@ -103,7 +103,16 @@ def _rank(about: Mapping[str, Any], group: Runs, one_loss: bool) -> tuple[Any, .
     mean = score(finished, metric, about["directions"][metric]) if finished else -math.inf
     loss = score(finished, "val/loss", "min") if finished and one_loss else 0.0
     pruned = any(result.status == "pruned" for _, result in group)
-    return metric != about["metric"], metric, diverged, pruned or not finished, -mean, -loss
+    untried = not (finished or diverged or pruned)
+    return (
+        metric != about["metric"],
+        metric,
+        untried,
+        diverged,
+        pruned or not finished,
+        -mean,
+        -loss,
+    )
 
 
 def _setting(about: Mapping[str, Any], group: Runs) -> dict[str, Any]:

@@ -70,7 +70,14 @@ def run_trial(trial: Trial, site: Site, planner: Planner, observer: Observer) ->
                     finish(StoredRun(folder, site.trusted), plan, None, observer)
             else:
                 sweep = {"id": site.identity, "trial": trial.number, "stage": trial.stage}
-                execute(plan, folder.path, None, observer, name=trial.label, sweep=sweep)
+                execute(
+                    plan,
+                    folder.path,
+                    None,
+                    observer,
+                    name=f"{trial.number}: {trial.label}",
+                    sweep=sweep,
+                )
     except Exception:
         record_failure(folder, traceback.format_exc())
 

@@ -18,7 +18,7 @@ from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import last_line
 from toolkit.tracking.store import MLFLOW_ENVIRONMENT, Store, redacted
 
-USUAL_WAIT = 8.0
+USUAL_WAIT = 7.0
 
 # MLflow's own defaults block for four minutes on a server that is down.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -91,6 +91,9 @@ class Courier:
         with process, self._reports, self._errors:
             try:
                 why = self._await(process) if self.receipts else ""
+            except BaseException:
+                self._exit.pop_all()
+                raise
             finally:
                 self._process = None
                 process.kill()

@@ -1,6 +1,7 @@
 """What MLflow gets of a sweep: the parent run, under which its trials are nested."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -69,14 +70,21 @@ class SweepDelivery(Delivery):
         if verdict:
             tags |= {
                 "toolkit.winner": verdict["winner"] or "none",
-                "toolkit.verdict": verdict["statement"][:5000],
+                "mlflow.note.content": _as_markdown(
+                    f"{verdict['statement']} {verdict['scope']}"[:2500]
+                ),
             }
         self._tag(tags)
         if self._state["status"] == "finished":
             figures = best["metrics"].items()
             self._log(
                 [
-                    Metric(key_of(f"best_trial/{name}"), x, ms(self._state["ended"]), 0)
+                    Metric(key_of(f"{name}/of_best_trial"), x, ms(self._state["ended"]), 0)
                     for name, x in figures
                 ]
             )
+
+
+def _as_markdown(text: str) -> str:
+    """MLflow renders a run's description, in which the user's names must stay text."""
+    return re.sub(r"[^\w .,=/]|_", lambda found: f"&#{ord(found[0])};", text)[:5000]

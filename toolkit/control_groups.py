@@ -1,0 +1,29 @@
+"""The limits that Linux control groups put on this process, as in a container or a Slurm job."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+ROOT, OWN = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def folders(controller: str) -> Iterator[Path]:
+    """Of this process's group and of all above it, each of which may have a limit."""
+    with suppress(OSError):
+        for _, controllers, name in (line.split(":", 2) for line in OWN.read_text().splitlines()):
+            # Version 2 has one tree, with no controllers named.
+            if not controllers or controller in controllers.split(","):
+                root, group = ROOT / (controller if controllers else ""), Path(name.lstrip("/"))
+                yield from (root / each for each in (group, *group.parents))
+
+
+def cpu_quota() -> float:
+    """In cores."""
+    quotas = [math.inf]
+    for folder in folders("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((folder / x).read_text() for x in names).split())
+                quotas += [quota / period] if quota > 0 else []
+    return min(quotas)
