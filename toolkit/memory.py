@@ -1,24 +1,22 @@
 """Refusing work that cannot fit, before the system would kill it halfway."""
 
+import itertools
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
+from toolkit import control_groups
 from toolkit.errors import UserError
 
-# The limit, the use and the statistics of this process's control group, in its versions 2 and 1.
-_CONTROL_GROUPS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "memory.current"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "memory.usage_in_bytes"),
-)
+# A control group's limit and its use, in versions 2 and 1.
+_FILES = (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes"))
 _NEGLIGIBLE = 64 << 20
 
 
 def free_bytes() -> int:
     """What this process may still take, with the page cache counted as free."""
     free = int(psutil.virtual_memory().available)
-    for folder, limit, use in _CONTROL_GROUPS:
+    for folder, (limit, use) in itertools.product(control_groups.folders("memory"), _FILES):
         with suppress(OSError, ValueError):
             counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
             cache = sum(int(counts.get(name, 0)) for name in ("active_file", "inactive_file"))

@@ -15,6 +15,14 @@ CASES = {
         lambda x, w, b: ops.conv2d(x, w, b, (2, 1), 2, (1, 2), activation="gelu") / 30,
         [(5, 41, 37, 3), (70, 3, 2, 3), (70,)],
     ),
+    "pooled conv": (
+        lambda x, w, b: ops.conv2d(x, w, b, padding="same", activation="tanh", max_pool=2) / 30,
+        [(23, 7, 9, 2), (35, 3, 3, 2), (35,)],
+    ),
+    "sparse conv": (
+        lambda x, w: ops.conv2d(x, w, stride=3, padding=(0, 3)) / 9,
+        [(9, 11, 8, 17), (6, 1, 2, 17)],
+    ),
     "long conv": (lambda x, w: ops.conv1d(x, w, stride=3) / 30, [(2, 2000, 40), (5, 4, 40)]),
     "tiled pool": (lambda x: ops.max_pool2d(x, 2), [(9, 20, 20, 35)]),
     "dense": (lambda x, w, b: ops.dense(x / 4, w, b, "silu") / 30, [(3001, 13), (37, 13), (37,)]),

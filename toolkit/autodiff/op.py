@@ -10,6 +10,7 @@ import numpy as np
 from toolkit.autodiff.tape import Backward, recording_tape
 from toolkit.autodiff.tensor import OPS, Tensor
 from toolkit.backend import Array, active_backend
+from toolkit.backend.recording import current_recording, spoil
 
 P = ParamSpec("P")
 
@@ -19,6 +20,7 @@ Operand: TypeAlias = Any
 Differentiated: TypeAlias = tuple[Array, Backward]
 
 FUSED: dict[str, Callable[..., Differentiated | None]] = {}
+_LAUNCHING: set[str] = set()
 
 
 def value_of(operand: Operand) -> Array:
@@ -50,12 +52,22 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
             FUSED[name](*arrays, **kwargs) if name in FUSED and is_fusable(arrays[0]) else None
         )
         value, backward = outcome or plain(*arrays, **kwargs)
+        if current_recording() is not None:
+            _vet(name, outcome, arrays, value, tracked)
         if not tracked or (tape := recording_tape()) is None:
             return value
         return tape.record(plain, args, kwargs, value, backward)
 
     OPS[name] = call
     return call
+
+
+def _vet(name: str, outcome: Any, arrays: list[Any], value: Array, tracked: bool) -> None:
+    """A recording can repeat an op that launches all its work, or that only views the inputs."""
+    given = [each for each in arrays if isinstance(each, np.ndarray)]
+    launches = outcome and name in _LAUNCHING and all(each.flags.c_contiguous for each in given)
+    if not (launches or (not tracked and given and np.may_share_memory(value, given[0]))):
+        spoil()
 
 
 def composite(whole: Callable[..., Operand]) -> Callable[..., Operand]:
@@ -69,6 +81,7 @@ def composite(whole: Callable[..., Operand]) -> Callable[..., Operand]:
         arrays = [arg.data if isinstance(arg, Tensor) else arg for arg in args]
         if not is_fusable(arrays[0]) or (outcome := FUSED[whole.__name__](*arrays)) is None:
             return whole(*args)
+        spoil()
         if (tape := recording_tape()) is None or not any(isinstance(each, Tensor) for each in args):
             return outcome[0]
         return tape.record(whole, args, {}, *outcome)
@@ -77,12 +90,14 @@ def composite(whole: Callable[..., Operand]) -> Callable[..., Operand]:
 
 
 def fused(
-    of: Callable[..., Operand],
+    of: Callable[..., Operand], launches: bool = False
 ) -> Callable[[Callable[P, Differentiated | None]], Callable[P, Differentiated | None]]:
     """Register an op's fast form for float32 and float64 on the CPU.
 
-    It takes the op's arguments, and returns None to leave a call to the plain code.
+    It takes the op's arguments, and returns None to leave a call to the plain code. It
+    `launches` if, on contiguous arrays, all its work goes through `recording.launch`.
     """
+    _LAUNCHING.update([of.__name__] * launches)
 
     def register(fast: Callable[P, Differentiated | None]) -> Callable[P, Differentiated | None]:
         FUSED[of.__name__] = fast

@@ -1,11 +1,13 @@
 """The record of a forward pass, and the backward pass over it."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from toolkit.autodiff.tensor import Tensor
 from toolkit.backend import Array
+from toolkit.backend.recording import launch, spoil
 
 Backward: TypeAlias = Callable[[Array], Sequence[Any]]
 """From the gradient of an op's result to those of its leading arguments.
@@ -67,13 +69,16 @@ class Tape:
                 unwritten.remove(tensor)
                 gradient = gradient(home) if callable(gradient) else gradient
                 if gradient is not home:
-                    into[tensor][...] = gradient
+                    launch(operator.setitem, home, ..., gradient)
                 return
             gradient = gradient(None) if callable(gradient) else gradient
             if home is not None:
-                home += gradient
+                launch(operator.iadd, home, gradient)
+            elif tensor in pending:
+                pending[tensor] = pending[tensor] + gradient
+                spoil()
             else:
-                pending[tensor] = pending[tensor] + gradient if tensor in pending else gradient
+                pending[tensor] = gradient
 
         for tensor, seed in seeds.items():
             deliver(tensor, seed)
@@ -84,4 +89,4 @@ class Tape:
                     if gradient is not None and isinstance(arg, Tensor):
                         deliver(arg, gradient)
         for tensor in unwritten:
-            into[tensor].fill(0)
+            launch(into[tensor].fill, 0)

@@ -1,5 +1,6 @@
 """Arrays of either library, and named views into one flat array."""
 
+import ctypes
 import math
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 _CACHE_LINE = 64
 _LONG_RUN = 512
+_WORTH_ALIGNING = 1 << 16
 
 
 def namespace(array: Array) -> Any:
@@ -37,6 +39,16 @@ def aligned_zeros(size: int, dtype: Any, xp: Any = np) -> Array:
     raw = np.zeros(length + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + length].view(dtype)
+
+
+def aligned_empty(shape: Shape, dtype: Any) -> Array:
+    """For a kernel's result. A small one is not worth the microsecond that aligning it takes."""
+    if (length := math.prod(shape) * dtype.itemsize) < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    raw: Any = np.empty(length + _CACHE_LINE, np.uint8)
+    return np.ndarray(
+        shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE
+    )
 
 
 class FlatBuffer:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -21,6 +22,10 @@ real = np.{dtype}
 TINY = np.finfo(real).tiny
 
 """
+
+
+compiling: list[Callable[[], None]] = []
+"""Each of these is called once, when a kernel first has to be compiled, and is then forgotten."""
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """Matrix products by the fastest means that the active backend has."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,7 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     out = np.empty((*stack, rows, columns), dtype) if out is None else out
     lead = (1, 1, *stack)[-2:]
     operands = (_stacked(x, lead) for x in (a, b, out))
-    kernels.product.stacks(kernels.product.entry(dtype), backend.board, *operands)
+    kernels.product.stacks(kernels.product.entry(dtype, False), backend.board, *operands)
     return out
 
 
@@ -40,22 +38,7 @@ def _stacked(x: Array, lead: tuple[int, ...]) -> Array:
     return x if x.shape[:2] == lead else np.broadcast_to(x, lead + x.shape[2:])
 
 
-def product_entry(dtype: Any) -> int:
+def product_entry(dtype: Any, by_table: bool = False) -> int:
     """For kernels that multiply by themselves. 0 where the processor has no code for that."""
     backend = active_backend()
-    return int(kernels.product.entry(dtype)) if backend and backend.owns_products else 0
-
-
-def matrix_product(dtype: Any) -> Callable[[Array, Array, Array, bool, bool], None]:
-    """`multiply(a, b, out, flip_a, flip_b)` for contiguous host matrices, for fused ops.
-
-    A flipped operand is transposed. Nothing is checked, which saves microseconds.
-    """
-    backend = active_backend()
-    if backend and backend.owns_products:
-        return partial(kernels.product.matrices, kernels.product.entry(dtype), backend.board)
-    return _by_blas
-
-
-def _by_blas(a: Array, b: Array, out: Array, flip_a: bool, flip_b: bool) -> None:
-    np.matmul(a.T if flip_a else a, b.T if flip_b else b, out=out)
+    return int(kernels.product.entry(dtype, by_table)) if backend and backend.owns_products else 0

@@ -43,9 +43,7 @@ class SweepTerminal(Audience):
             terminal.bar = Progress(
                 *columns, console=terminal.console, auto_refresh=False, transient=True
             )
-            self._task = terminal.bar.add_task(
-                "loading kernels (the first run compiles them)", total=about["expected"]
-            )
+            self._task = terminal.bar.add_task("loading kernels", total=about["expected"])
             terminal.bar.start()
 
     def progressed(self, trial: Trial, share: float) -> None:

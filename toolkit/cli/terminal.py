@@ -10,6 +10,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from toolkit.backend import jit
 from toolkit.cli import summaries
 from toolkit.cli.printing import Printer, number
 from toolkit.files import shown
@@ -33,9 +34,12 @@ class Terminal(Printer, Observer):
         self._line_at = 0.0
 
     def __enter__(self) -> Self:
+        said = "this takes a few seconds, once on this machine"
+        jit.compiling[:] = [lambda: self.rows([("compiling", said)])]
         return self
 
     def __exit__(self, *exception: object) -> None:
+        jit.compiling.clear()
         self.deliver()
 
     def clear(self) -> None:
@@ -76,9 +80,7 @@ class Terminal(Printer, Observer):
         if self.console.is_terminal:
             columns = BarColumn(20), TextColumn("{task.description}", markup=False)
             self.bar = Progress(*columns, console=self.console, auto_refresh=False, transient=True)
-            self._task = self.bar.add_task(
-                "loading kernels (the first run compiles them)", total=self._steps
-            )
+            self._task = self.bar.add_task("loading kernels", total=self._steps)
             self.bar.start()
 
     def progressed(self, step: int, loss: float) -> None:

@@ -10,6 +10,7 @@ from toolkit.backend import Array, random
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.numeric import from_arrays
 from toolkit.data.splits import Splitting
+from toolkit.data.statistics import blocks
 from toolkit.data.tasks import Classification
 from toolkit.errors import UserError
 from toolkit.settings import Count, spread
@@ -57,7 +58,9 @@ def noise(examples: Count = 8192, shape: Sequence[Count] = (64,), classes: Count
     """Normal inputs with random labels, all for training."""
     if classes < 2:
         raise UserError(f"expected at least 2, got {classes}.", "classes")
-    inputs = random.normal(random.key(0, "noise"), (examples, *shape)).astype(np.float32)
+    inputs = np.empty((examples, *shape), np.float32)
+    for block in blocks(inputs):
+        inputs[block] = random.noise(random.key(0, "noise", block.start), inputs[block].shape)
     labels = (random.uniform(random.key(0, "labels"), (examples,)) * classes).astype(np.int64)
     train = Split(inputs, labels)
     return Dataset(Classification(tuple(map(str, range(classes)))), train, train[:0], train[:0])

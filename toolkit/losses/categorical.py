@@ -89,7 +89,7 @@ def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) ->
     xp = namespace(labels)
     counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
     if weight is None:
-        return int(counted.sum()) if xp is np else counted.sum(dtype=np.float32)
+        return np.count_nonzero(counted) if xp is np else counted.sum(dtype=np.float32)
     return xp.where(counted, weight[xp.where(counted, labels, 0)], 0).sum()
 
 
@@ -168,9 +168,10 @@ def _softmax_cross_entropy_fused(
     rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
     losses, slopes = np.empty(len(rows), rows.dtype), np.empty_like(rows)
     ignored = _NO_LABEL if ignore_index is None else ignore_index
-    if not kernels.cross_entropy.cross_entropy(rows, labels.ravel(), ignored, losses, slopes):
+    total = kernels.cross_entropy.cross_entropy(rows, labels.ravel(), ignored, losses, slopes)
+    if total == -np.inf:
         return None  # The plain code words the error.
     slopes = slopes.reshape(logits.shape)
     if summed:
-        return np.add.reduce(losses), lambda dy: (slopes * dy,)
+        return rows.dtype.type(total), lambda dy: (slopes * dy,)
     return losses.reshape(labels.shape), lambda dy: (slopes * dy[..., None],)

@@ -4,6 +4,7 @@ Each term is a total over a count. Totals and counts add over parts; the count o
 from its targets before any cut.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,13 +44,17 @@ class Fit(Term):
     settings: Mapping[str, Any]
     form: Form
 
+    @functools.cached_property
+    def _summing(self) -> dict[str, Any]:
+        return {**self.settings, "reduction": "sum"}
+
     def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
         if self.function is nll and targets.dtype.kind == "f":
             # Against the mixed targets of MixUp, the two losses are one.
             return cross_entropy(outputs, targets, self.settings["weight"], reduction="sum"), 1
         arguments = self.form.arguments(outputs, targets, self.settings)
         if self.form.by_label:
-            return self.function(*arguments, **{**self.settings, "reduction": "sum"}), 1
+            return self.function(*arguments, **self._summing), 1
         return self.function(*arguments, **self.settings), 1 if self.summed else len(targets)
 
     def count(self, targets: Array) -> float:

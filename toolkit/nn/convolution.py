@@ -62,8 +62,8 @@ class Conv2d(_Conv):
 
     rank = 2
 
-    def __call__(self, x: Operand) -> Operand:
-        return ops.conv2d(x, self.weight, self.bias, *self.settings)
+    def __call__(self, x: Operand, max_pool: Size | None = None) -> Operand:
+        return ops.conv2d(x, self.weight, self.bias, *self.settings, max_pool)
 
 
 class ResidualBlock(Module):
@@ -142,10 +142,12 @@ class CNN(Module):
 
     def __call__(self, x: Operand) -> Operand:
         for place, conv in enumerate(self.convs):
-            x = conv(x)
             if self.norms:
-                x = activate(self.norms[place](x), ACTIVATIONS[self.activation])
-            x = ops.max_pool2d(x, 2)
+                x = ops.max_pool2d(
+                    activate(self.norms[place](conv(x)), ACTIVATIONS[self.activation]), 2
+                )
+            else:
+                x = conv(x, max_pool=2)
         x = ops.flatten(x)
         for layer in self.hidden:
             x = self.dropout(layer(x))

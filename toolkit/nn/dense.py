@@ -25,6 +25,8 @@ def weight_and_bias(
 class Linear(Module):
     """activation(x·weightᵀ + bias) on the last axis."""
 
+    static = True
+
     @checked
     def __init__(
         self,
@@ -45,6 +47,8 @@ class Linear(Module):
 class Dropout(Module):
     """In training, zero each element with probability p and divide the rest by 1 − p."""
 
+    static = True
+
     @checked
     def __init__(self, p: Fraction = 0.5) -> None:
         self.p = p
@@ -57,6 +61,8 @@ class Dropout(Module):
 
 class MLP(Module):
     """Flattens each example, then applies dense layers with an activation and dropout."""
+
+    static = True
 
     @checked
     def __init__(
@@ -81,6 +87,8 @@ class MLP(Module):
 
 class LinearModel(Module):
     """Flattens each example, then applies one dense layer: linear or logistic regression."""
+
+    static = True
 
     def __init__(self, in_features: Count, out_features: Count) -> None:
         self.output = Linear(in_features, out_features)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -64,6 +64,10 @@ class Statistic:
 
 class Module:
     """A model is `__init__`, which declares parameters and submodules, and `__call__`."""
+
+    static: ClassVar[bool] = False
+    """Promises that `__call__` passes every batch of one shape through the same layers and ops,
+    and does nothing else. Training may then record a step once, and not call it again."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise UserError(f"{type(self).__name__} has no __call__. Define it as the forward pass.")
@@ -135,3 +139,8 @@ def members(model: Module, kind: type[T]) -> Iterator[tuple[str, T]]:
                 yield from visit(child, f"{path}.{key}" if path else str(key))
 
     return visit(model, "")
+
+
+def modules_of(model: Module) -> list[Module]:
+    """Itself, and all within it."""
+    return [module for _, module in members(model, Module)]

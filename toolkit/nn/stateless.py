@@ -12,22 +12,27 @@ from toolkit.settings import Finite, Positive
 
 
 class ReLU(Module):
+    static = True
     __call__ = staticmethod(ops.relu)
 
 
 class GELU(Module):
+    static = True
     __call__ = staticmethod(ops.gelu)
 
 
 class SiLU(Module):
+    static = True
     __call__ = staticmethod(ops.silu)
 
 
 class Tanh(Module):
+    static = True
     __call__ = staticmethod(ops.tanh)
 
 
 class Sigmoid(Module):
+    static = True
     __call__ = staticmethod(ops.sigmoid)
 
 
@@ -44,6 +49,7 @@ class LogSoftmax(Module):
 
 
 class Flatten(Module):
+    static = True
     __call__ = staticmethod(ops.flatten)
 
 

@@ -9,13 +9,16 @@ import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels
-from toolkit.backend.arrays import repeated
+from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.device import current_board
+from toolkit.backend.recording import launch
 from toolkit.errors import UserError, suggest
 
 ActivationName: TypeAlias = Literal[
     "identity", "relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid"
 ]
+
+_RUN = 512
 
 
 class Activation(NamedTuple):
@@ -71,7 +74,6 @@ ACTIVATIONS = {
     "tanh": Activation(np.tanh, lambda dy, z, y: dy * (1 - y * y)),
     "sigmoid": Activation(logistic, lambda dy, z, y: dy * y * (1 - y)),
 }
-_IDENTITY = ACTIVATIONS["identity"]
 
 
 def activation_named(name: str) -> Activation:
@@ -92,39 +94,25 @@ def bias_and_activate(z: Array, bias: Array | None, activation: Activation) -> D
     return y, backward
 
 
-def bias_and_activate_fused(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
-    """`bias_and_activate` in one pass each way, for a contiguous matrix."""
-    if bias is None and activation is _IDENTITY:
-        return z, lambda dy: (np.ascontiguousarray(dy, z.dtype), None)
-    board, (_, width), dtype = current_board(), z.shape, z.dtype
-    there, back, suffices = kernels.activation.compile_activation(*activation, dtype)
-    shift, y = (
-        repeated(np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias), z.size),
-        np.empty_like(z),
-    )
-    kernels.activation.forward(board, there, z, shift, y)
-    saved = y if suffices else z
-
-    def backward(dy: Array) -> tuple[Array, Array]:
-        dz, dbias = np.empty_like(saved), np.empty(width, dtype)
-        kernels.activation.backward(
-            board, back, np.ascontiguousarray(dy, dtype), saved, shift, dz, dbias
-        )
-        return dz, dbias
-
-    return y, backward
-
-
 @op
 def activate(x: Operand, activation: Activation) -> Differentiated:
     return bias_and_activate(x, None, activation)
 
 
-@fused(activate)
+@fused(activate, launches=True)
 def _activate_fused(x: Array, activation: Activation) -> Differentiated:
-    z = np.ascontiguousarray(x).reshape(-1, x.shape[-1] if x.ndim else 1)
-    y, backward = bias_and_activate_fused(z, None, activation)
-    return y.reshape(x.shape), lambda dy: (backward(dy.reshape(z.shape))[0].reshape(x.shape),)
+    board, dtype, z = current_board(), x.dtype, np.ascontiguousarray(x).reshape(1, -1)
+    there, back, suffices = kernels.activation.compile_activation(*activation, dtype)
+    zeros, y = np.zeros(_RUN, dtype), aligned_empty(z.shape, dtype)
+    launch(kernels.activation.forward, board, there, z, zeros, y)
+    saved, shape = y if suffices else z, x.shape
+
+    def backward(dy: Array) -> tuple[Array]:
+        dy, dx = np.ascontiguousarray(dy, dtype).reshape(1, -1), aligned_empty(y.shape, dtype)
+        launch(kernels.activation.backward, board, back, dy, saved, zeros, dx, zeros.copy())
+        return (dx.reshape(shape),)
+
+    return y.reshape(shape), backward
 
 
 def relu(x: Operand) -> Operand:

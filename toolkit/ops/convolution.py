@@ -1,12 +1,13 @@
 """Convolution, as a matrix product on the patches of the input."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, fused, op
+from toolkit.autodiff import Differentiated, Operand, composite, fused, op
 from toolkit.backend import Array, kernels
-from toolkit.backend.arrays import repeated
+from toolkit.backend.arrays import aligned_empty, repeated
 from toolkit.backend.device import current_board
 from toolkit.backend.products import product, product_entry
 from toolkit.errors import UserError
@@ -15,11 +16,10 @@ from toolkit.ops.activations import (
     activation_named,
     bias_and_activate,
 )
+from toolkit.ops.patches import NO_POOLING, patches_of, pooling_of
+from toolkit.ops.pooling import pooling_windows, window_max
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Padding, Size, Windows, windows_over
-
-# A tile's patches and products stay in the second-level cache, unless that leaves too few rows.
-_TILE_ELEMENTS, _FEWEST_ROWS = 64_000, 128
 
 
 def conv1d(
@@ -49,14 +49,19 @@ def conv2d(
     dilation: Size = 1,
     groups: int = 1,
     activation: ActivationName = "identity",
+    max_pool: Size | None = None,
 ) -> Operand:
     """Cross-correlation of x [N, height, width, C] with weight [out, rows, columns, C/groups].
 
-    `padding="same"` gives ⌈size/stride⌉ outputs, with any odd zero at the end.
+    `padding="same"` gives ⌈size/stride⌉ outputs, with any odd zero at the end. `max_pool` gives
+    the same as `max_pool2d` of that size on the result, which is then never stored.
     """
     _check(x, weight, bias, groups, 2)
     windows = windows_over(x.shape, 2, weight.shape[1:-1], stride, padding, dilation)
-    return convolve(x, weight, bias, windows, groups, activation)
+    if max_pool is None:
+        return convolve(x, weight, bias, windows, groups, activation)
+    pools = pooling_windows((len(x), *windows.grid, len(weight)), 2, max_pool, None, 0)
+    return convolve_and_pool(x, weight, bias, windows, groups, activation, pools)
 
 
 def _check(x: Operand, weight: Operand, bias: Operand, groups: int, rank: int) -> None:
@@ -103,63 +108,88 @@ def convolve(
     return y, backward
 
 
+@composite
+def convolve_and_pool(
+    x: Operand,
+    weight: Operand,
+    bias: Operand,
+    windows: Windows,
+    groups: int,
+    activation: str,
+    pools: Windows,
+) -> Operand:
+    return window_max(convolve(x, weight, bias, windows, groups, activation), pools)
+
+
+@fused(convolve_and_pool)
 @fused(convolve)
 def _convolve_fused(
-    x: Array, weight: Array, bias: Array, windows: Windows, groups: int, activation: str
+    x: Array,
+    weight: Array,
+    bias: Array,
+    windows: Windows,
+    groups: int,
+    activation: str,
+    pools: Windows | None = None,
 ) -> Differentiated | None:
-    dtype, outputs, entry = x.dtype, len(weight), product_entry(x.dtype)
-    if (
-        groups > 1
-        or not entry
-        or any(each is not None and each.dtype != dtype for each in (weight, bias))
-    ):
+    dtype, outputs, shape = x.dtype, len(weight), x.shape
+    mixed = any(each is not None and each.dtype != dtype for each in (weight, bias))
+    if groups > 1 or mixed or not (entry := product_entry(dtype, by_table=True)):
         return None
-    board, shape, x = current_board(), x.shape, x.ravel()
     there, back, suffices = kernels.activation.compile_activation(
         *activation_named(activation), dtype
     )
-    y, depth = np.empty((shape[0], *windows.grid, outputs), dtype), weight.size // outputs
-    z = np.empty(0 if suffices else y.size, dtype)
+    if pools and not suffices:
+        return None  # The kernel pools first, which needs an activation that never falls.
+    board, patches = current_board(), patches_of(shape[1:], windows, outputs, dtype.itemsize)
+    pooling = pooling_of((*windows.grid, outputs), pools) if pools else NO_POOLING
+    sizes = shape[0], patches.group, math.prod(windows.grid), weight.size // outputs, outputs
+    plan = sizes, patches.tables, pooling
+    parts = min(shape[0], kernels.team.parts_for(board, shape[0] * math.prod(sizes[2:]) // 8))
+    y = aligned_empty((shape[0], *(pools or windows).grid, outputs), dtype)
+    x, kept = x.ravel(), aligned_empty((y.size if pools or not suffices else 0,), dtype)
     shift = repeated(np.zeros(outputs, dtype) if bias is None else bias.ravel(), y.size)
-    parts = min(shape[0], kernels.team.parts_for(board, y.size * depth // 8))
-    lines = max(_TILE_ELEMENTS // (depth + outputs), _FEWEST_ROWS) // windows.grid[1] or 1
-    plan = shape, tuple(windows), outputs, lines
-    # A vector may spill over the end of the patches.
-    room_shape = parts, lines * windows.grid[1] * (depth + outputs) + 16
-    filters = weight.reshape(outputs, -1).T.ravel()
+
+    def room(padded: slice) -> Array:
+        made = aligned_empty((parts, 4, patches.room), dtype)
+        made[:, padded] = 0
+        return made
+
+    inputs = x, weight.reshape(outputs, -1).T.ravel(), shift
     kernels.convolution.forward(
-        board, (entry, there), plan, x, filters, shift, z, y.ravel(), np.empty(room_shape, dtype)
+        board, (entry, there), *plan, inputs, (y.ravel(), kept), room(slice(1))
     )
 
     def backward(dy: Array) -> tuple[Any, Any, Any]:
-        sums = np.empty((parts, weight.size), dtype), np.zeros((parts, len(shift)), dtype)
-        done: list[Array] = []
+        inputs = x, np.asarray(dy, dtype).ravel(), shift, y.ravel() if suffices else kept, kept
+        sums: list[Array] = []
 
         def run(dx: Array) -> Array:
             """One pass gives all three. The input's is asked for first, if it is wanted at all."""
-            if dx.size or not done:
-                sums[1].fill(0)
-                inputs = x, weight.ravel(), shift, y.ravel() if suffices else z
-                slopes = np.asarray(dy, dtype).ravel()
-                kernels.convolution.backward(
-                    board,
-                    (entry, back),
-                    plan,
-                    inputs,
-                    slopes,
-                    dx.ravel(),
-                    sums,
-                    np.empty(room_shape, dtype),
-                )
-                done.append(dx)
+            margins, phases, offsets, places, _ = patches.transposed
+            by_place = weight.reshape(outputs, -1, shape[3]).swapaxes(0, 1)[
+                places if dx.size else places[:0]
+            ]
+            sums[:] = (
+                aligned_empty((parts, weight.size), dtype),
+                np.zeros((parts, len(shift)), dtype),
+            )
+            transposed = dx.ravel(), by_place.ravel(), margins, phases, offsets
+            scratch = room(slice(0, 4 if dx.size else 1, 3))
+            kernels.convolution.backward(
+                board, (entry, back), *plan, inputs, tuple(sums), transposed, scratch
+            )
             return dx
 
         def summed(place: int) -> Array:
-            run(z[:0])
-            return sums[place].sum(axis=0).reshape(-1, outputs)
+            if not sums:
+                run(kept[:0])
+            return np.add.reduce(sums[place]).reshape(-1, outputs)
 
         return (
-            lambda out: run(np.empty(shape, dtype)),
+            lambda out: run(
+                (aligned_empty if patches.transposed.covers else np.zeros)(shape, dtype)
+            ),
             lambda out: summed(0).T.reshape(weight.shape),
             lambda out: summed(1).sum(axis=0),
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.device import current_board
 from toolkit.backend.products import product_entry
 from toolkit.errors import UserError
@@ -71,7 +72,7 @@ def _rope_fused(x: Array, start: int = 0, base: float = _BASE) -> Differentiated
 
 def _turned(x: Array, turns: Array, sign: int, heads: int, out: Array | None = None) -> Array:
     x = np.ascontiguousarray(x, turns.dtype)
-    out = np.empty_like(x) if out is None else out
+    out = aligned_empty(x.shape, x.dtype) if out is None else out
     kernels.sequences.turn(current_board(), x, turns, x.dtype.type(sign), heads, out)
     return out
 
@@ -121,12 +122,12 @@ def _attend_fused(
         return None
 
     def backward(dy: Array) -> list[Array]:
-        gradients = [np.empty_like(each) for each in inputs]
+        gradients = [aligned_empty(each.shape, each.dtype) for each in inputs]
         _attend_into(inputs, np.ascontiguousarray(dy, query.dtype), gradients, causal, scale)
         return gradients
 
     return _attend_into(
-        inputs, np.empty((*query.shape[:3], value.shape[3]), query.dtype), [], causal, scale
+        inputs, aligned_empty((*query.shape[:3], value.shape[3]), query.dtype), [], causal, scale
     ), backward
 
 
@@ -181,11 +182,11 @@ def _attend_within_fused(
         return [x[:, :, :heads], x[:, :, heads:end], x[:, :, end:]]
 
     def backward(dy: Array) -> tuple[Array]:
-        dx = np.empty_like(whole)
+        dx = aligned_empty(whole.shape, whole.dtype)
         _attend_into(parts_of(whole), np.ascontiguousarray(dy, dtype), parts_of(dx), causal, scale)
         return (dx if table is None else _turned(dx, table, -1, end, dx),)
 
-    y = np.empty((*whole.shape[:2], heads, whole.shape[3]), dtype)
+    y = aligned_empty((*whole.shape[:2], heads, whole.shape[3]), dtype)
     return _attend_into(parts_of(whole), y, [], causal, scale), backward
 
 
@@ -224,11 +225,11 @@ def _gated_gelu_fused(u: Array) -> Differentiated:
     half = _half(u)
     forward, gradient = kernels.activation.compile_gated(*ACTIVATIONS["gelu"], u.dtype)
     rows = np.ascontiguousarray(u).reshape(-1, 2, half)
-    y = np.empty((len(rows), half), u.dtype)
+    y = aligned_empty((len(rows), half), u.dtype)
     forward(current_board(), rows, y)
 
     def backward(dy: Array) -> tuple[Array]:
-        du = np.empty_like(rows)
+        du = aligned_empty(rows.shape, rows.dtype)
         gradient(current_board(), np.ascontiguousarray(dy, u.dtype).reshape(y.shape), rows, du)
         return (du.reshape(u.shape),)
 

@@ -1,18 +1,20 @@
 """Matrix products."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
-from toolkit.backend import Array, namespace
-from toolkit.backend.products import matrix_product, product
+from toolkit.backend import Array, active_backend, kernels, namespace
+from toolkit.backend.arrays import aligned_empty, repeated
+from toolkit.backend.products import product
+from toolkit.backend.recording import launch
 from toolkit.errors import UserError
 from toolkit.ops.activations import (
     ActivationName,
     activation_named,
     bias_and_activate,
-    bias_and_activate_fused,
 )
 from toolkit.ops.arithmetic import sum_to
 
@@ -55,40 +57,67 @@ def dense(
     return y.reshape(*x.shape[:-1], len(weight)), backward
 
 
-@fused(dense)
+@fused(dense, launches=True)
 def _dense_fused(
     x: Array, weight: Array, bias: Array = None, activation: ActivationName = "identity"
 ) -> Differentiated | None:
-    dtype = x.dtype
-    if weight.dtype != dtype or not weight.size or (bias is not None and bias.dtype != dtype):
+    dtype, backend = x.dtype, active_backend()
+    fits = weight.dtype == dtype and weight.size and (bias is None or bias.dtype == dtype)
+    if not (backend and backend.owns_products and fits):
         return None
     rows, weight = np.ascontiguousarray(_as_rows(x, weight, bias)), np.ascontiguousarray(weight)
-    multiply, z = matrix_product(dtype), np.empty((len(rows), len(weight)), dtype)
-    multiply(rows, weight, z, False, True)
-    y, finish = bias_and_activate_fused(z, bias, activation_named(activation))
+    board, (entry, there, back, suffices) = backend.board, _dense_kernels(activation, dtype)
+    shape, is_identity = (len(rows), len(weight)), activation == "identity"
+    is_bare, z = is_identity and bias is None, aligned_empty(shape, dtype)
+    y = z if suffices else aligned_empty(shape, dtype)
+    if is_bare:
+        launch(kernels.product.matrices, entry, board, rows, weight, z, False, True)
+    else:
+        shift = repeated(np.zeros(shape[1], dtype) if bias is None else bias.ravel(), z.size)
+        if bias is not None and len(shift) > len(bias):
+            launch(np.copyto, shift.reshape(-1, len(bias)), bias)  # For when it has changed.
+        launch(kernels.dense.forward, board, entry, there, rows, weight, shift, z, y)
 
     def backward(dy: Array) -> tuple[Any, Any, Any]:
-        dz, dbias = finish(dy if rows is x else dy.reshape(z.shape))
+        dy = np.ascontiguousarray(dy if rows is x else dy.reshape(shape), dtype)
+        dz, dbias = dy if is_identity else aligned_empty(shape, dtype), np.empty(shape[1], dtype)
+        is_due = not is_bare
 
-        def for_x(out: Array | None) -> Array:
-            dx = np.empty(rows.shape, dtype)
-            multiply(dz, weight, dx, False, False)
-            return dx if rows is x else dx.reshape(x.shape)
+        def for_x(out: Array | None, wanted: bool = True) -> Array:
+            """It is asked for first if at all, and works out dz and dbias on the way."""
+            nonlocal is_due
+            dx = aligned_empty(rows.shape, dtype) if wanted else z[:0]
+            if is_due:
+                launch(
+                    kernels.dense.backward, board, entry, back, dy, z, weight, shift, dz, dbias, dx
+                )
+            else:
+                launch(kernels.product.matrices, entry, board, dz, weight, dx, False, False)
+            is_due = False
+            return dx if rows is x or not wanted else dx.reshape(x.shape)
 
         def for_weight(out: Array | None) -> Array:
-            if (
-                out is None
-                or out.dtype != dtype
-                or out.shape != weight.shape
-                or not out.flags.carray
-            ):
-                out = np.empty_like(weight)
-            multiply(dz, rows, out, True, False)
+            if is_due:
+                for_x(None, False)
+            if out is None or out.dtype != dtype or not out.flags.carray:
+                out = aligned_empty(weight.shape, dtype)
+            launch(kernels.product.matrices, entry, board, dz, rows, out, True, False)
             return out
 
-        return for_x, for_weight, dbias
+        def for_bias(out: Array | None) -> Array:
+            if is_due:
+                for_x(None, False)
+            return dbias
 
-    return y if rows is x else y.reshape(*x.shape[:-1], len(weight)), backward
+        return for_x, for_weight, for_bias
+
+    return y if rows is x else y.reshape(*x.shape[:-1], shape[1]), backward
+
+
+@functools.cache
+def _dense_kernels(activation: str, dtype: Any) -> tuple[Any, ...]:
+    compiled = kernels.activation.compile_activation(*activation_named(activation), dtype)
+    return kernels.product.entry(dtype, False), *compiled
 
 
 def _as_rows(x: Array, weight: Array, bias: Array | None) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op
 from toolkit.autodiff.op import is_fusable
 from toolkit.backend import Array, kernels, namespace
-from toolkit.backend.arrays import repeated
+from toolkit.backend.arrays import aligned_empty, repeated
 from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
@@ -109,12 +109,12 @@ def _normalize_fused(
     board = current_board()
     rows, weight = np.ascontiguousarray(x).reshape(-1, width), np.ascontiguousarray(weight)
     shift = np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias)
-    y, moments = np.empty_like(rows), np.empty((len(rows), 2), dtype)
+    y, moments = aligned_empty(rows.shape, rows.dtype), aligned_empty((len(rows), 2), dtype)
     kernels.sequences.normalize(board, rows, weight, shift, dtype.type(eps), centre, y, moments)
 
     def backward(dy: Array) -> tuple[Array, ...]:
         dx, sums = (
-            np.empty_like(rows),
+            aligned_empty(rows.shape, rows.dtype),
             np.zeros((kernels.team.parts_for(board, x.size), 2, width), dtype),
         )
         dy = np.ascontiguousarray(dy, dtype).reshape(rows.shape)
@@ -180,7 +180,7 @@ def _channel_sums(u: Array, v: Array, *centres: Array) -> Array:
 
 
 def _combined(u: Array, v: Array, *terms: Array) -> Array:
-    y = np.empty(v.shape, v.dtype)
+    y = aligned_empty(v.shape, v.dtype)
     kernels.channels.combine(
         current_board(), u.ravel(), v.ravel(), repeated(np.array(terms, v.dtype), v.size), y.ravel()
     )

@@ -6,9 +6,11 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import Shape, aligned_empty
 from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops import reductions
+from toolkit.ops.patches import pooling_of
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Size, Windows, windows_over
 
@@ -63,10 +65,17 @@ def _pool(
     stride: Size | None,
     padding: Size,
 ) -> Operand:
-    windows = windows_over(x.shape, rank, size, size if stride is None else stride, padding, 1)
+    windows = pooling_windows(x.shape, rank, size, stride, padding)
+    return reduce(x, windows) if rank == 2 else squeeze(reduce(expand_dims(x, 1), windows), 1)
+
+
+def pooling_windows(
+    shape: Shape, rank: int, size: Size, stride: Size | None, padding: Size
+) -> Windows:
+    windows = windows_over(shape, rank, size, size if stride is None else stride, padding, 1)
     if any(2 * before > size for before, size in zip(windows.before, windows.size, strict=True)):
         raise UserError(f"expected at most half of the kernel's size, got {padding}.", "padding")
-    return reduce(x, windows) if rank == 2 else squeeze(reduce(expand_dims(x, 1), windows), 1)
+    return windows
 
 
 @op
@@ -91,20 +100,18 @@ def window_max(x: Operand, windows: Windows) -> Differentiated:
 def _window_max_fused(x: Array, windows: Windows) -> Differentiated | None:
     if not kernels.tiles.VECTOR_BYTES:
         return None
-    y = np.empty((len(x), *windows.grid, x.shape[3]), x.dtype)
-    winners = np.empty(y.size, x.dtype)
-    kernels.windows.pool(current_board(), x.ravel(), x.shape, tuple(windows), y.ravel(), winners)
+    shape, dtype, board, pooling = (
+        x.shape,
+        x.dtype,
+        current_board(),
+        pooling_of(x.shape[1:], windows),
+    )
+    y, winners = (aligned_empty((len(x), *windows.grid, shape[3]), dtype) for _ in range(2))
+    kernels.windows.pool(board, x.ravel(), pooling, y.ravel(), winners.ravel(), False)
 
     def backward(dy: Array) -> tuple[Array]:
-        dx = np.empty(x.shape, x.dtype)
-        kernels.windows.unpool(
-            current_board(),
-            np.asarray(dy, x.dtype).ravel(),
-            winners,
-            x.shape,
-            tuple(windows),
-            dx.ravel(),
-        )
+        dx, slopes = aligned_empty(shape, dtype), np.asarray(dy, dtype).ravel()
+        kernels.windows.pool(board, dx.ravel(), pooling, slopes, winners.ravel(), True)
         return (dx,)
 
     return y, backward

@@ -9,6 +9,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.device import current_board
 from toolkit.backend.products import product, product_entry
 from toolkit.ops.activations import logistic
@@ -64,9 +65,9 @@ def _lstm_steps_fused(
     dtype, entry, board = drive.dtype, product_entry(drive.dtype), current_board()
     if not entry or any(each.dtype != dtype for each in (weight, hidden, cell)):
         return None
-    first, gates = np.array([hidden, cell]), np.empty(drive.shape, dtype)
+    first, gates = np.array([hidden, cell]), aligned_empty(drive.shape, dtype)
     states, room = (
-        np.empty((2, *drive.shape[:2], weight.shape[1]), dtype),
+        aligned_empty((2, *drive.shape[:2], weight.shape[1]), dtype),
         np.empty_like(gates[:, 0], order="C"),
     )
     kernels.recurrence.forward(
@@ -76,7 +77,7 @@ def _lstm_steps_fused(
     def backward(dy: Array) -> tuple[Any, ...]:
         dy, dgates, carried = (
             np.ascontiguousarray(dy, dtype),
-            np.empty_like(gates),
+            aligned_empty(gates.shape, gates.dtype),
             np.zeros_like(first),
         )
         kernels.recurrence.backward(

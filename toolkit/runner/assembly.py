@@ -98,6 +98,8 @@ def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | No
         optimizer = Optimizer(chain.transform, weights.params, grads, backend)
 
     gradient = GradientStep(model, terms, grads, seed, settings.micro_batches)
+    if backend.fused and backend.xp is np:
+        gradient.allow_playback()
     learner = Learner(
         model,
         weights,

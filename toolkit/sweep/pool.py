@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from toolkit.backend import jit
 from toolkit.runner.planning import Planner
 from toolkit.sweep.trials import Trial
 from toolkit.sweep.worker import Site, TrialObserver, record_failure, run_trial
@@ -117,6 +118,7 @@ def _serve(connection: Any, site: Site, planner: Planner | None, device: str | N
     os.setpgid(0, 0)  # Ctrl-C goes to the sweep, which then asks each worker to stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    jit.compiling.clear()  # The terminal is the sweep's.
     threading.Thread(target=_follow_parent, daemon=True).start()
     if device is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = device

@@ -115,11 +115,12 @@ class Session:
         return not self._stop.number and not (self._failed and self._fail_fast)
 
     def _warm_up(self, pending: Sequence[Trial]) -> None:
-        """Load the kernels once, before there are workers that would each do so."""
-        if pending and self._executor.forks and not self._warm:
-            self._warm = True
-            with suppress(Exception):  # The trial itself will fail, and say why.
-                thaw(pending[0], self.site, self.planner).assemble().trainer.load_kernels()
+        """Load or compile kernels once, before there are workers that would each do so."""
+        if self._executor.forks and not self._warm:
+            self._warm = bool(pending)
+            for trial in {each.kernels: each for each in pending if each.kernels}.values():
+                with suppress(Exception):  # The trial itself will fail, and say why.
+                    thaw(trial, self.site, self.planner).assemble().trainer.load_kernels()
 
 
 def with_threads(trials: Sequence[Trial], threads: int | None) -> list[Trial]:

@@ -1,5 +1,6 @@
 """Trials that are validated and frozen: nothing that happens to a file later can change one."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ from toolkit.formats import checksum
 from toolkit.runner.layers import Config
 from toolkit.runner.overrides import Override
 from toolkit.runner.planning import Plan, Planner
+from toolkit.runner.trust import registered
 from toolkit.sweep.request import REPLICATES
 from toolkit.sweep.space import Point
 from toolkit.tracking.folder import from_yaml, to_yaml
@@ -45,6 +47,19 @@ class Trial:
     @property
     def label(self) -> str:
         return f"{self.setting} {self.repeat}".strip() or "defaults"
+
+    @property
+    def kernels(self) -> str | None:
+        """The same for trials that differ in numbers alone.
+
+        None if there are none, or if the trial has code of the user's, which might end a process.
+        """
+        is_own = any(name not in registered() for name in re.findall(r"_target_: (\S+)", self.yaml))
+        return (
+            None
+            if is_own or "fused: false" in self.yaml
+            else re.sub(r"-?\b\d[\d.e+-]*", "", self.yaml)
+        )
 
     def changed(self, section: str, **values: Any) -> "Trial":
         config = self.config

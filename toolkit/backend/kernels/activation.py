@@ -20,7 +20,13 @@ def forward_part(xs, bias, ys, part, parts):
     first, last = portion(-(-len(xs) // period), part, parts)
     for start in range(first * period, last * period, period):
         inputs, outputs = xs[start : start + period], ys[start:]
-        for j in range(len(inputs)):
+        # The compiler vectorises a loop over two arrays only where they are apart.
+        in_place = xs.ctypes.data == ys.ctypes.data
+        for j in range(len(inputs) if in_place else 0):
+            z = outputs[j] + bias[j]
+            {value}
+            outputs[j] = result
+        for j in range(0 if in_place else len(inputs)):
             z = inputs[j] + bias[j]
             {value}
             outputs[j] = result
@@ -33,7 +39,10 @@ def backward_part(dys, saved, bias, dzs, dbias, part, parts):
     sums = dbias[part * period :]
     for start in range(first * period, last * period, period):
         slopes, kept, outputs = dys[start : start + period], saved[start:], dzs[start:]
-        for j in range(len(slopes)):
+        passes = dys.ctypes.data == dzs.ctypes.data
+        for j in range(len(slopes) if passes else 0):
+            sums[j] += slopes[j]
+        for j in range(0 if passes else len(slopes)):
             dy, y, z = slopes[j], kept[j], kept[j] + bias[j]
             {gradient}
             outputs[j] = result
@@ -88,7 +97,8 @@ class ActivationKernels(NamedTuple):
     """The addresses of two jobs on flat arrays, along which the bias is repeated.
 
     `forward` takes (x, bias, y). `backward` takes (dy, saved, bias, dx, dbias), and adds to each
-    thread's part of dbias. `saved` is y if that `suffices`, and else x.
+    thread's part of dbias. `saved` is y if that `suffices`, and else x. y may be x, and for the
+    identity dx may be dy.
     """
 
     forward: int

@@ -1,153 +1,182 @@
-"""Convolution in tiles that stay in the cache, with its bias and activation.
+"""Convolution with its bias, activation and pooling, a few examples at a time, in the cache.
 
-A thread takes whole examples, and goes through their lines of output a few at a time: it gathers
-their patches, multiplies and activates. Patches are not kept, but gathered again on the way back.
-Arrays are flat. `plan` is (the images' shape, the windows, the outputs, the lines in a tile), and
-`entries` has the addresses of the product and of the activation.
+No patch is ever copied: the product reads padded images through tables of offsets, which
+`toolkit.ops.patches` makes. Arrays are flat. `entries` has the addresses of that product and of
+the activation, and `sizes` is (examples, examples at a time, windows of one, depth, outputs).
+`room` is [threads, 4, length], with zeros in the first and the last of the four.
 """
 
 from typing import Any
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.kernels.lanes import filled, load, load_some, store, store_some, width
+from toolkit.backend.kernels.lanes import filled, load_some, store_some, width
 from toolkit.backend.kernels.product import matrix, multiply
-from toolkit.backend.kernels.scalar import helper, kernel
+from toolkit.backend.kernels.scalar import helper, inlined, kernel
 from toolkit.backend.kernels.team import call, job, portion, share
+from toolkit.backend.kernels.windows import pool_some, unpool_some
 
 
 @helper
-def _move(images: Array, plan: Any, first: int, last: int, patches: Array, back: bool) -> None:
-    """Gather the patches of some lines, or with `back`, add them to the pixels that they cover."""
-    (_, height, across, channels), (size, stride, dilation, before, count) = plan[:2]
-    # Without dilation, a row of a window is one run of memory.
-    runs, length = (1, size[1] * channels) if dilation[1] == 1 else (size[1], channels)
-    zero, to = filled(images, 0), 0
-    for line in range(first, last):
-        n, top = line // count[0], line % count[0] * stride[0] - before[0]
-        for column in range(count[1]):
-            for i in range(size[0]):
-                y = top + i * dilation[0]
-                row = (n * height + y) * across * channels
-                end = across * channels if 0 <= y < height else 0
-                for run in range(runs):
-                    x = (column * stride[1] - before[1] + run * dilation[1]) * channels
-                    for k in range(0, length, width(images)):
-                        low, high = -x - k, min(end - x, length) - k
-                        pixels = load_some(images, row + x + k, low, high, zero)
-                        if back:
-                            store_some(
-                                images, row + x + k, low, high, pixels + load(patches, to + k)
-                            )
-                        else:
-                            store(
-                                patches, to + k, pixels
-                            )  # What spills over, the next run replaces.
-                    to += length
+def _pad(source: Array, start: int, examples: int, layout: Any, padded: Array) -> None:
+    """`layout` is (lines, their length, where the first goes, a line's stride, an example's)."""
+    lines, length, corner, line_stride, example_stride = layout
+    zero = filled(source, 0)
+    for n in range(examples):
+        for line in range(lines):
+            at, to = (
+                start + (n * lines + line) * length,
+                corner + n * example_stride + line * line_stride,
+            )
+            for k in range(0, length, width(source)):
+                store_some(
+                    padded, to + k, 0, length - k, load_some(source, at + k, 0, length - k, zero)
+                )
+
+
+@inlined()
+def _through(array: Array, start: int, rows: Array, columns: Array) -> Any:
+    """A matrix whose element (i, j) lies rows[i] + columns[j] bytes after element `start`."""
+    return (
+        matrix(array, 0, 0)[0] + start * array.itemsize,
+        matrix(rows, 0, 0)[0],
+        matrix(columns, 0, 0)[0],
+    )
 
 
 @job
 def _forward(
     entries: Any,
-    plan: Any,
-    x: Array,
-    filters: Array,
-    bias: Array,
-    z: Array,
-    y: Array,
+    sizes: Any,
+    tables: Any,
+    pooling: Any,
+    inputs: Any,
+    results: Any,
     room: Array,
     part: int,
     parts: int,
 ) -> None:
-    """`filters` are [depth, outputs]. `z` is empty, unless the way back needs the raw products."""
-    shape, windows, outputs, lines = plan
-    (down, across), depth = windows[4], filters.size // outputs
-    patches, spare = room[part], room[part, -lines * across * outputs :]
-    first, last = portion(shape[0], part, parts)
-    for line in range(first * down, last * down, lines):
-        end = min(line + lines, last * down)
-        rows, start = (end - line) * across, line * across * outputs
-        raw = z[start : start + rows * outputs] if z.size else spare[: rows * outputs]
-        _move(x, plan, line, end, patches, False)
+    (examples, group, windows, depth, outputs), (layout, corners, taps, lines) = sizes, tables
+    (x, filters, bias), (y, kept) = inputs, results
+    padded, spare, peaks = room[part, 0], room[part, 1], room[part, 2]
+    each, pools = len(y) // examples, len(pooling[0]) > 0
+    first, last = portion(examples, part, parts)
+    for n in range(first, last, group):
+        count = min(group, last - n)
+        raw = kept[n * each :] if len(kept) and not pools else spare
+        _pad(x, n * layout[0] * layout[1], count, layout, padded)
+        patches, shape = _through(padded, 0, corners, taps), (count * windows, outputs, depth)
         multiply(
             entries[0],
-            matrix(patches, depth, 1),
+            patches,
             matrix(filters, outputs, 1),
-            matrix(raw, outputs, 1),
-            (rows, outputs, depth),
+            _through(raw, 0, lines, lines),
+            shape,
             False,
         )
-        call(entries[1], (raw, bias, y[start:]))
+        if pools:
+            pool_some(raw, count, pooling, peaks, kept[n * each :])
+            raw = peaks
+        call(entries[1], (raw[: count * each], bias, y[n * each :]))
 
 
 @job
 def _backward(
     entries: Any,
-    plan: Any,
+    sizes: Any,
+    tables: Any,
+    pooling: Any,
     inputs: Any,
-    dy: Array,
-    dx: Array,
     sums: Any,
+    transposed: Any,
     room: Array,
     part: int,
     parts: int,
 ) -> None:
-    """`weight` is [outputs, depth]. `sums` has each thread's for the filters and for the bias."""
-    (shape, windows, outputs, lines), (x, weight, bias, saved) = plan, inputs
-    (down, across), depth = windows[4], weight.size // outputs
-    patches, dz = room[part], room[part, -lines * across * outputs :]
-    first, last = portion(shape[0], part, parts)
-    each, cleared = dx.size // shape[0], first
-    for line in range(first * down, last * down, lines):
-        end = min(line + lines, last * down)
-        rows, start = (end - line) * across, line * across * outputs
+    (examples, group, windows, depth, outputs), (layout, corners, taps, lines) = sizes, tables
+    (x, dy, bias, saved, winners), (dx, weights, margins, phases, offsets) = inputs, transposed
+    padded, dz, slopes, framed = room[part, 0], room[part, 1], room[part, 2], room[part, 3]
+    each, pools, size = len(dy) // examples, len(pooling[0]) > 0, layout[0] * layout[1]
+    first, last = portion(examples, part, parts)
+    for n in range(first, last, group):
+        count, start = min(group, last - n), n * each
         call(
-            entries[1], (dy[start : start + rows * outputs], saved[start:], bias, dz, sums[1][part])
+            entries[1],
+            (
+                dy[start : start + count * each],
+                saved[start:],
+                bias,
+                slopes if pools else dz,
+                sums[1][part],
+            ),
         )
-        _move(x, plan, line, end, patches, False)
-        slopes = matrix(dz, outputs, 1)
+        if pools:
+            unpool_some(slopes, winners[start:], count, pooling, dz)
+        _pad(x, n * size, count, layout, padded)
+        patches, total = (
+            _through(padded, 0, taps, corners),
+            _through(sums[0][part], 0, lines, lines),
+        )
         multiply(
             entries[0],
-            matrix(patches, 1, depth),
-            slopes,
-            matrix(sums[0][part], outputs, 1),
-            (depth, outputs, rows),
-            line > first * down,
+            patches,
+            matrix(dz, outputs, 1),
+            total,
+            (depth, outputs, count * windows),
+            n > first,
         )
-        if dx.size:
-            reached = (end + down - 1) // down
-            for k in range(cleared * each, reached * each, width(dx)):
-                store_some(dx, k, 0, reached * each - k, filled(dx, 0))
-            cleared = reached
-            multiply(
-                entries[0],
-                slopes,
-                matrix(weight, depth, 1),
-                matrix(patches, depth, 1),
-                (rows, depth, outputs),
-                False,
-            )
-            _move(dx, plan, line, end, patches, True)
+        if len(dx):
+            _pad(dz, 0, count, margins, framed)
+            for k in range(len(phases)):
+                pixels, reach, channels, sources, shifts, homes, filters = phases[k]
+                around = _through(framed, 0, offsets[sources:], offsets[shifts:])
+                to = _through(dx, n * size, offsets[homes:], offsets)
+                multiply(
+                    entries[0],
+                    around,
+                    matrix(weights[filters:], channels, 1),
+                    to,
+                    (count * pixels, channels, reach),
+                    False,
+                )
 
 
 @kernel
 def forward(
     board: Array,
     entries: Any,
-    plan: Any,
-    x: Array,
-    filters: Array,
-    bias: Array,
-    z: Array,
-    y: Array,
+    sizes: Any,
+    tables: Any,
+    pooling: Any,
+    inputs: Any,
+    results: Any,
     room: Array,
 ) -> None:
-    """`room` has a row for each thread."""
-    share(board, len(room), _forward((entries, plan, x, filters, bias, z, y, room)))
+    """`inputs` is (x, the filters as [depth, outputs], the bias).
+
+    `results` is (y, what the way back needs): the pooling's winners, the raw products, or nothing.
+    """
+    share(board, len(room), _forward((entries, sizes, tables, pooling, inputs, results, room)))
 
 
 @kernel
 def backward(
-    board: Array, entries: Any, plan: Any, inputs: Any, dy: Array, dx: Array, sums: Any, room: Array
+    board: Array,
+    entries: Any,
+    sizes: Any,
+    tables: Any,
+    pooling: Any,
+    inputs: Any,
+    sums: Any,
+    transposed: Any,
+    room: Array,
 ) -> None:
-    """`dx` is empty if it is not wanted."""
-    share(board, len(room), _backward((entries, plan, inputs, dy, dx, sums, room)))
+    """`inputs` is (x, dy, the bias, what the activation needs, the winners).
+
+    `sums` has each thread's gradient of the filters and of the bias. `transposed` starts with dx,
+    which is empty if it is not wanted, and goes on as `patches.Transposed` says.
+    """
+    share(
+        board,
+        len(room),
+        _backward((entries, sizes, tables, pooling, inputs, sums, transposed, room)),
+    )

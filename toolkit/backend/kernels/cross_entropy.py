@@ -7,8 +7,10 @@ from toolkit.backend.kernels.scalar import accumulate, exp, kernel
 
 
 @kernel
-def cross_entropy(logits: Array, labels: Array, ignored: int, losses: Array, slopes: Array) -> bool:
-    """Fill in each row's loss and its gradient. False if a label is out of range."""
+def cross_entropy(
+    logits: Array, labels: Array, ignored: int, losses: Array, slopes: Array
+) -> float:
+    """Fill in each row's loss and its gradient. Gives the sum, or −∞ for a label out of range."""
     rows, classes = logits.shape
     real = logits.dtype.type
     for i in range(rows):
@@ -22,6 +24,7 @@ def cross_entropy(logits: Array, labels: Array, ignored: int, losses: Array, slo
     flat = slopes.reshape(-1)
     for k in range(flat.size):
         flat[k] = exp(flat[k])
+    whole = 0.0
     for i in range(rows):
         label = labels[i]
         if label == ignored:
@@ -29,13 +32,14 @@ def cross_entropy(logits: Array, labels: Array, ignored: int, losses: Array, slo
             slopes[i] = 0
             continue
         if label < 0 or label >= classes:
-            return False
+            return -np.inf
         total = real(0)
         for j in range(classes):
             total = accumulate(total, slopes[i, j])
         losses[i] = np.log(total) - (logits[i, label] - losses[i])
+        whole += losses[i]
         share = real(1) / total
         for j in range(classes):
             slopes[i, j] *= share
         slopes[i, label] -= real(1)
-    return True
+    return whole

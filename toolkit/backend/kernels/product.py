@@ -21,7 +21,7 @@ from toolkit.backend.kernels import tiles
 SIZE = np.dtype(real).itemsize
 LANES, BYTES, DEPTH = tiles.VECTOR_BYTES // SIZE, tiles.VECTOR_BYTES, tiles.DEPTH
 (WIDE, WIDE_ROWS), (MIDDLE, MIDDLE_ROWS), (NARROW, NARROW_ROWS) = tiles.SHAPES
-wide, middle, narrow = (tiles.tile(SIZE, *shape) for shape in tiles.SHAPES)
+wide, middle, narrow = (tiles.tile(SIZE, *shape, BY_TABLE) for shape in tiles.SHAPES)
 copy, transpose = tiles.copier(SIZE), tiles.transposer(SIZE)
 PANEL = WIDE * LANES
 BLOCK = 384  # Rows of the left operand that stay in the second-level cache.
@@ -50,7 +50,7 @@ def work(a, a_strides, b, b_strides, c, c_strides, shape, k, add, part, parts):
         c0 = c + p * c_strides[0] + q * c_strides[1] + left * SIZE
         for start in range(0, k, DEPTH):
             depth, source = min(DEPTH, k - start), b0 + start * b_strides[2]
-            if b_strides[3] == SIZE or n == 1:
+            if BY_TABLE or b_strides[3] == SIZE or n == 1:
                 for i in range(depth):
                     for j in range(width):
                         to = panel + (i * width + j) * BYTES
@@ -64,11 +64,14 @@ def work(a, a_strides, b, b_strides, c, c_strides, shape, k, add, part, parts):
                         rows = columns - column
                         transpose((square, b_strides[3], rows, depth - i, to, width * BYTES))
             for i in range(top, bottom, height):
-                left_rows = a0 + i * a_strides[2] + start * a_strides[3]
-                arguments = (
-                    left_rows, a_strides[2], a_strides[3], panel, depth,
-                    c0 + i * c_strides[2], c_strides[2], bottom - i, columns, start + add,
-                )
+                if BY_TABLE:
+                    left_part = a0, a_strides[2] + 8 * i, a_strides[3] + 8 * start
+                    result = c0, c_strides[2] + 8 * i
+                else:
+                    corner = a0 + i * a_strides[2] + start * a_strides[3]
+                    left_part = corner, a_strides[2], a_strides[3]
+                    result = c0 + i * c_strides[2], c_strides[2]
+                arguments = (*left_part, panel, depth, *result, bottom - i, columns, start + add)
                 if width == WIDE:
                     wide(arguments)
                 elif width == MIDDLE:
@@ -87,10 +90,14 @@ _WORK_PER_THREAD = 400_000
 
 
 @functools.cache
-def entry(dtype: Any) -> int:
+def entry(dtype: Any, by_table: bool) -> int:
     """The address of the compiled product. Kernels call it there, and need not compile a copy."""
     four = (0, 0, 0, 0)
-    return int(jit.load(_SOURCE, dtype.name).address((0, four, 0, four, 0, four, four, 0, 0)))
+    return int(
+        jit.load(f"BY_TABLE = {by_table}\n{_SOURCE}", dtype.name).address(
+            (0, four, 0, four, 0, four, four, 0, 0)
+        )
+    )
 
 
 @inlined()

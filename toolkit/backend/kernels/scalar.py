@@ -5,12 +5,25 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import intrinsic, overload
 
-from toolkit.backend.jit import kernel_folder
+from toolkit.backend.jit import compiling, kernel_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 f32 = np.float32
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, started: Any) -> None:
+        while compiling:
+            compiling.pop()()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: F) -> F:

@@ -39,6 +39,10 @@ class Vectors:
         stride, count = (_I64(each) if isinstance(each, int) else each for each in (stride, count))
         return self.builder.add(address, self.builder.mul(stride, count))
 
+    def look_up(self, address: Any, table: Any, place: Any) -> Any:
+        entry = self.builder.load(self.pointer(self.offset(table, 8, place), _I64))
+        return self.builder.add(address, entry)
+
     def at_most(self, number: int, limit: Any) -> Any:
         return self.builder.select(
             self.builder.icmp_signed("<", _I64(number), limit), _I64(number), limit
@@ -87,8 +91,11 @@ class Vectors:
         return self._call("llvm.fma.{}", self.type, a, b, c)
 
 
-def tile(itemsize: int, width: int, height: int) -> Any:
-    """c = a·panel, or c += a·panel, for up to `height` rows and `width` vectors of c."""
+def tile(itemsize: int, width: int, height: int, by_table: bool) -> Any:
+    """c = a·panel, or c += a·panel, for up to `height` rows and `width` vectors of c.
+
+    `by_table`, each stride of a and c is the address of a table of offsets.
+    """
 
     @primitive(numba.void, 10)
     def multiply(
@@ -105,11 +112,12 @@ def tile(itemsize: int, width: int, height: int) -> Any:
         add: Any,
     ) -> None:
         v = Vectors(builder, itemsize)
+        along = v.look_up if by_table else v.offset
         # Rows beyond the last repeat it, and so write the same values to the same place.
         places = [v.at_most(i, builder.sub(rows, _I64(1))) for i in range(height)]
-        starts = [v.offset(_I64(0), a_row, place) for place in places]
+        starts = [along(_I64(0), a_row, place) for place in places]
         homes = [
-            [v.offset(v.offset(c, c_row, place), VECTOR_BYTES, j) for j in range(width)]
+            [v.offset(along(c, c_row, place), VECTOR_BYTES, j) for j in range(width)]
             for place in places
         ]
         sums = [[cgutils.alloca_once_value(builder, v.zero) for _ in range(width)] for _ in places]
@@ -122,7 +130,7 @@ def tile(itemsize: int, width: int, height: int) -> Any:
         with cgutils.for_range(builder, depth) as loop:
             line, column = (
                 v.offset(panel, width * VECTOR_BYTES, loop.index),
-                v.offset(a, a_column, loop.index),
+                along(a, a_column, loop.index),
             )
             b = [builder.load(v.pointer(v.offset(line, VECTOR_BYTES, j))) for j in range(width)]
             for start, totals in zip(starts, sums, strict=True):

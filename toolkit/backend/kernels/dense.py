@@ -1,0 +1,34 @@
+"""A dense layer in one call each way, since for a small one the calls cost as much as the maths."""
+
+from toolkit.backend.arrays import Array
+from toolkit.backend.kernels import activation
+from toolkit.backend.kernels.product import matrices
+from toolkit.backend.kernels.scalar import kernel
+
+
+@kernel
+def forward(
+    board: Array, product: int, entry: int, x: Array, weight: Array, bias: Array, z: Array, y: Array
+) -> None:
+    """`product` and `entry` are the addresses of the product and of the activation. y may be z."""
+    matrices(product, board, x, weight, z, False, True)
+    activation.forward(board, entry, z, bias, y)
+
+
+@kernel
+def backward(
+    board: Array,
+    product: int,
+    entry: int,
+    dy: Array,
+    saved: Array,
+    weight: Array,
+    bias: Array,
+    dz: Array,
+    dbias: Array,
+    dx: Array,
+) -> None:
+    """All but the weight's gradient. `dx` is empty if it is not wanted."""
+    activation.backward(board, entry, dy, saved, bias, dz, dbias)
+    if dx.size:
+        matrices(product, board, dz, weight, dx, False, False)

@@ -1,0 +1,50 @@
+"""A small model's forward and backward pass, recorded once and then played back.
+
+In a step of a hundred microseconds, the Python around the kernels takes longer than they do.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolkit.autodiff import Tape, Tensor
+from toolkit.backend import Array
+from toolkit.backend.recording import Recording, recording
+from toolkit.nn.mode import TrainingPass
+from toolkit.nn.module import Module, modules_of
+
+
+@dataclass(frozen=True)
+class Playback:
+    """Put a batch in `inputs` and play `forward`. Put the gradient of `outputs` in `slopes` and
+    play `backward`. The kernels are those of an ordinary pass, and so are the bits.
+    """
+
+    inputs: Array
+    outputs: Tensor
+    slopes: Array
+    forward: Recording
+    backward: Recording
+
+
+def is_static(model: Module) -> bool:
+    """Each class must say so itself, since a subclass may do anything."""
+    return all(vars(type(each)).get("static", False) for each in modules_of(model))
+
+
+def record(model: Module, batch: Array, homes: Mapping[Tensor, Array]) -> Playback | None:
+    """None if any op cannot be recorded, or if playing back does not give what the model does."""
+    inputs = np.zeros_like(batch)
+    with Tape() as tape, TrainingPass(0, 0), recording() as forward:
+        outputs = model(inputs)
+    if not forward.whole:
+        return None
+    slopes = np.zeros_like(outputs.data)
+    with recording() as backward:
+        tape.backward({outputs: slopes}, homes)
+    inputs[...] = batch
+    forward.play()
+    with TrainingPass(0, 0):
+        is_faithful = backward.whole and np.array_equal(outputs.data, model(batch))
+    return Playback(inputs, outputs, slopes, forward, backward) if is_faithful else None
