@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-peers test-wheel lint soak bench reproduce lock
+.PHONY: run ui test test-slow test-peers test-wheel lint soak bench bench-sweeps bench-tables bench-journal reproduce lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -37,6 +37,9 @@ soak: .venv/ready
 # These two variables hold a current OpenBLAS back, so no contender gets them.
 bench: .venv/peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+
+bench-sweeps bench-tables bench-journal: bench-%: .venv/peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Data is downloaded once, unless FASHION=folder and SHAKESPEARE=file name local copies.
 reproduce: .venv/ready

@@ -190,3 +190,15 @@ def test_a_run_prints_in_an_ascii_locale(command):
 def test_showing_the_config_hides_credentials(command, flag):
     shown = command("tracking.uri=http://ann:hunter2@127.0.0.1:9", flag).stdout
     assert ("http://127.0.0.1:9" in shown, "hunter2" in shown) == (True, False)
+
+
+@pytest.mark.slow
+def test_the_first_run_says_that_it_compiles_and_later_ones_do_not(command, here):
+    cache, line = str(here / "cache"), ["trainer.epochs=1", QUIET]
+    assert "compiling" in command(*line, TOOLKIT_CACHE_DIR=cache).stdout
+    compiled = sorted(here.glob("cache/kernels/**/*.nbc"))
+    later = command(
+        "-m", "optimizer.lr=0.1,0.2", "model.hidden=[9],[70,3]", *line, TOOLKIT_CACHE_DIR=cache
+    )
+    assert (later.returncode, "compiling" in later.stdout) == (0, False)
+    assert sorted(here.glob("cache/kernels/**/*.nbc")) == compiled

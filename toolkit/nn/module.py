@@ -139,8 +139,3 @@ def members(model: Module, kind: type[T]) -> Iterator[tuple[str, T]]:
                 yield from visit(child, f"{path}.{key}" if path else str(key))
 
     return visit(model, "")
-
-
-def modules_of(model: Module) -> list[Module]:
-    """Itself, and all within it."""
-    return [module for _, module in members(model, Module)]

@@ -3,7 +3,7 @@
 In a step of a hundred microseconds, the Python around the kernels takes longer than they do.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from toolkit.autodiff import Tape, Tensor
 from toolkit.backend import Array
 from toolkit.backend.recording import Recording, recording
 from toolkit.nn.mode import TrainingPass
-from toolkit.nn.module import Module, modules_of
+from toolkit.nn.module import Module, members
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,9 @@ class Playback:
 
 
 def is_static(model: Module) -> bool:
-    """Each class must say so itself, since a subclass may do anything."""
-    return all(vars(type(each)).get("static", False) for each in modules_of(model))
+    """Each class must say so itself, since a subclass or a plain function may do anything."""
+    parts = (each for _, each in members(model, Callable))  # type: ignore[arg-type]
+    return all(vars(type(each)).get("static", False) for each in parts)
 
 
 def record(model: Module, batch: Array, homes: Mapping[Tensor, Array]) -> Playback | None:

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from toolkit import nn, ops
+from toolkit.backend import Backend
+from toolkit.train.playback import is_static, record
+
+
+def weights_after(assembly, plays_back):
+    trainer = assembly.trainer
+    trainer.learner.gradient.plays_back &= plays_back
+    with trainer.learner.backend.active():
+        losses = [trainer.learner.update(*trainer.batches.at(k), k).value for k in range(7)]
+    recorded = [each is not None for each in trainer.learner.gradient._playbacks.values()]
+    return losses, trainer.learner.weights.params.flat.tobytes(), recorded
+
+
+@pytest.mark.parametrize(
+    ("line", "recorded"),
+    [
+        ("model=mlp", [True, True]),
+        ("model.activation=gelu loss=mse augment.mixup=1", [True, True]),
+        ("model=sequential loss.weight=balanced", [True, True]),
+        ("model.dropout=0.2", [False, False]),
+        ("loss=l1", []),
+        ("trainer.micro_batches=2", []),
+        ("model=cnn model.channels=[2]", []),
+    ],
+)
+def test_a_step_that_is_played_back_gives_the_bits_of_an_ordinary_one(plan, line, recorded):
+    planned = plan(*line.split(), "trainer.batch_size=500")
+    assert weights_after(planned.assemble(), True) == (
+        *weights_after(planned.assemble(), False)[:2],
+        recorded,
+    )
+
+
+class Own(nn.Module):
+    static = True
+
+    def __init__(self, change):
+        self.layer, self.change = nn.Linear(3, 3), change
+
+    def __call__(self, x):
+        return ops.tanh(self.layer(self.layer(self.change(x))))
+
+
+@pytest.mark.parametrize(
+    ("change", "plays"), [(lambda x: x, True), (lambda x: 2 * x, False), (ops.softmax, False)]
+)
+def test_work_that_a_recording_would_miss_rules_it_out(change, plays):
+    model = Own(change).init()
+    homes = {each: np.zeros_like(each.data) for _, each in model.named_parameters()}
+    with Backend().active():
+        assert (record(model, np.eye(3, dtype=np.float32), homes) is not None) == plays
+
+
+def test_a_subclass_does_not_inherit_the_promise():
+    class Child(nn.MLP):
+        pass
+
+    assert [
+        is_static(each) for each in (nn.MLP(2, 2), Child(2, 2), nn.Sequential(Child(2, 2)))
+    ] == [True, False, False]
+    assert not is_static(nn.Sequential(nn.Linear(2, 2), lambda x: x))
