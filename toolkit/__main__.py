@@ -1,5 +1,5 @@
 import sys
 
-from toolkit.cli.main import main
+from toolkit.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

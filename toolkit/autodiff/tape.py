@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from toolkit.autodiff.tensor import Tensor
 from toolkit.backend import Array
+from toolkit.backend.products import plus
 from toolkit.backend.recording import launch, spoil
 
 Backward: TypeAlias = Callable[[Array], Sequence[Any]]
@@ -75,7 +76,7 @@ class Tape:
             if home is not None:
                 launch(operator.iadd, home, gradient)
             elif tensor in pending:
-                pending[tensor] = pending[tensor] + gradient
+                pending[tensor] = plus(pending[tensor], gradient)
                 spoil()
             else:
                 pending[tensor] = gradient

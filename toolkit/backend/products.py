@@ -1,12 +1,14 @@
-"""Matrix products by the fastest means that the active backend has."""
+"""Matrix products and sums by the fastest means that the active backend has."""
 
 from typing import Any
 
 import numpy as np
 
 from toolkit.backend import kernels
-from toolkit.backend.arrays import Array, namespace
+from toolkit.backend.arrays import Array, aligned_empty, namespace
 from toolkit.backend.device import active_backend
+
+_WORTH_SHARING = 1 << 16
 
 
 def product(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -42,3 +44,20 @@ def product_entry(dtype: Any, by_table: bool = False) -> int:
     """For kernels that multiply by themselves. 0 where the processor has no code for that."""
     backend = active_backend()
     return int(kernels.product.entry(dtype, by_table)) if backend and backend.owns_products else 0
+
+
+def plus(a: Array, b: Array) -> Array:
+    """a + b. Of a large sum, each thread takes the part that it has in its cache."""
+    backend = active_backend()
+    if (
+        backend
+        and backend.owns_products
+        and type(a) is type(b) is np.ndarray
+        and a.size >= _WORTH_SHARING
+        and (a.shape, a.dtype) == (b.shape, b.dtype)
+        and a.dtype in (np.float32, np.float64)
+    ):
+        y = aligned_empty(a.shape, a.dtype)
+        kernels.channels.add(backend.board, a.ravel(), b.ravel(), y.ravel())
+        return y
+    return a + b

@@ -8,7 +8,6 @@ from dataclasses import replace
 from toolkit.cli.arguments import parse_flags
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
-from toolkit.files import write_atomically
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.execution import claim_folder, execute
 from toolkit.runner.layers import Config
@@ -18,7 +17,8 @@ from toolkit.runner.stages import Link
 from toolkit.schedules.shapes import geometric
 from toolkit.settings import Positive, conform
 from toolkit.tracking.courier import Courier
-from toolkit.tracking.folder import Result
+from toolkit.tracking.folder import Result, RunFolder
+from toolkit.tracking.pictures import pictures_of
 from toolkit.train.range_test import range_test
 
 _DECIDED_HERE = ("scheduler", "trainer.epochs", "trainer.steps")
@@ -59,13 +59,7 @@ def main(arguments: Sequence[str]) -> int:
         result = execute(plan, path, courier, terminal, range_test, command)
         terminal.clear()
         terminal.rows(_findings(result))
-        if not plan.store:
-            from toolkit.tracking.folder import RunFolder
-            from toolkit.tracking.plots import draw_plots
-
-            # Otherwise the courier draws them.
-            for name, picture in draw_plots(RunFolder(path)).items():
-                write_atomically(path / "plots" / name, picture)
+        pictures_of(RunFolder(path))
         terminal.finish(path, plan.store)
     return 0 if "suggested_lr" in result.metrics else 1
 

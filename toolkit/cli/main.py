@@ -1,6 +1,7 @@
 """Finding the command, and turning how it ends into an exit status."""
 
 import errno
+import gc
 import io
 import os
 import re
@@ -12,6 +13,7 @@ from importlib import import_module
 from types import FrameType
 
 import toolkit
+from toolkit.cli.startup import starting
 from toolkit.errors import Stopped, UserError, WrongGradientError, suggest
 
 COMMANDS = {
@@ -42,6 +44,13 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise Stopped(number)
 
 
+def program() -> int:
+    """`main`, for a process that ends with it."""
+    status = main()
+    gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of a second.
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
@@ -49,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # The locale may lack arrows, or the data's text.
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with starting():
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             sys.excepthook(type(error), error, error.__traceback__)

@@ -11,7 +11,7 @@ from typing import Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from toolkit.backend import jit
-from toolkit.cli import summaries
+from toolkit.cli import startup, summaries
 from toolkit.cli.printing import Printer, number
 from toolkit.files import shown
 from toolkit.runner.assembly import Assembly
@@ -87,6 +87,7 @@ class Terminal(Printer, Observer):
         now = time.monotonic()
         # Speed is counted from the first step's end, since that step loads the kernels.
         self._first = self._first or (now, step)
+        startup.started()
         place, pace = f"step {step:,}/{self._steps:,}", ""
         figures = f"loss {number(loss)}  {self._validation}".rstrip()
         if step > self._first[1]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
+from toolkit.backend.products import plus
 
 
 def sum_to(gradient: Array, like: Array) -> Array:
@@ -37,7 +38,7 @@ def real_sign(x: Array) -> Array:
 
 @op
 def add(a: Operand, b: Operand) -> Differentiated:
-    return a + b, lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: dy))
+    return plus(a, b), lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: dy))
 
 
 @op

@@ -8,7 +8,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.backend import Array, kernels, namespace
-from toolkit.backend.arrays import aligned_empty
+from toolkit.backend.arrays import aligned_empty, aligned_zeros
 from toolkit.backend.device import current_board
 from toolkit.backend.products import product_entry
 from toolkit.errors import UserError
@@ -150,7 +150,9 @@ def _attend_into(
         for x in (*inputs, result, *(gradients or inputs))
     )
     parts = kernels.team.parts_for(board, result.size * key.shape[1] // 8)
-    room = np.zeros((parts, 2, key.shape[1] * kernels.attention.BLOCK), dtype)
+    room = aligned_zeros(parts * 2 * key.shape[1] * kernels.attention.BLOCK, dtype).reshape(
+        parts, 2, -1
+    )
     kernels.attention.attend(board, product_entry(dtype), plan, dtype.type(scale), operands, room)
     return result
 

@@ -113,13 +113,14 @@ def _normalize_fused(
     kernels.sequences.normalize(board, rows, weight, shift, dtype.type(eps), centre, y, moments)
 
     def backward(dy: Array) -> tuple[Array, ...]:
+        # The spare rows keep threads off each other's cache lines.
         dx, sums = (
             aligned_empty(rows.shape, rows.dtype),
-            np.zeros((kernels.team.parts_for(board, x.size), 2, width), dtype),
+            np.zeros((kernels.team.parts_for(board, x.size), 4, width), dtype),
         )
         dy = np.ascontiguousarray(dy, dtype).reshape(rows.shape)
         kernels.sequences.normalize_gradient(board, dy, rows, weight, moments, centre, dx, sums)
-        return dx.reshape(x.shape), *np.add.reduce(sums)
+        return dx.reshape(x.shape), *np.add.reduce(sums)[:2]
 
     return y.reshape(x.shape), backward
 

@@ -151,6 +151,8 @@ def carry_on(
             _record_failure(folder, error, trainer.step)
             error.add_note(f"Go on with: {resume_command(folder.path)}")
             raise
+    if courier and not stop.number:
+        courier.hurry(folder.path)
     if stop.number:
         advice = f"at step {result.steps:,}. Go on with: {resume_command(folder.path)}"
         raise Stopped(stop.number, advice if result.status == "interrupted" else "")

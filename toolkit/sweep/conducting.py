@@ -204,6 +204,7 @@ def _conduct(
     folder.write("state", {"status": status, "ended": time.time(), "best": best})
     if best is not None:
         session.deliver(session.trials[best])
+        courier.hurry(site.folder_of(session.trials[best]).path)
     if stop.number:
         raise Stopped(
             stop.number, f"with every checkpoint written. Go on with: {resume_command(folder.path)}"

@@ -1,5 +1,6 @@
 """Warm worker processes, each of which takes one trial after another."""
 
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -18,6 +19,9 @@ from toolkit.sweep.trials import Trial
 from toolkit.sweep.worker import Site, TrialObserver, record_failure, run_trial
 
 _POLL_SECONDS = 0.1
+_USUAL_COLLECTION = 2000, 10, 10
+# Delivery to MLflow cannot be shared out, so it must not be left for the end.
+_NICENESS = 10
 
 Progress = tuple[Trial, float | None]
 """A trial, and the share of it that is done: None once it has ended, for better or worse."""
@@ -118,6 +122,9 @@ def _serve(connection: Any, site: Site, planner: Planner | None, device: str | N
     os.setpgid(0, 0)  # Ctrl-C goes to the sweep, which then asks each worker to stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    os.nice(_NICENESS)
+    gc.freeze()  # What was inherited stays shared, since no collection touches it.
+    gc.set_threshold(*_USUAL_COLLECTION)
     jit.compiling.clear()  # The terminal is the sweep's.
     threading.Thread(target=_follow_parent, daemon=True).start()
     if device is not None:

@@ -64,9 +64,6 @@ def cause_of(result: Result) -> str:
         lines = (result.path / "traceback.txt").read_text().splitlines()
     except OSError:
         return "its cause could not be written. Is the disk full?"
-    said = [
-        line
-        for line in lines
-        if line[:1].strip() and not line.startswith(("Go on with", "Traceback"))
-    ]
-    return said[-1].removeprefix("toolkit.errors.UserError: ") if said else ""
+    start = max((k + 1 for k, line in enumerate(lines) if line.startswith("Traceback")), default=0)
+    said = next((line for line in lines[start:] if line[:1].strip()), "")
+    return said.removeprefix("toolkit.errors.UserError: ")

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from toolkit.errors import UserError, listing
 from toolkit.files import PACKAGE, shown
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import last_line
+from toolkit.tracking.pictures import pictures_of
 from toolkit.tracking.store import MLFLOW_ENVIRONMENT, Store, redacted
 
 USUAL_WAIT = 7.0
@@ -50,6 +52,7 @@ class Courier:
         self.wait: float | None = USUAL_WAIT
         self.receipts: dict[str, Receipt] = {}
         self._process: subprocess.Popen[bytes] | None = None
+        self._hurried = 0.0
         self._exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -80,6 +83,14 @@ class Courier:
         self.receipts[str(folder)] = Receipt(folder, store)
         self._send({"folder": str(folder), "uri": store.uri, "new": new, "trusted": trusted})
 
+    def hurry(self, folder: Path) -> None:
+        """Have a run that has ended sent now, and meanwhile draw its plots on this idle core."""
+        if receipt := self.receipts.get(str(folder)):
+            self._hurried = time.monotonic()
+            self._send({"wake": True})
+            with contextlib.suppress(Exception):  # The courier will try again, and say what fails.
+                pictures_of(RunFolder(receipt.folder))
+
     def afterwards(self, action: Callable[[], None]) -> None:
         """Do this when the block is left, unless the wait for the delivery is cut short."""
         self._exit.callback(action)
@@ -107,10 +118,11 @@ class Courier:
         ]
 
     def _await(self, process: subprocess.Popen[bytes]) -> str:
+        spent = time.monotonic() - self._hurried if self._hurried else 0.0
         self._send({})
         is_remote = any(each.store.file is None for each in self.receipts.values())
         try:
-            process.wait(self.wait if is_remote else None)
+            process.wait(max(self.wait - spent, 0) if is_remote and self.wait is not None else None)
         except subprocess.TimeoutExpired:
             return f"it took longer than tracking.wait, {self.wait:g} s"
         return redacted(f"delivery stopped early. {''.join(_lines(self._errors)[-1:])}".strip())

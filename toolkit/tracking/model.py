@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import mlflow.utils.environment
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.models import Model, ModelSignature
@@ -49,6 +50,9 @@ def save_model(folder: RunFolder, place: Path, about: Model, with_code: bool) ->
         shutil.copytree(folder.code, copy.code, ignore=shutil.ignore_patterns("__pycache__"))
     _pack_toolkit(place / "toolkit.zip")
     data = folder.read("data")
+    # The requirements are read from what is installed. To check them against that, MLflow would go
+    # through every file of every package, which takes as long as all the rest of this.
+    vars(mlflow.utils.environment)["warn_dependency_requirement_mismatches"] = lambda *_, **__: None
     mlflow.pyfunc.save_model(
         str(place / NAME),
         python_model=str(Path(__file__).with_name("served.py")),

@@ -1,5 +1,6 @@
 """The courier's own process: it makes its rounds until an empty order says that no more come."""
 
+import gc
 import json
 import os
 import queue
@@ -22,19 +23,22 @@ _LAST_PAUSES = (0.0, 0.3, 1.0)
 
 
 def main() -> None:
-    os.nice(5)  # Training comes first, but on a busy machine the wait at the end must stay short.
+    gc.set_threshold(100_000, 100)  # Until MLflow is loaded, all that is made is there to stay.
     sys.stdout = sys.stderr  # The real one is for reports alone.
     orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
     from toolkit.tracking.run_delivery import RunDelivery
     from toolkit.tracking.sweep_delivery import SweepDelivery
 
+    gc.freeze()
+    gc.set_threshold(10_000, 10)
+    os.nice(5)  # Training comes first, but on a busy machine the wait at the end must stay short.
     owed: dict[str, Delivery] = {}
     is_last = False
     while not is_last:
         for order in _take(orders):
             is_last = not order
-            if order:
+            if "folder" in order:
                 path, store = order.pop("folder"), Store(order.pop("uri"))
                 kind = SweepDelivery if Path(path, "sweep.json").exists() else RunDelivery
                 owed.setdefault(path, kind(Path(path), store, **order))

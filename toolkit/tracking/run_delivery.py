@@ -5,14 +5,12 @@ import json
 import re
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
 from toolkit.errors import UserError
-from toolkit.files import write_atomically
 from toolkit.formats import checksum
 from toolkit.tracking.clients import find_remote
 from toolkit.tracking.delivery import (
@@ -27,7 +25,7 @@ from toolkit.tracking.delivery import (
 from toolkit.tracking.folder import RunFolder, SweepFolder
 from toolkit.tracking.journal import NOT_METRICS, read_journal
 from toolkit.tracking.model import log_model
-from toolkit.tracking.plots import draw_plots
+from toolkit.tracking.pictures import pictures_of
 from toolkit.tracking.store import Store
 
 _JOURNAL_BYTES = 1 << 18
@@ -132,15 +130,13 @@ class RunDelivery(Delivery):
             self._illustrate()
 
     def _illustrate(self) -> None:
-        """The plots, and the model of a run that finished."""
-        with tempfile.TemporaryDirectory() as place:
-            for name, picture in draw_plots(self.folder).items():
-                Path(place, name).write_bytes(picture)
-                with suppress(OSError):
-                    write_atomically(self.folder.path / "plots" / name, picture)
-            self.client.log_artifacts(self.run_id, place, "plots")
+        """The model of a run that finished, and the plots that the run may be drawing."""
         if self._result.status == "finished" and self._result.best_step is not None:
             log_model(self.client, self.run_id, self.folder, self._trusted)
+        with tempfile.TemporaryDirectory() as place:
+            for name, picture in pictures_of(self.folder).items():
+                Path(place, name).write_bytes(picture)
+            self.client.log_artifacts(self.run_id, place, "plots")
 
 
 @functools.cache

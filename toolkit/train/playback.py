@@ -5,6 +5,7 @@ In a step of a hundred microseconds, the Python around the kernels takes longer 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class Playback:
 
 def is_static(model: Module) -> bool:
     """Each class must say so itself, since a subclass or a plain function may do anything."""
-    parts = (each for _, each in members(model, Callable))  # type: ignore[arg-type]
-    return all(vars(type(each)).get("static", False) for each in parts)
+    kind: Any = Callable
+    return all(vars(type(each)).get("static", False) for _, each in members(model, kind))
 
 
 def record(model: Module, batch: Array, homes: Mapping[Tensor, Array]) -> Playback | None:

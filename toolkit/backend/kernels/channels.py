@@ -1,4 +1,4 @@
-"""Sums and affine maps for each channel, from which batch norm is made.
+"""Sums and affine maps for each channel, from which batch norm is made, and plain addition.
 
 Arrays are flat. Each vector of coefficients is repeated to some length, so that loops are long.
 """
@@ -46,3 +46,15 @@ def _combine(u: Array, v: Array, terms: Array, y: Array, part: int, parts: int) 
 def combine(board: Array, u: Array, v: Array, terms: Array, y: Array) -> None:
     """y = (v − a)·b + c + u·d, for the rows a, b, c and d of `terms`. u may be empty."""
     share(board, len(v) // ELEMENTS_PER_THREAD, _combine((u, v, terms, y)))
+
+
+@job
+def _add(a: Array, b: Array, y: Array, part: int, parts: int) -> None:
+    first, last = portion(len(y), part, parts)
+    for k in range(np.uint64(first), np.uint64(last)):
+        y[k] = a[k] + b[k]
+
+
+@kernel
+def add(board: Array, a: Array, b: Array, y: Array) -> None:
+    share(board, len(y) // ELEMENTS_PER_THREAD, _add((a, b, y)))

@@ -8,6 +8,8 @@ the activation, and `sizes` is (examples, examples at a time, windows of one, de
 
 from typing import Any
 
+import numpy as np
+
 from toolkit.backend.arrays import Array
 from toolkit.backend.kernels.lanes import filled, load_some, store_some, width
 from toolkit.backend.kernels.product import matrix, multiply
@@ -17,7 +19,7 @@ from toolkit.backend.kernels.windows import pool_some, unpool_some
 
 
 @helper
-def _pad(source: Array, start: int, examples: int, layout: Any, padded: Array) -> None:
+def _pad(source: Array, start: Any, examples: int, layout: Any, padded: Array) -> None:
     """`layout` is (lines, their length, where the first goes, a line's stride, an example's)."""
     lines, length, corner, line_stride, example_stride = layout
     zero = filled(source, 0)
@@ -125,7 +127,7 @@ def _backward(
             n > first,
         )
         if len(dx):
-            _pad(dz, 0, count, margins, framed)
+            _pad(dz, np.int64(0), count, margins, framed)
             for k in range(len(phases)):
                 pixels, reach, channels, sources, shifts, homes, filters = phases[k]
                 around = _through(framed, 0, offsets[sources:], offsets[shifts:])

@@ -1,9 +1,14 @@
 """A dense layer in one call each way, since for a small one the calls cost as much as the maths."""
 
+import numpy as np
+
 from toolkit.backend.arrays import Array
 from toolkit.backend.kernels import activation
 from toolkit.backend.kernels.product import matrices
 from toolkit.backend.kernels.scalar import kernel
+
+# Numba would compile the product again for each literal.
+_NO, _YES = np.False_, np.True_
 
 
 @kernel
@@ -11,7 +16,7 @@ def forward(
     board: Array, product: int, entry: int, x: Array, weight: Array, bias: Array, z: Array, y: Array
 ) -> None:
     """`product` and `entry` are the addresses of the product and of the activation. y may be z."""
-    matrices(product, board, x, weight, z, False, True)
+    matrices(product, board, x, weight, z, _NO, _YES)
     activation.forward(board, entry, z, bias, y)
 
 
@@ -31,4 +36,4 @@ def backward(
     """All but the weight's gradient. `dx` is empty if it is not wanted."""
     activation.backward(board, entry, dy, saved, bias, dz, dbias)
     if dx.size:
-        matrices(product, board, dz, weight, dx, False, False)
+        matrices(product, board, dz, weight, dx, _NO, _NO)

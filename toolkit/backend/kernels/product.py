@@ -123,7 +123,7 @@ def _run(entry: int, board: Array, arguments: Any) -> None:
 
 @kernel
 def matrices(
-    entry: int, board: Array, a: Array, b: Array, c: Array, flip_a: bool, flip_b: bool
+    entry: int, board: Array, a: Array, b: Array, c: Array, flip_a: Any, flip_b: Any
 ) -> None:
     """c = a·b, with either operand transposed first. b and c have a contiguous axis: c its last."""
     a_strides = (0, 0, a.strides[1], a.strides[0]) if flip_a else (0, 0, a.strides[0], a.strides[1])

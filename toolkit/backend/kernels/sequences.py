@@ -79,7 +79,9 @@ def _normalize_gradient(
         for j in range(width):
             unit = (x[i, j] - mean) * scale
             dx[i, j] = scale * (dy[i, j] * weight[j] - level - unit * along)
-            dweight[j] += dy[i, j] * unit
+        for j in range(width):
+            dweight[j] += dy[i, j] * ((x[i, j] - mean) * scale)
+        for j in range(width):
             dbias[j] += dy[i, j]
 
 
@@ -94,7 +96,7 @@ def normalize_gradient(
     dx: Array,
     sums: Array,
 ) -> None:
-    """Adds the gradients of the weight and of the bias to `sums`, [threads, 2, width]."""
+    """Adds the gradients of the weight and of the bias to `sums`, [threads, 2 or more, width]."""
     share(board, len(sums), _normalize_gradient((dy, x, weight, moments, centre, dx, sums)))
 
 

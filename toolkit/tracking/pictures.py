@@ -1,0 +1,27 @@
+"""The plots of a run that has ended: drawn once, by whichever process comes first."""
+
+from contextlib import suppress
+
+from toolkit.files import write_atomically
+from toolkit.tracking.folder import RunFolder
+from toolkit.tracking.locks import Lock
+
+
+def pictures_of(folder: RunFolder) -> dict[str, bytes]:
+    """PNG files by name. They are kept in the folder, where that can be written."""
+    place, lock = folder.path / "plots", Lock(folder.path / ".plots.lock")
+    try:
+        with suppress(OSError):
+            lock.acquire(float("inf"))
+        files = [] if place.is_symlink() else [x for x in place.glob("*.png") if not x.is_symlink()]
+        if files and (place / ".drawn").exists():
+            return {file.name: file.read_bytes() for file in files}
+        from toolkit.tracking.plots import draw_plots
+
+        pictures = draw_plots(folder)
+        with suppress(OSError):
+            for name, content in {} if place.is_symlink() else (pictures | {".drawn": b""}).items():
+                write_atomically(place / name, content)
+        return pictures
+    finally:
+        lock.release()
