@@ -1,12 +1,16 @@
 import json
 import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 import yaml
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 
 import toolkit
+from toolkit.tracking.bulk import insert_history
 from toolkit.tracking.dashboard import runs_page, serve
 from toolkit.tracking.journal import read_journal
 from toolkit.tracking.store import Store
@@ -117,3 +121,16 @@ def test_a_line_that_is_still_being_written_is_left_for_later(tmp_path):
     file = tmp_path / "metrics.jsonl"
     file.write_text('{"format": 1, "step": 1}\n{"step": 2')
     assert read_journal(file) == ([{"format": 1, "step": 1}], 25)
+
+
+def test_points_go_into_the_table_once_and_an_unknown_table_is_left_to_mlflow(here):
+    client = MlflowClient(f"sqlite:///{(file := here / 'my runs.db')}")
+    run = client.create_run("0")
+    points = [Metric(key, step / 7, 1000 + step, step) for step in range(4) for key in "ab"]
+    for _ in range(2):
+        assert insert_history(file, run.info.run_id, points) == points[-2:]
+    client.log_batch(run.info.run_id, metrics=points[-2:])
+    assert history(client, run, "a") == [(step, step / 7) for step in range(4)]
+    with closing(sqlite3.connect(file)) as store:
+        store.execute("ALTER TABLE metrics ADD COLUMN newer")
+    assert insert_history(file, run.info.run_id, points) == points

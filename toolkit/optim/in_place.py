@@ -1,5 +1,6 @@
 """A transform bound to a model's flat buffers, as training uses it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Optimizer:
         shapes = {path: x.shape for path, x in fields.items() if path not in self._kinds}
         self._arrays = FlatBuffer(shapes, params.flat.dtype, backend.xp)
         self.state = first
+        self._shown = self.state
+        self._slots = list(_number_slots(self._shown))
         self.program = self._trace(backend.board) if backend.fused and backend.xp is np else None
 
     @property
@@ -42,6 +45,14 @@ class Optimizer:
         fields = trees.flatten(state, SEPARATOR)
         self._arrays.assign(fields)
         self._numbers = [np.float64(float(fields[path])) for path in self._kinds]
+
+    def metrics(self) -> dict[str, float]:
+        """The transform's figures of the latest update, at a cost that suits every step."""
+        for (holder, key), kind, value in zip(
+            self._slots, self._kinds.values(), self._numbers, strict=True
+        ):
+            holder[key] = kind(value)
+        return self.transform.metrics(self._shown)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def step(self) -> None:
@@ -73,6 +84,14 @@ class Optimizer:
         stores |= {old: new[path] for path, old in arrays.items() if new[path] is not old}
         flats = {name: buffer.flat for name, buffer in buffers.items()}
         return Program(flats, stores, {old: new[path] for path, old in numbers.items()}, board)
+
+
+def _number_slots(state: Any) -> Iterator[tuple[Any, Any]]:
+    for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+        if isinstance(value, int | float):
+            yield state, key
+        elif isinstance(value, dict | list):
+            yield from _number_slots(value)
 
 
 def _symbols(name: str, buffer: FlatBuffer) -> dict[str, Symbol]:

@@ -16,6 +16,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from toolkit.errors import UserError
+from toolkit.tracking.bulk import insert_history
 from toolkit.tracking.catalogue import flat
 from toolkit.tracking.clients import ID_TAG, client_for, experiment_id, find_remote
 from toolkit.tracking.folder import Folder
@@ -156,7 +157,8 @@ class Delivery(ABC):
     def _log(self, points: Sequence[Metric]) -> None:
         """Points go in order, so the store has all of a metric's up to its latest."""
         lacking = [each for each in points if each.step > self._latest.get(each.key, -1)]
-        for batch in _batches(lacking, 1000):
+        left = insert_history(self.store.file, self.run_id, lacking) if self.store.file else lacking
+        for batch in _batches(left, 1000):
             self.client.log_batch(self.run_id, metrics=batch)
 
     def _attach(self, file: Path, under: str | None = None) -> None:

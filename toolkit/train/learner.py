@@ -53,7 +53,7 @@ class Learner:
 
     def applied(self) -> dict[str, float]:
         """The chain's figures of the latest update, with the rates as they were applied."""
-        figures = self.optimizer.transform.metrics(self.optimizer.state)
+        figures = self.optimizer.metrics()
         if self.search:
             figures |= {
                 name: self.search.factor * x

@@ -26,7 +26,7 @@ def range_test(trainer: Trainer, sink: Sink) -> Outcome:
                 break
             if not sink.wants_more():
                 return Outcome("interrupted", trainer.step)
-            if not (rate := learner.optimizer.transform.metrics(learner.optimizer.state)["lr"]):
+            if not (rate := learner.optimizer.metrics()["lr"]):
                 continue  # multi_steps has not made its first update.
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss.value
             rates.append(rate)
