@@ -34,6 +34,10 @@ CASES = {
         lambda x, w, b: ops.batch_norm(x, x.dtype.type(0.3) * ONES, 2 * ONES, w, b) / 30,
         [(31, 99, 37), (37,), (37,)],
     ),
+    "learnt statistics": (
+        lambda x, m, v, w: ops.batch_norm(x, m, 1 + v * v, w) / 30,
+        [(31, 9, 37), (37,), (37,), (37,)],
+    ),
     "embedding": (lambda w: ops.embedding(np.arange(90).reshape(9, 10) % 7, w), [(8, 37)]),
     "lstm": (
         lambda x, w, h, c: lstm_steps(x, w / 9, h, c),
@@ -103,3 +107,12 @@ def test_what_a_causal_softmax_hides_may_be_anything(fused):
     with Backend(fused=fused).active():
         weights = ops.causal_softmax(np.vstack([scores, np.zeros((1, 3), np.float32)]))
     np.testing.assert_allclose(weights, [[1, 0, 0], [0.5, 0.5, 0], [1 / 3] * 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("weight", "state"), [((12, 3), (2, 3)), ((12, 3), (5, 2)), ((8, 3), (5, 3))]
+)
+def test_an_lstm_kernel_is_not_given_shapes_that_do_not_fit(weight, state):
+    arrays = [np.ones(shape, np.float32) for shape in ((5, 2, 12), weight, state, state)]
+    with Backend().active(), pytest.raises(ValueError, match=r"broadcast|mismatch"):
+        lstm_steps(*arrays)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from toolkit import nn, ops
+from toolkit.autodiff import Tensor
 from toolkit.backend import Backend
 from toolkit.train.playback import is_static, record
 
@@ -53,6 +54,23 @@ def test_work_that_a_recording_would_miss_rules_it_out(change, plays):
     homes = {each: np.zeros_like(each.data) for _, each in model.named_parameters()}
     with Backend().active():
         assert (record(model, np.eye(3, dtype=np.float32), homes) is not None) == plays
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, x: model.layer(2 * x),
+        lambda model, x: model.layer(Tensor(2 * x)),
+        lambda model, x: model.layer(ops.dense(x, 2 * model.layer.weight.data)),
+    ],
+)
+def test_missed_work_is_found_even_if_the_first_outputs_hide_it(change):
+    model = nn.Module()
+    model.layer, head = nn.Linear(3, 3), nn.Linear(3, 3, initializer=nn.init.zeros)
+    model.head = head
+    homes = {each: np.zeros_like(each.data) for _, each in model.init().named_parameters()}
+    with Backend().active():
+        assert record(lambda x: head(change(model, x)), np.eye(3, dtype=np.float32), homes) is None
 
 
 def test_a_subclass_does_not_inherit_the_promise():

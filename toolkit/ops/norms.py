@@ -157,18 +157,19 @@ def channel_moments(x: Array) -> tuple[Array, Array]:
 def _by_channel(
     x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float, of_batch: bool
 ) -> Differentiated:
-    """Statistics `of_batch` depend on x, and so have a part in its gradient."""
+    """Statistics `of_batch` have a part in the gradient of x. Others get one of their own."""
     inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros(len(mean))
     scale, count = weight * inverse, x.size // len(mean)
     y = _combined(x[:0], x, centre, scale, (centre - mean) * scale + (0 if bias is None else bias))
 
-    def backward(dy: Array) -> tuple[Array, Array, Array]:
+    def backward(dy: Array) -> tuple[Any, ...]:
         dy = np.asarray(dy, x.dtype)
         dbias, along = _channel_sums(dy, x, zero, centre)
         dweight = (along + (centre - mean) * dbias) * inverse
         share = -scale / count if of_batch else zero
         dx = _combined(dy, x, centre, share * inverse * dweight, share * dbias, scale)
-        return dx, dweight.astype(x.dtype), dbias.astype(x.dtype)
+        given = [] if of_batch else [-scale * dbias, -scale * inverse * dweight / 2]
+        return dx, *(each.astype(x.dtype) for each in (dweight, dbias, *given))
 
     return y, backward
 

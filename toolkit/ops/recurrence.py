@@ -65,9 +65,12 @@ def _lstm_steps_fused(
     dtype, entry, board = drive.dtype, product_entry(drive.dtype), current_board()
     if not entry or any(each.dtype != dtype for each in (weight, hidden, cell)):
         return None
+    size = weight.shape[1]
+    if not (len(weight) == drive.shape[2] == 4 * size and hidden.shape == (len(drive), size)):
+        return None
     first, gates = np.array([hidden, cell]), aligned_empty(drive.shape, dtype)
     states, room = (
-        aligned_empty((2, *drive.shape[:2], weight.shape[1]), dtype),
+        aligned_empty((2, *drive.shape[:2], size), dtype),
         np.empty_like(gates[:, 0], order="C"),
     )
     kernels.recurrence.forward(

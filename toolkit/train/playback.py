@@ -40,7 +40,7 @@ def record(model: Module, batch: Array, homes: Mapping[Tensor, Array]) -> Playba
     inputs = np.zeros_like(batch)
     with Tape() as tape, TrainingPass(0, 0), recording() as forward:
         outputs = model(inputs)
-    if not forward.whole:
+    if not (forward.whole and _is_traceable(tape, inputs, outputs, homes)):
         return None
     slopes = np.zeros_like(outputs.data)
     with recording() as backward:
@@ -50,3 +50,17 @@ def record(model: Module, batch: Array, homes: Mapping[Tensor, Array]) -> Playba
     with TrainingPass(0, 0):
         is_faithful = backward.whole and np.array_equal(outputs.data, model(batch))
     return Playback(inputs, outputs, slopes, forward, backward) if is_faithful else None
+
+
+def _is_traceable(tape: Tape, inputs: Array, outputs: Any, homes: Mapping[Tensor, Array]) -> bool:
+    """Whether each operand is the batch, a parameter or an op's result.
+
+    What NumPy made from them would go stale, and a last layer of zeros hides that in the outputs.
+    """
+    known = {*homes, *(each.result for each in tape.records)}
+    operands = [outputs, *(arg for each in tape.records for arg in each.args)]
+    return all(
+        each in known if isinstance(each, Tensor) else np.may_share_memory(each, inputs)
+        for each in operands
+        if isinstance(each, Tensor | np.ndarray)
+    )
