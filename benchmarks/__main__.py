@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,15 @@ CONTENDERS = {
     "torch.compile": ["with_torch", "--compile"],
     "JAX": ["with_jax"],
 }
+# Each is tried in the first round, and the fastest is kept.
+VARIANTS = {"torch.compile": [[], ["--all"]], "JAX": [[], ["--sync"], ["--alone"]]}
 # The toolkit has glibc keep freed memory, so the peers get that too.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 Results = dict[str, list[dict]]
 
 
-def measure(contender: str, row: str, folder: str) -> dict:
-    module, *flags = CONTENDERS[contender]
+def measure(contender: str, row: str, folder: str, variant: Sequence[str] = ()) -> dict:
+    module, *flags = *CONTENDERS[contender], *variant
     command = [sys.executable, "-m", f"benchmarks.{module}", row, folder, *flags]
     environment = os.environ | ({} if contender == "toolkit" else KEEP_MEMORY)
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment)
@@ -44,11 +47,15 @@ def contenders_for(row: str) -> list[str]:
 def compare(row: str, rounds: int) -> Results:
     """The toolkit goes first, and leaves the weights that all start from."""
     results: Results = {name: [] for name in contenders_for(row)}
+    variants = {name: VARIANTS.get(name, [[]]) if row in MAIN else [[]] for name in results}
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(rounds):
             for name, runs in results.items():
-                runs.append(measure(name, row, folder))
-                if not np.allclose(runs[-1]["check"], results["toolkit"][0]["check"], 1e-3, 0):
+                tried = [(measure(name, row, folder, each), each) for each in variants[name]]
+                best, variant = min(tried, key=lambda each: each[0]["seconds"])
+                runs.append(best)
+                variants[name] = [variant]
+                if not np.allclose(best["check"], results["toolkit"][0]["check"], 1e-3, 0):
                     sys.exit(f"{row}: {name} does not compute the same thing: {results}")
     return results
 

@@ -1,5 +1,9 @@
-"""JAX's turn: the whole step jitted with optax, buffers donated, waited for once a window."""
+"""JAX's turn: the whole step jitted with optax, buffers donated, waited for once a window.
 
+With `--sync` it runs on the calling thread, and with `--alone` on one core as well.
+"""
+
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -78,7 +82,13 @@ def update(row: str) -> None:
     workloads.report(seconds=seconds, check=[check])
 
 
-match sys.argv[1:]:
+if "--alone" in sys.argv:  # XLA sizes its pool by the affinity.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+jax.config.update("jax_cpu_enable_async_dispatch", len(sys.argv) == 3)
+jax.config.update("jax_compilation_cache_dir", sys.argv[2] or None)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+match sys.argv[1:3]:
     case ["products", _]:
         a, multiply = jnp.ones([workloads.PRODUCT_SIDE] * 2), jax.jit(jnp.matmul)
         workloads.report(rate=workloads.product_rate(lambda: multiply(a, a).block_until_ready()))

@@ -74,7 +74,7 @@ def train(row: str, folder: Path) -> None:
     assert process.returncode == 0
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     stamps = [line["time"] for line in lines if line["step"] % window == 0]
-    half = len(stamps) // 2
+    half = len(stamps) // 2  # The first steps share the cores with MLflow's import.
     late = workloads.typical(stamps[half:], window) / workloads.typical(
         stamps[half // 2 : half], window
     )

@@ -46,15 +46,20 @@ def train(row: str, folder: Path, compiled: bool) -> None:
         else torch_models.LOSSES[row]
     )
 
+    def update() -> None:
+        torch.nn.utils.clip_grad_norm_(tensors, MAX_NORM, foreach=True)
+        optimizer.step()
+
     def step() -> torch.Tensor:
         rows = torch.from_numpy(next(batches))
         loss = loss_of(params, inputs.index_select(0, rows), targets.index_select(0, rows))
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(tensors, MAX_NORM, foreach=True)
-        optimizer.step()
+        update()
         return loss.detach()
 
+    if "--all" in sys.argv:
+        optimizer, update = torch.optim.AdamW(groups, RATE), torch.compile(update)
     workloads.report(**workloads.first_steps(step), seconds=fastest(step, WINDOWS[row]))
 
 
