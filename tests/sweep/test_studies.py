@@ -17,6 +17,8 @@ from scipy import stats
 
 from tests import kills
 from toolkit.cli.main import main
+from toolkit.sweep.verdict import rounded
+from toolkit.tracking.folder import SweepFolder
 from toolkit.tracking.journal import read_journal
 
 SMALL = "model.hidden=[8] trainer.steps=12 trainer.eval_every=2 backend.fused=false"
@@ -128,6 +130,9 @@ def test_a_trial_that_raises_diverges_or_is_killed_does_not_stop_the_rest(study,
         ("tune data.val_fraction=0", "goes by validation data"),
         ("compare optimizer=sgd", "at least two candidates"),
         ("compare optimizer=sgd,adam seed=0,1", "study.seeds"),
+        ("compare study.candidates={seed:[1,2],optimizer:[sgd,adam]}", "study.seeds"),
+        ("compare optimizer=sgd,adam seed=int(interval(0,5))", "seed: cannot be searched"),
+        ("tune study.space.data.split_seed=0,1", "data.split_seed: cannot be searched"),
         ("compare data=digits,diabetes", "different metrics"),
         ("compare optimizer=sgd,adam loss.delta=interval(1,2)", "no run uses this setting"),
         ("compare optimizer=sgd,adam study.trials=6000", "this study has 12,020 trials"),
@@ -251,6 +256,75 @@ def test_each_shipped_study_runs(study, name):
         len(found["verdict"]["candidates"])
         == {"optimizers": 3, "outliers": 2, "schedules": 4}[name]
     )
+
+
+TINY = "study.trials=2 study.seeds=2"
+
+
+def test_runs_without_test_scores_are_compared_on_validation_data(study):
+    line = "compare optimizer=sgd,adam study.trials=0 study.seeds=2 trainer.score_test=false"
+    verdict = study(f"{line} study.confidence=0.995")["verdict"]
+    assert (verdict["metric"], verdict["pairs"][0]["test"]) == ("val/accuracy", "t")
+    assert "which flatters them" in verdict["scope"]
+    assert "99.5% interval" in study.out
+
+
+def test_candidates_that_always_diverge_are_not_promised_more_seeds(study):
+    study("compare optimizer=sgd loss=mse optimizer.lr=1e9,1e10 study.trials=0 study.seeds=2")
+    assert "apart: both diverged on every seed." in study.out
+
+
+def test_large_differences_are_written_out():
+    assert [rounded(x) for x in (5432.1, -1641234.0, 0.012345)] == ["5,430", "-1,640,000", "0.0123"]
+
+
+def test_a_verdict_warns_of_tuning_trials_that_failed(study, write):
+    write("faulty.py", FAULTY)
+    line = "compare experiment=e optimizer=sgd,adam loss._target_=faulty.loss"
+    write("experiments/e.yaml", "study:\n  space:\n    loss.fault: [none, raises]")
+    assert study(f"{line} {TINY}", status=1)["verdict"]
+    assert "optimizer=sgd: 1 of its tuning trials failed" in study.err
+    assert "retry" not in study.out.split()
+
+
+def back_to_tuning(folder):
+    """As a comparison of two candidates is when it is killed after its four tuning trials."""
+    (folder / "plans/4.json").unlink()
+    for number in range(4, 8):
+        shutil.rmtree(folder / str(number))
+
+
+def test_a_study_resumes_from_elsewhere_with_its_data_and_config_dir(
+    study, write, here, monkeypatch, capsys
+):
+    write("t.csv", "x,y\n" + "".join(f"{k % 7},{k * 0.37}\n" for k in range(60)))
+    write("more/experiment/e.yaml", "# @package _global_\nseed: 5")
+    data = "data=table data.path=t.csv data.target=y"
+    whole = study(f"compare optimizer=sgd,adam experiment=e {data} {TINY} -cd more")
+    assert whole["command"].endswith(shlex.join(["--config-dir", str(here / "more")]))
+    back_to_tuning(here / "s")
+    monkeypatch.chdir(here / "more")
+    assert main(["resume", "../s"]) == 2
+    assert "read again with --trust-code" in " ".join(capsys.readouterr().err.split())
+    assert main(["resume", "../s", "--trust-code"]) == 0
+    assert summary_of(here / "s") == whole
+
+
+@pytest.mark.parametrize("line", ["tracking.name=x", r"tracking.wait=$\{seed\}"])
+def test_a_stored_study_resolves_no_interpolation_without_trust(study, here, capsys, line):
+    study(f"compare optimizer=sgd,adam {TINY}")
+    back_to_tuning(here / "s")
+    folder = SweepFolder(here / "s")
+    about = folder.read("sweep")
+    folder.write("sweep", {**about, "fixed": [*about["fixed"], line]})
+    assert main(["resume", "s"]) == (2 if "$" in line else 0)
+    assert ("hold interpolations" in capsys.readouterr().err) == ("$" in line)
+
+
+def test_resuming_checks_its_tracking_settings(study, capsys):
+    study("-m seed=0,1")
+    assert main(["resume", "s", "tracking.wait=soon"]) == 2
+    assert "tracking.wait: expected" in capsys.readouterr().err
 
 
 def started(here, line):

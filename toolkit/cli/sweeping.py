@@ -15,6 +15,7 @@ from toolkit.sweep.conducting import Conclusion
 from toolkit.sweep.records import cause_of
 from toolkit.sweep.session import Audience
 from toolkit.sweep.trials import Trial
+from toolkit.sweep.verdict import rounded
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result
 
@@ -113,9 +114,9 @@ def watch(work: Callable[[Audience], Conclusion], courier: Courier) -> int:
         terminal.clear()
         show_summary(conclusion.summary, terminal)
         rows = [("report", shown(conclusion.path / "report.html"))]
-        rows += (
-            [("retry", resume_command(conclusion.path))] if conclusion.status == "failed" else []
-        )
+        # With a verdict, only tuning trials can have failed, and those are not tried again.
+        if conclusion.status == "failed" and not conclusion.summary.get("verdict"):
+            rows.append(("retry", resume_command(conclusion.path)))
         terminal.rows(rows)
         terminal.finish(conclusion.path, conclusion.store)
     return int(conclusion.status == "failed")
@@ -193,17 +194,19 @@ def _show_verdict(verdict: Mapping[str, Any], printer: Printer) -> None:
             f"{each['first']} over {each['second']}",
             "by ranks"
             if each["difference"] is None
-            else f"{each['difference']:.3g} ({each['low']:.3g} to {each['high']:.3g})",
+            else "{} ({} to {})".format(*(rounded(each[x]) for x in ("difference", "low", "high"))),
             f"{each['wins']:.0%}",
             each["outcome"] if each["ahead"] != each["second"] else "worse",
         ]
         for each in verdict["pairs"][:_SHOWN_SETTINGS]
     ]
     printer.table(
-        ["pair", f"gain ({verdict['confidence']:.0%} interval, corrected)", "P(beats)", ""],
+        ["pair", f"gain ({100 * verdict['confidence']:g}% interval, corrected)", "P(beats)", ""],
         pairs,
         gap=False,
     )
+    if (more := len(verdict["pairs"]) - len(pairs)) > 0:
+        printer.line(f"and {more:,} more, in summary.json\n")
     printer.rows([("verdict", verdict["statement"]), ("", verdict["scope"])])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from toolkit.errors import UserError
 from toolkit.runner.overrides import parse
-from toolkit.runner.trust import opening
 from toolkit.sweep import searching
 from toolkit.sweep.designs import Design
 from toolkit.sweep.request import Request, combinations, require_size
@@ -49,13 +48,13 @@ def design_comparison(request: Request, freezer: Freezer) -> Design:
 
 def _with_candidates(request: Request) -> Request:
     """Those of the experiment, unless the command line has its own."""
+    for key, values in {} if request.varied else (request.study.candidates or {}).items():
+        if values and not any(each.key == key for each in request.fixed):
+            request = request.with_axis(*(f"{key}={spelled(value)}" for value in values))
     if any(axis[0].key == "seed" for axis in request.repeated):
         raise UserError(
             "is not a candidate. study.seeds says how many seeds each one gets.", "seed"
         )
-    for key, values in {} if request.varied else (request.study.candidates or {}).items():
-        if values and not any(each.key == key for each in request.fixed):
-            request = request.with_axis(*(f"{key}={spelled(value)}" for value in values))
     if request.intervals and not request.study.trials:
         raise UserError("cannot be searched with study.trials=0.", min(request.intervals))
     return request
@@ -113,15 +112,13 @@ def conduct_comparison(session: Session) -> None:
     is_chosen = len(tuning) < len(session.trials)
     results = session.run(tuning, retry=not is_chosen)
     if not is_chosen:
-        composer, best = (
-            searching.composer_of(session),
-            best_trials(tuning, results, about["metric"], about["direction"]),
-        )
+        best = best_trials(tuning, results, about["metric"], about["direction"])
         for trial in best.values():
-            searching.require_unchanged(session, composer, trial)
+            searching.require_unchanged(session, trial)
         points = {name: trial.point for name, trial in best.items()}
-        with opening(session.site.path / "code", session.site.trusted):
-            session.add(_confirming(composer, about["candidates"], points, about["repeats"]))
+        with searching.composing(session) as composer:
+            confirming = _confirming(composer, about["candidates"], points, about["repeats"])
+        session.add(confirming)
     session.run(session.trials[len(tuning) :])
 
 

@@ -17,10 +17,11 @@ from toolkit.errors import Stopped, UserError
 from toolkit.files import shown, write_atomically
 from toolkit.runner.components import targets_in
 from toolkit.runner.execution import claim_folder, resume_command
+from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import Override, parse
 from toolkit.runner.planning import Planner
 from toolkit.runner.resuming import ENDED
-from toolkit.runner.sections import read_section
+from toolkit.runner.sections import TrackingSettings, read_section
 from toolkit.runner.signals import stopping_gently
 from toolkit.runner.stored import store_of
 from toolkit.sweep.comparing import conduct_comparison, design_comparison
@@ -122,7 +123,7 @@ def begin(
 def resume_sweep(
     folder: SweepFolder, lines: Sequence[str], trusted: bool, courier: Courier, audience: Audience
 ) -> Conclusion:
-    overrides, planner = [parse(line) for line in lines], Planner()
+    overrides = [parse(line) for line in lines]
     for each in overrides:
         if not any(map(each.is_under, _ON_RESUME)):
             raise UserError(
@@ -131,8 +132,10 @@ def resume_sweep(
                 each.key,
             )
     given = {each.key: each.value for each in overrides}
+    read_section(TrackingSettings, {"tracking": _section(given, "tracking")}, "tracking")
     with folder.held():
         about = folder.read("sweep")
+        planner = _planner_of(about, trusted)
         # A launcher's settings can name programs to run, so stored ones need trust.
         stored = [
             parse(x)
@@ -148,10 +151,8 @@ def resume_sweep(
             *(stored if trusted and "hydra/launcher" not in given else ()),
             *(x for x in overrides if x.key.startswith("hydra")),
         ]
-        own = {
-            key.removeprefix("sweep."): x for key, x in given.items() if key.startswith("sweep.")
-        }
-        settings = read_section(SweepSettings, {"sweep": about["sweep"] | own}, "sweep")
+        own = about["sweep"] | _section(given, "sweep")
+        settings = read_section(SweepSettings, {"sweep": own}, "sweep")
         store = None
         if given.get("tracking.enabled", bool(about["store"] or given.get("tracking.uri"))):
             store = (
@@ -163,6 +164,16 @@ def resume_sweep(
         circumstances = _Circumstances(settings, _launcher(controls, planner), store, trusted)
         _require_runnable(folder, _site(folder, about, trusted), planner)
         return _conduct(folder, circumstances, planner, courier, audience)
+
+
+def _section(given: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key.partition(".")[2]: x for key, x in given.items() if key.startswith(f"{name}.")}
+
+
+def _planner_of(about: Mapping[str, Any], trusted: bool) -> Planner:
+    """Config files can name code, so a folder of them that a sweep points to needs trust."""
+    extra = about["config_dir"]
+    return Planner(Loader(config_dir=extra if trusted and os.path.isdir(extra or "") else None))
 
 
 def conclude(folder: SweepFolder) -> dict[str, Any]:
@@ -222,6 +233,10 @@ def _description(
         *(x for x in lines if not x.lstrip("+").startswith(("hydra", "tracking"))),
     ]
     repeatable = [line for line in lines if not line.startswith("hydra.sweep.dir")]
+    loader = freezer.planner.loader
+    extra = _config_dir(loader)
+    repeatable += ["--config-dir", extra] if extra else []
+    repeatable += ["--config-name", loader.primary] if loader.primary != "toolkit" else []
     return {
         "id": uuid.uuid4().hex,
         "kind": request.kind,
@@ -230,6 +245,7 @@ def _description(
         "command": shlex.join(["toolkit", words[0], *repeatable]),
         "overrides": lines,
         "directory": str(Path.cwd()),
+        "config_dir": extra,
         "store": first.store and str(first.store),
         "experiment": first.config["tracking"]["experiment"],
         "started": time.time(),
@@ -244,6 +260,11 @@ def _description(
         "study": asdict(request.study) | {"space": None, "candidates": None},
         **{key: [*map(redacted, x)] if key == "fixed" else x for key, x in design.details.items()},
     }
+
+
+def _config_dir(loader: Loader) -> str | None:
+    given = (x for x in loader.get_search_path().get_path() if x.provider == "command-line")
+    return next((each.path.removeprefix("file://") for each in given), None)
 
 
 def _site(folder: SweepFolder, about: Mapping[str, Any], trusted: bool) -> Site:

@@ -2,15 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from toolkit.errors import UserError, listing
 from toolkit.runner.overrides import Override, parse
-from toolkit.runner.planning import Plan
+from toolkit.runner.planning import Plan, from_where_it_started
 from toolkit.runner.trust import opening
-from toolkit.sweep.request import Request, combinations, read_space
+from toolkit.sweep.request import REPLICATES, Request, combinations, read_space
 from toolkit.sweep.session import Session, with_threads
 from toolkit.sweep.space import Point, Space
 from toolkit.sweep.trials import Freezer, Trial, task_metric
@@ -77,7 +79,14 @@ def given_space(request: Request, freezer: Freezer) -> Space:
     """That of the experiment, less what the command line sets, and the command line's own."""
     space = read_space(request.study.space or {}, "study.space", freezer.planner.loader)
     taken = {axis[0].key for axis in request.axes}
-    return {key: each for key, each in space.items() if key not in taken} | request.intervals
+    space = {key: each for key, each in space.items() if key not in taken} | request.intervals
+    if lucky := space.keys() & REPLICATES:
+        raise UserError(
+            "cannot be searched, since the best one would only be the luckiest. To average over "
+            "several, use study.tuning_seeds or a comma list on the command line.",
+            min(lucky),
+        )
+    return space
 
 
 def usual_space(plan: Plan, request: Request, freezer: Freezer) -> Space:
@@ -127,25 +136,40 @@ def score(results: Sequence[Result], metric: str, direction: str) -> float:
     return mean if direction == "max" else -mean
 
 
-def composer_of(session: Session) -> Composer:
+@contextmanager
+def composing(session: Session) -> Iterator[Composer]:
     """For the trials that follow from results."""
-    if not session.site.trusted and any("${" in line for line in session.about["overrides"]):
-        raise UserError(
-            "this study's overrides hold interpolations. If you trust it, add --trust-code."
-        )
-    return Composer(Freezer(session.planner), session.about["fixed"])
+    site = session.site
+    with (
+        opening(site.path / "code", site.trusted),
+        from_where_it_started(session.trials[0].config, site.directory),
+    ):
+        yield Composer(Freezer(session.planner, site.trusted), session.about["fixed"])
 
 
-def require_unchanged(session: Session, composer: Composer, trial: Trial) -> None:
+def require_unchanged(session: Session, trial: Trial) -> None:
     """Later trials are composed from the config files, which must still give the earlier ones."""
-    with opening(session.site.path / "code", session.site.trusted):
-        again = composer.freezer.freeze([parse(line) for line in trial.overrides], trial.stage, ())
+    try:
+        with composing(session) as composer:
+            again = composer.freezer.freeze([*map(parse, trial.overrides)], trial.stage, ())
+    except UserError as error:
+        error.problem += _whereabouts(session)
+        raise
     then, now = trial.config, with_threads([again], session.about["threads"])[0].config
     now["trainer"]["thresholds"], now["tracking"] = then["trainer"]["thresholds"], then["tracking"]
     if edits := differences(then, now):
         raise UserError(
             f"config files have changed since this study began: {listing(edits, 6)}. Undo that."
+            f"{_whereabouts(session)}"
         )
+
+
+def _whereabouts(session: Session) -> str:
+    """Of the study's config files, if they are not those that are in use."""
+    site, extra = session.site, session.about["config_dir"]
+    if extra and not site.trusted:
+        return f" The study had --config-dir {extra}, which is read again with --trust-code."
+    return "" if Path(site.directory) == Path.cwd() else f" The study began in {site.directory}."
 
 
 def by_setting(

@@ -1,6 +1,7 @@
 """summary.json and trials.csv, worked out from a sweep's folder alone."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,8 @@ def summarise(folder: SweepFolder) -> dict[str, Any]:
         "spaces": about.get("spaces", {}),
         "best": best and best.number,
         "best_overrides": best and best.overrides,
-        "warnings": _edges(about, best, verdict) + (small_differences(verdict) if verdict else []),
+        "warnings": _edges(about, best, verdict)
+        + ([*small_differences(verdict), *_short_of_tuning(runs)] if verdict else []),
         "settings": settings,
         "trials": [_row(trial, result) for trial, result in runs],
     }
@@ -149,6 +151,14 @@ def _best(
     direction = about["directions"][top["metric"]]
     own: Runs = [runs[number] for number in top["trials"]]
     return max(own, key=lambda x: score([x[1]], top["metric"], direction))[0]
+
+
+def _short_of_tuning(runs: Runs) -> list[str]:
+    failed = Counter(x.candidate for x, result in runs if result.status == "failed")
+    return [
+        f"{name}: {count} of its tuning trials failed, so it had fewer settings to choose from."
+        for name, count in failed.items()
+    ]
 
 
 def _edges(

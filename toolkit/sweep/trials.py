@@ -69,8 +69,8 @@ class Trial:
 class Freezer:
     """Plans trials one at a time, and keeps of each only what is needed to run it."""
 
-    def __init__(self, planner: Planner) -> None:
-        self.planner = planner
+    def __init__(self, planner: Planner, trusted: bool = True) -> None:
+        self.planner, self._trusted = planner, trusted
         self.first: Plan | None = None
         self.directions: dict[str, Direction] = {"train/loss": "min", "val/loss": "min"}
         self.warnings: dict[str, None] = {}
@@ -81,6 +81,10 @@ class Freezer:
         self._ruled_threads = 0
 
     def plan(self, overrides: Sequence[Override]) -> Plan:
+        if not self._trusted and any("${" in str(each.value) for each in overrides):
+            raise UserError(
+                "this study's overrides hold interpolations. If you trust it, add --trust-code."
+            )
         plan = self.planner.plan_trial(overrides)
         self.first = self.first or plan
         self.directions |= {f"val/{name}": way for name, way in plan.data.task.metrics.items()}

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolkit.errors import UserError
-from toolkit.runner.trust import opening
 from toolkit.sweep import searching
 from toolkit.sweep.designs import Design
 from toolkit.sweep.request import Request, choice_of, require_size
@@ -78,14 +77,14 @@ def conduct_tuning(session: Session) -> None:
     if about["asked"] == study["trials"]:
         session.run(session.trials)
         return
-    search, composer = _Search(about), searching.composer_of(session)
-    searching.require_unchanged(session, composer, session.trials[0])
+    searching.require_unchanged(session, session.trials[0])
+    search = _Search(about)
     known = {trial.identity: trial for trial in session.trials}
     curves: list[list[float]] = []
     results: dict[int, Result] = {}
     later = range(about["asked"], study["trials"], about["wave"])
     for start, stop in itertools.pairwise([0, *later, study["trials"]]):
-        with opening(session.site.path / "code", session.site.trusted):
+        with searching.composing(session) as composer:
             wave = [composer.trials("tune", x, about["repeats"]) for x in search.ask(start, stop)]
         new = [x for x in distinct(itertools.chain(*wave)) if x.identity not in known]
         if study["prune"] and len(curves) >= _FEWEST_TO_PRUNE_BY:

@@ -28,9 +28,7 @@ def verdict_of(about: Mapping[str, Any], runs: Runs) -> dict[str, Any] | None:
     ):
         return None
     study, direction = about["study"], about["direction"]
-    metric = (
-        about["metric"].replace("val/", "test/") if about["examples"]["test"] else about["metric"]
-    )
+    metric = _deciding_metric(about, confirming)
     unit = "seed" if len({_fold(trial) for trial, _ in confirming}) == 1 else "fold"
     scores = {
         name: _by_unit(_of(confirming, name), unit, metric, direction)
@@ -56,7 +54,7 @@ def verdict_of(about: Mapping[str, Any], runs: Runs) -> dict[str, Any] | None:
     ]
     winner, words = (
         inference.winner_of(pairs),
-        _Words(metric, margin, unit, len(scores[pairs[0].first])),
+        _Words(metric, margin, unit, scores),
     )
     outcome, statement = words.overall(pairs, winner)
     return {
@@ -64,7 +62,7 @@ def verdict_of(about: Mapping[str, Any], runs: Runs) -> dict[str, Any] | None:
         "winner": winner,
         "statement": statement,
         "scope": _scope(
-            about, unit, len(confirming) // len(scores), any(map(len, tuning.values()))
+            about, metric, unit, len(confirming) // len(scores), any(map(len, tuning.values()))
         ),
         "metric": metric,
         "margin": margin,
@@ -86,13 +84,27 @@ def small_differences(verdict: Mapping[str, Any]) -> list[str]:
         for x in verdict["pairs"]
         if error and x["difference"] and x["difference"] < error and x["outcome"] != "equivalent"
     ]
-    pairs = "; ".join(f"{x['first']} and {x['second']} ({x['difference']:.2g})" for x in small[:3])
+    pairs = "; ".join(
+        f"{x['first']} and {x['second']} ({rounded(x['difference'], 2)})" for x in small[:3]
+    )
     more = f", and for {len(small) - 3} more pair(s)" if len(small) > 3 else ""
     warning = (
-        f"the {split} split's own sampling error, {error or 0:.2g}, is larger than the difference "
-        f"between {pairs}{more}. Other examples could reverse it."
+        f"the {split} split's own sampling error, {rounded(error or 0, 2)}, is larger than the "
+        f"difference between {pairs}{more}. Other examples could reverse it."
     )
     return [warning] if small else []
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """To significant digits, with 5,430 for 5.43e+03."""
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
+
+
+def _deciding_metric(about: Mapping[str, Any], confirming: Runs) -> str:
+    """That of the test split, if every run that finished was scored on it."""
+    tested: str = about["metric"].replace("val/", "test/")
+    has_all = all(tested in x.metrics for _, x in confirming if x.status == "finished")
+    return tested if about["examples"]["test"] and has_all else about["metric"]
 
 
 def _of(runs: Runs, candidate: str) -> Runs:
@@ -146,7 +158,7 @@ def _sampling_error(runs: Runs, metric: str, examples: Mapping[str, int]) -> flo
     return float(np.mean(errors)) if errors else None
 
 
-def _scope(about: Mapping[str, Any], unit: str, runs: int, tuned: bool) -> str:
+def _scope(about: Mapping[str, Any], metric: str, unit: str, runs: int, tuned: bool) -> str:
     settings = "these tuned settings" if tuned else "these settings, as given"
     over = f"over {runs} seeds on one split of this data"
     other = "other splits, other data"
@@ -158,8 +170,8 @@ def _scope(about: Mapping[str, Any], unit: str, runs: int, tuned: bool) -> str:
         )
     held = (
         ""
-        if about["examples"]["test"]
-        else " Without a test split, the scores are of the validation data, which flatters them."
+        if metric.startswith("test/")
+        else " Without test scores, these are of the validation data, which flatters them."
     )
     return (
         f"This covers {settings}, {over}. It does not cover {other}, other models or other "
@@ -168,19 +180,23 @@ def _scope(about: Mapping[str, Any], unit: str, runs: int, tuned: bool) -> str:
 
 
 class _Words:
-    def __init__(self, metric: str, margin: float, unit: str, count: int) -> None:
-        self._metric, self._margin, self._unit, self._count = metric, margin, unit, count
+    def __init__(self, metric: str, margin: float, unit: str, scores: Mapping[str, Array]) -> None:
+        self._metric, self._margin, self._unit = metric, margin, unit
+        self._count = max(map(len, scores.values()))
+        self._unscored = {name for name, own in scores.items() if not np.isfinite(own).any()}
 
     def pair(self, pair: Pair) -> str:
         both = f"{pair.first} and {pair.second}"
+        if {pair.first, pair.second} <= self._unscored:
+            return f"Cannot tell {both} apart: both diverged on every {self._unit}."
         if pair.outcome == "equivalent":
-            return f"{both} are equivalent within {self._margin:g}."
+            return f"{both} are equivalent within {self._margin:,.10g}."
         if pair.outcome == "better":
             behind = pair.second if pair.ahead == pair.first else pair.first
             by = (
                 "by ranks, with diverged runs last"
                 if pair.difference is None
-                else f"by {pair.difference:.3g}"
+                else f"by {rounded(pair.difference)}"
             )
             return f"{pair.ahead} is better than {behind}, {by}."
         more = (
