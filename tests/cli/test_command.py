@@ -119,7 +119,8 @@ def test_all_four_losses_sweep_on_one_classification_set(command, here):
     ]
     assert min(each["test/accuracy"] for each in results) > 0.93
     assert results[2]["val/loss"] == pytest.approx(results[3]["val/loss"], rel=1e-4)
-    ranked = [float(line.split()[-2]) for line in done.stdout.splitlines() if " finished " in line]
+    rows = [line.split() for line in done.stdout.splitlines()]
+    ranked = [float(row[1]) for row in rows if row and row[0].startswith("loss=")]
     assert len(ranked) == 4
     assert ranked == sorted(ranked, reverse=True)
 

@@ -11,6 +11,9 @@ from toolkit.runner.assembly import assemble
 from toolkit.runner.execution import Observer, claim_folder, execute
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
+from toolkit.sweep.designs import design_grid
+from toolkit.sweep.request import Request
+from toolkit.sweep.trials import Freezer
 from toolkit.tracking.courier import Courier
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -26,6 +29,10 @@ def planned(line="", base=SMALL):
     """`line` holds overrides, apart by spaces. They replace those of `base` with the same key."""
     overrides = map(parsed, f"tracking.enabled=false {base} {line}".split())
     return planner().plan(list({each.key: each for each in overrides}.values()))
+
+
+def grid(lines, planner):
+    return design_grid(Request.read("sweep", lines, planner.loader), Freezer(planner)).trials
 
 
 def refused(line):

@@ -11,6 +11,7 @@ from tests.optim.cases import OPTIMIZERS, bits, draw, interpreted, snapshot
 from tests.runner.small import (
     CONF,
     assert_the_stored_config_gives_the_same_run,
+    grid,
     planned,
     planner,
     presets,
@@ -21,7 +22,6 @@ from toolkit import optim, schedules
 from toolkit.backend import jit
 from toolkit.runner.components import check_settings
 from toolkit.runner.stages import STAGES, SUPPLIED
-from toolkit.sweep.grid import plan_grid
 
 NAMES = [
     f"{layer}.{kind}" for layer in ("hidden.0", "hidden.1", "output") for kind in ("weight", "bias")
@@ -392,7 +392,7 @@ def test_an_own_stage_is_swept_where_it_is_in_the_chain(write):
         "optimizer.custom.mine.beta=0.1,0.2",
     ]
     configs = [
-        plan.config["optimizer"] for plan in plan_grid([*lines, "backend.fused=false"], planner())
+        plan.config["optimizer"] for plan in grid([*lines, "backend.fused=false"], planner())
     ]
     assert [each.get("custom", {}).get("mine", {}).get("beta") for each in configs] == [
         0.1,

@@ -1,12 +1,12 @@
 import pytest
 import yaml
 
+from tests.runner.small import grid
 from toolkit import UserError
 from toolkit.runner.assembly import assemble
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse, parse_sweep
 from toolkit.runner.planning import Planner
-from toolkit.sweep.grid import plan_grid
 
 EXPERIMENT = """\
 # @package _global_
@@ -159,13 +159,13 @@ def test_sweeps_take_hydras_syntax_and_bare_names(here):
 
 
 def test_in_a_sweep_an_override_goes_to_the_trials_that_use_it(here):
-    plans = plan_grid(["loss=mse,huber", "loss.delta=0.5,2"], Planner())
-    assert [plan.name for plan in plans] == [
+    plans = grid(["loss=mse,huber", "loss.delta=0.5,2"], Planner())
+    assert [plan.label for plan in plans] == [
         "loss=mse",
         "loss=huber loss.delta=0.5",
         "loss=huber loss.delta=2",
     ]
-    plans = plan_grid(["optimizer=adam,sgd", "optimizer.momentum=0.5"], Planner())
+    plans = grid(["optimizer=adam,sgd", "optimizer.momentum=0.5"], Planner())
     assert [plan.config["optimizer"].get("momentum") for plan in plans] == [None, 0.5]
 
 
@@ -181,7 +181,7 @@ def test_in_a_sweep_an_override_goes_to_the_trials_that_use_it(here):
 )
 def test_every_trial_is_validated_first(here, lines, message):
     with pytest.raises(UserError, match=message):
-        plan_grid(lines, Planner())
+        grid(lines, Planner())
 
 
 def test_the_stored_config_is_enough_to_build_the_same_run(plan):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.runner.small import (
     assert_the_stored_config_gives_the_same_run,
+    grid,
     planned,
     planner,
     presets,
@@ -11,7 +12,6 @@ from tests.runner.small import (
     trained,
 )
 from toolkit.runner.components import check_settings, locate
-from toolkit.sweep.grid import plan_grid
 
 
 def applied(line, metric="lr", steps=40):
@@ -139,7 +139,7 @@ def test_a_scheduled_decay_is_the_one_that_is_applied():
 
 def test_a_sweep_drops_the_schedule_where_the_stage_is_off():
     lines = ["optimizer.weight_decay=0,0.1", "optimizer.schedules.weight_decay=cosine"]
-    plans = plan_grid([*lines, "backend.fused=false"], planner())
+    plans = grid([*lines, "backend.fused=false"], planner())
     assert ["schedules" in plan.config["optimizer"] for plan in plans] == [False, True]
 
 

@@ -89,7 +89,7 @@ def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) ->
     xp = namespace(labels)
     counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
     if weight is None:
-        return np.count_nonzero(counted) if xp is np else counted.sum(dtype=np.float32)
+        return int(np.count_nonzero(counted)) if xp is np else counted.sum(dtype=np.float32)
     return xp.where(counted, weight[xp.where(counted, labels, 0)], 0).sum()
 
 

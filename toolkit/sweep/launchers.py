@@ -32,7 +32,7 @@ from toolkit.tracking.folder import SweepFolder
 _POLL_SECONDS = 0.3
 _LOOK_SECONDS = 2.0
 _ATTEMPTS = 3
-_SILENT = {"version": 1, "disable_existing_loggers": False}
+_SILENT = {"root": None}
 
 
 class Launcher:
