@@ -144,20 +144,34 @@ def _convert(value: Any, annotation: Any) -> Any:
                 continue
         raise _MismatchError
     if origin is Literal:
-        return _require(value, value in args)
+        # To Python, 3.0 equals 3 and true equals 1, but neither will do as a size.
+        same = [each for each in args if each == value and _is_bool(each) == _is_bool(value)]
+        return _require(same, bool(same))[0]
     if origin in _LISTS:
-        item = args[0] if origin is not tuple or args[-1] is ... else Any
+        item = _item_type(annotation)
         return [_convert(each, item) for each in _require(value, isinstance(value, list | tuple))]
     if origin in _MAPPINGS:
         items = _require(value, isinstance(value, dict)).items()
-        return {str(name): _convert(each, args[1]) for name, each in items}
+        return {str(name): _convert(each, _item_type(annotation)) for name, each in items}
     if origin is Callable:
         return _require(value, callable(value))
     return _convert_scalar(value, annotation)
 
 
+def _item_type(annotation: Any) -> Any:
+    """Of a list's items or a mapping's values. `typing.List` alone names none."""
+    origin, args = get_origin(annotation), get_args(annotation)
+    if not args or (origin is tuple and args[-1] is not ...):
+        return Any
+    return args[-1] if origin in _MAPPINGS else args[0]
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
 def _convert_scalar(value: Any, annotation: Any) -> Any:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    is_number = isinstance(value, int | float) and not _is_bool(value)
     if annotation is int:
         return int(_require(value, is_number and value % 1 == 0))
     if annotation is float:
@@ -194,9 +208,9 @@ def _describe(annotation: Any) -> str:
     if origin is Literal:
         return f"one of {', '.join(map(str, args))}" if len(args) > 1 else str(args[0])
     if origin in _LISTS:
-        return f"a list in which each item is {_describe(args[0])}"
+        return f"a list in which each item is {_describe(args[0] if args else Any)}"
     if origin in _MAPPINGS:
-        return f"a mapping from names to {_describe(args[1])}"
+        return f"a mapping from names to {_describe(_item_type(annotation))}"
     return _WORDING.get(annotation, "any value")
 
 

@@ -98,3 +98,8 @@ def test_text_can_be_downloaded(mirror, write):
         url=f"{mirror.url}/book.txt", sha256=hashlib.sha256(file.read_bytes()).hexdigest()
     )
     assert fetched.digest == data.text(str(file)).digest
+
+
+def test_a_folder_in_a_home_that_does_not_exist_is_refused():
+    with pytest.raises(UserError, match="is not a folder with"):
+        data.mnist("~nobody-at-all/mnist")

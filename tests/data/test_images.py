@@ -55,6 +55,13 @@ def test_folders_named_after_splits_are_the_splits(here):
     np.testing.assert_array_equal(data.images("all", scale_inputs=False).test.inputs, PIXELS[::4])
 
 
+def test_splits_are_found_under_the_home_folder_too(here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here))
+    for k, name in enumerate(NAMES):
+        os.renames(name, name.replace("pets", "all/test" if k % 4 == 0 else "all/train"))
+    assert data.images("~/all", cache=False).task.classes == ("cat", "dog")
+
+
 def test_modes_and_orientations_become_what_a_viewer_shows():
     exif = Image.Exif()
     exif[0x0112] = 6

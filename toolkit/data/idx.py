@@ -1,5 +1,6 @@
 """MNIST and Fashion-MNIST, which are published as IDX files."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,8 @@ def _arrays(path: str | None, url: str, checksums: tuple[str, ...]) -> list[Arra
             for name, each in zip(FILES, checksums, strict=True)
         ]
     else:
-        contents = [read_file(_find(Path(path).expanduser(), name)) for name in FILES]
+        folder = Path(os.path.expanduser(path))
+        contents = [read_file(_find(folder, name)) for name in FILES]
     return [
         _parse(content, name, 3 if "images" in name else 1)
         for name, content in zip(FILES, contents, strict=True)

@@ -91,7 +91,7 @@ def images(
     and the width: by default the images' own if they share one of up to 64, and else 64.
     """
     settings = dict(locals())
-    places = _own_splits(Path(path)) | {
+    places = _own_splits(Path(os.path.expanduser(path))) | {
         name: x for name, x in (("val", val_path), ("test", test_path)) if x
     }
     parts = {
