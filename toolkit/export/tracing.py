@@ -14,7 +14,7 @@ import numpy as np
 
 from toolkit import ops
 from toolkit.autodiff import OPS, Tape, Tensor
-from toolkit.backend import Array
+from toolkit.backend import Array, arrays
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.ops.reductions import Axis
@@ -149,7 +149,9 @@ class Traced(Tensor):
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         # An embedding checks its tokens as an array, and hands that same array to `index`.
-        if sys._getframe(1).f_code is not ops.embedding.__code__:
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next(each for each in callers if each.f_globals is not vars(arrays))
+        if caller.f_code is not ops.embedding.__code__:
             raise UserError("a tensor becomes a plain NumPy array here. Use toolkit.ops on it.")
         self.tracer.lent.append(self)
         return self.data
