@@ -1,5 +1,6 @@
 """Writing files so that a reader, or a kill, never meets half of one."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -52,6 +53,12 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("TOOLKIT_CACHE_DIR"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "experiment-toolkit"
+
+
+def source_digest(package: Path) -> str:
+    """SHA-256 of all the Python files in a folder."""
+    sources = sorted(package.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def shown(path: Path) -> str:

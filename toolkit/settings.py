@@ -6,6 +6,7 @@ checks through `checked`; config values go through `conform`, which checks the t
 
 import functools
 import inspect
+import json
 import math
 import numbers
 import types
@@ -35,6 +36,7 @@ Fraction = Annotated[float, Range("a number of at least 0 and below 1", lambda x
 Share = Annotated[float, Range("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Count = Annotated[int, Range("a whole number of at least 1", lambda x: x >= 1 and x % 1 == 0)]
 Natural = Annotated[int, Range("a whole number of at least 0", lambda x: x >= 0 and x % 1 == 0)]
+Several = Annotated[int, Range("a whole number of at least 2", lambda x: x >= 2 and x % 1 == 0)]
 
 _UNIONS = (typing.Union, types.UnionType)
 _LISTS = (list, tuple, Sequence)
@@ -195,8 +197,8 @@ def _refusal(value: Any, annotation: Any, key: str) -> UserError:
     is_item = value is not None and not isinstance(value, list | dict)
     if is_item and any(get_origin(option) in _LISTS for option in _alternatives(annotation)):
         hint = hint or " A list is written in brackets: [a,b]."
-    shown = "null" if value is None else str(value).lower() if isinstance(value, bool) else None
-    return UserError(f"expected {_describe(annotation)}, got {shown or repr(value)}.{hint}", key)
+    shown = json.dumps(value) if value is None or _is_bool(value) else repr(value)
+    return UserError(f"expected {_describe(annotation)}, got {shown}.{hint}", key)
 
 
 def _describe(annotation: Any) -> str:

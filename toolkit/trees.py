@@ -46,6 +46,22 @@ def _rebuild(tree: Tree, path: tuple[str, ...], leaf_at: Callable[[tuple[str, ..
     return getattr(type(tree), "_make", type(tree))(built.values())
 
 
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Each setting under its dotted key. Unlike in `flatten`, a list is one value."""
+    found: dict[str, Any] = {}
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        found |= dotted(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return found
+
+
+def with_tuples(stored: Any) -> Any:
+    """JSON's lists as the tuples that a frozen dataclass has."""
+    if isinstance(stored, Mapping):
+        return {name: with_tuples(each) for name, each in stored.items()}
+    return tuple(map(with_tuples, stored)) if isinstance(stored, list) else stored
+
+
 def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = "") -> list[str]:
     """Such as `optimizer.lr was 0.1 and is 0.2`. Lists count as one value."""
     found = []

@@ -17,35 +17,40 @@ def adopted(data: Dataset, task: Task, preparation: Preparation | None) -> Datas
         return _with_tokens(data, data.task, task) if isinstance(task, NextToken) else data
     if (examples := data.origin) is None:
         return data
-    own, target = examples.preparation, examples.target
-    alike = isinstance(own, Scaling) and isinstance(preparation, type(own))
-    if alike and isinstance(preparation, Scaling) and preparation.shape == getattr(own, "shape"):  # noqa: B009
+    target = examples.target
+    if preparation and _scale_alike(examples.preparation, preparation):
         examples = replace(examples, preparation=preparation)
     if task != data.task and (values := _restated(target.values, data.task, task)) is not None:
         examples = replace(examples, target=target._replace(task=task, values=values))
     return replace(examples.dataset(), notes=data.notes, warnings=data.warnings)
 
 
+def _scale_alike(own: Preparation, earlier: Preparation) -> bool:
+    return (
+        isinstance(own, Scaling) and isinstance(earlier, type(own)) and earlier.shape == own.shape
+    )
+
+
 def _restated(values: Array, own: Task, task: Task) -> Array | None:
     if isinstance(own, Regression) and isinstance(task, Regression) and own.columns == task.columns:
         return (own.predict(values) - task.mean) / task.scale
-    are_classes = isinstance(own, Classification) and isinstance(task, Classification)
-    places = _places(own.classes, task.classes) if are_classes else None  # type: ignore[attr-defined]
-    return None if places is None else places[values]
+    if isinstance(own, Classification) and isinstance(task, Classification):
+        places = _places(own.classes, task.classes)
+        return None if places is None else places[values]
+    return None
 
 
 def _with_tokens(data: Dataset, own: NextToken, task: NextToken) -> Dataset:
-    if (places := _places(tuple(own.vocabulary), tuple(task.vocabulary))) is None:
+    if (places := _places(own.classes, task.classes)) is None:
         return data
-    train, val, test = (
-        Split(
-            places[x.inputs], np.where(x.targets < 0, x.targets, places[np.maximum(x.targets, 0)])
-        )
-        for x in (data.train, data.val, data.test)
-    )
-    return replace(
-        data, task=replace(own, vocabulary=task.vocabulary), train=train, val=val, test=test
-    )
+
+    def renumbered(split: Split) -> Split:
+        targets = np.where(split.targets < 0, split.targets, places[np.maximum(split.targets, 0)])
+        return Split(places[split.inputs], targets)
+
+    train, val, test = map(renumbered, (data.train, data.val, data.test))
+    own = replace(own, vocabulary=task.vocabulary)
+    return replace(data, task=own, train=train, val=val, test=test)
 
 
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> Array | None:

@@ -9,11 +9,72 @@ from pathlib import Path
 import numpy as np
 
 from toolkit.backend import Array
-from toolkit.data.paths import GZIP, read_file, require_unpackable
-from toolkit.errors import UserError
+from toolkit.data.paths import GZIP, existing, read_file, require_unpackable
+from toolkit.errors import UserError, listing, suggest, under
 
 _NPY, _ZIP = b"\x93NUMPY", b"PK"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_USUAL_NAMES = {
+    "inputs": ("inputs", "x", "images", "features", "data", "arr_0"),
+    "target": ("targets", "target", "y", "labels", "label", "arr_1"),
+}
+_SPLIT_WORDS = {"train": ("", "train"), "val": ("val", "valid"), "test": ("test",)}
+
+
+class ArrayFile:
+    """Finds inputs and targets by the given names, or by the usual ones, such as `x_train`."""
+
+    def __init__(
+        self, path: Path, inputs: str | None, target: str | None, target_key: str = "target"
+    ) -> None:
+        self._path, self._given = path, {"inputs": inputs, "target": target}
+        self._keys = {"inputs": "inputs", "target": target_key}
+        self.arrays = read_arrays(path)
+
+    def has(self, split: str) -> bool:
+        return self._given["inputs"] is None and self._usual("inputs", split) is not None
+
+    def pair(self, split: str) -> tuple[Array, Array]:
+        return self.inputs(split), self.target(split)
+
+    def inputs(self, split: str) -> Array:
+        alone = len(self.arrays) == 1 and self._given["inputs"] is None
+        return next(iter(self.arrays.values())) if alone else self._find("inputs", split)
+
+    def target(self, split: str) -> Array:
+        return self._find("target", split)
+
+    def named(self, name: str, key: str) -> Array:
+        """An array of this file, or the one array of another."""
+        if name in self.arrays:
+            return self.arrays[name]
+        if "" not in self.arrays and not Path(name).suffix and not Path(name).is_file():
+            hint = suggest(name, self.arrays)
+            raise UserError(f"{self._path.name} has no array '{name}'. {hint}", key)
+        with under(key):
+            found = read_arrays(existing(name, ""))
+            if len(found) != 1:
+                raise UserError(f"expected a file with one array, but {name} has {len(found)}.")
+        return next(iter(found.values()))
+
+    def _find(self, role: str, split: str) -> Array:
+        given, usual = self._given[role], self._usual(role, split)
+        if given is not None and (split == "train" or usual is None):
+            return self.named(given, self._keys[role])
+        if usual is None:
+            choice = "another file" if "" in self.arrays else f"one of {listing(self.arrays)}"
+            raise UserError(f"is required for {self._path.name}. Name {choice}.", self._keys[role])
+        return self.arrays[usual]
+
+    def _usual(self, role: str, split: str) -> str | None:
+        spellings = [
+            "_".join(filter(None, words))
+            for name in _USUAL_NAMES[role]
+            for word in _SPLIT_WORDS[split]
+            for words in ((name, word), (word, name))
+        ]
+        by_lower = {name.lower(): name for name in self.arrays}
+        return next((by_lower[each] for each in spellings if each in by_lower), None)
 
 
 def holds_arrays(path: Path) -> bool:

@@ -20,7 +20,7 @@ from toolkit.data.preparation import preparation_from_json
 from toolkit.data.sequence_tasks import task_from_json
 from toolkit.data.splits import Rows
 from toolkit.data.targets import Target
-from toolkit.files import cache_folder
+from toolkit.files import cache_folder, source_digest
 
 MAX_BYTES = 8 << 30
 _PIECE_BYTES = 1 << 24
@@ -65,7 +65,7 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
 def _outline(settings: Mapping[str, Any], sizes: list[int]) -> str:
     """The hash of all that is known without reading the files."""
     known = json.dumps([settings, sizes], sort_keys=True, default=repr)
-    return hashlib.sha256(_code() + known.encode()).hexdigest()[:32]
+    return hashlib.sha256((_code() + known).encode()).hexdigest()[:32]
 
 
 def _content_hash(files: list[Path]) -> str:
@@ -92,10 +92,9 @@ def _file_hash(path: Path) -> bytes:
 
 
 @functools.cache
-def _code() -> bytes:
+def _code() -> str:
     """Another version of the code may prepare the same file in another way."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
+    return source_digest(Path(__file__).parent)
 
 
 def _verified(entry: Path) -> Dataset:

@@ -57,13 +57,8 @@ def mnist(
     scale_inputs: bool = True,
 ) -> Dataset:
     """Handwritten digits (LeCun, Cortes and Burges), from the folder `path` or else downloaded."""
-    return _dataset(
-        _arrays(path, url, MNIST_SHA256),
-        tuple("0123456789"),
-        val_fraction,
-        split_seed,
-        scale_inputs,
-    )
+    arrays = _arrays(path, url, MNIST_SHA256)
+    return _dataset(arrays, tuple("0123456789"), val_fraction, split_seed, scale_inputs)
 
 
 def fashion_mnist(
@@ -74,9 +69,8 @@ def fashion_mnist(
     scale_inputs: bool = True,
 ) -> Dataset:
     """Garments (Xiao, Rasul and Vollgraf 2017), from the folder `path` or else downloaded."""
-    return _dataset(
-        _arrays(path, url, FASHION_SHA256), _GARMENTS, val_fraction, split_seed, scale_inputs
-    )
+    arrays = _arrays(path, url, FASHION_SHA256)
+    return _dataset(arrays, _GARMENTS, val_fraction, split_seed, scale_inputs)
 
 
 def _arrays(path: str | None, url: str, checksums: tuple[str, ...]) -> list[Array]:
@@ -118,12 +112,12 @@ def _dataset(
 ) -> Dataset:
     """The published test set is the test split, and validation comes from the training set."""
     images, labels, test_images, test_labels = arrays
-    matched = (len(images), len(test_images), images.shape[1:]) == (
-        len(labels),
-        len(test_labels),
-        test_images.shape[1:],
-    )
-    if not matched or max(labels.max(), test_labels.max()) >= len(classes):
+    if (
+        len(images) != len(labels)
+        or len(test_images) != len(test_labels)
+        or images.shape[1:] != test_images.shape[1:]
+        or max(labels.max(), test_labels.max()) >= len(classes)
+    ):
         raise UserError(
             "the image and label files do not belong together. Fetch them again.", "path"
         )
@@ -131,6 +125,5 @@ def _dataset(
     labels = np.concatenate([labels, test_labels], dtype=np.int64)
     splitting = Splitting(val_fraction=val_fraction, test_fraction=0, split_seed=split_seed)
     target = Target(Classification(classes), labels, splitting.rows(labels, test=len(test_labels)))
-    return Examples(
-        inputs, ArrayPreparation.fit(inputs, target.rows.train, scale), target
-    ).dataset()
+    preparation = ArrayPreparation.fit(inputs, target.rows.train, scale)
+    return Examples(inputs, preparation, target).dataset()

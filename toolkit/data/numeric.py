@@ -10,21 +10,16 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import Array
-from toolkit.data.array_files import holds_arrays, read_arrays
+from toolkit.data.array_files import ArrayFile, holds_arrays
 from toolkit.data.dataset import Dataset, Examples
 from toolkit.data.paths import existing
 from toolkit.data.preparation import Reading, Scaling
-from toolkit.data.splits import Splitting
+from toolkit.data.splits import Rows, Splitting
 from toolkit.data.statistics import first_not_finite
 from toolkit.data.targets import TaskName, fit_target
-from toolkit.errors import UserError, listing, suggest, under
+from toolkit.errors import UserError, under
 from toolkit.settings import spread
 
-_USUAL_NAMES = {
-    "inputs": ("inputs", "x", "images", "features", "data", "arr_0"),
-    "target": ("targets", "target", "y", "labels", "label", "arr_1"),
-}
-_SPLIT_WORDS = {"train": ("", "train"), "val": ("val", "valid"), "test": ("test",)}
 _SMALLEST_IMAGE = 8
 
 
@@ -40,7 +35,7 @@ class ArrayPreparation(Scaling):
             file = existing(source)
             if not holds_arrays(file):
                 return self._from_table(file, targets, options.get("target"))
-            found = _ArrayFile(file, options.get("inputs"), options.get("target"))
+            found = ArrayFile(file, options.get("inputs"), options.get("target"))
             split = "test" if found.has("test") else "train"
             source, values = found.inputs(split), found.target(split) if targets else None
         elif targets:
@@ -76,10 +71,8 @@ class _Joined:
     def __init__(self, parts: Sequence[Array]) -> None:
         self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
         self.dtype = np.result_type(*parts)
-        self.shape, self.itemsize = (
-            (int(self._starts[-1]), *parts[0].shape[1:]),
-            self.dtype.itemsize,
-        )
+        self.itemsize = self.dtype.itemsize
+        self.shape = (int(self._starts[-1]), *parts[0].shape[1:])
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.nbytes = self.size * self.itemsize
 
@@ -115,9 +108,8 @@ def from_arrays(
     """
     pair = {"train": (_as_array(inputs), np.asarray(targets))}
     extras = {"split_by": split_by, "sample_weight": sample_weight}
-    return _examples(
-        pair, extras, splitting, task, scale_inputs, scale_target, target_names
-    ).dataset()
+    examples = _examples(pair, extras, splitting, task, scale_inputs, scale_target, target_names)
+    return examples.dataset()
 
 
 @spread(Splitting)
@@ -142,25 +134,23 @@ def arrays(
 
     `channel` adds a last axis of 1. By default bytes of shape [N, height, width] get one.
     """
-    main = _ArrayFile(existing(path), inputs, target)
-    pairs = {name: main.pair(name) for name in _SPLIT_WORDS if name == "train" or main.has(name)}
+    main = ArrayFile(existing(path), inputs, target)
+    pairs = {name: main.pair(name) for name in Rows._fields if name == "train" or main.has(name)}
     notes = [f"{name} split: the file's own" for name in pairs if name != "train"]
     for name, other, own in (("val", val_path, val_target), ("test", test_path, test_target)):
         if other is not None:
             key, named = f"{name}_target", target if target in main.arrays else None
-            file = _ArrayFile(existing(other, f"{name}_path"), inputs, own or named, key)
+            file = ArrayFile(existing(other, f"{name}_path"), inputs, own or named, key)
             pairs[name] = file.pair("train")
         elif own is not None:
             raise UserError(f"needs data.{name}_path, the inputs that it is for.", f"{name}_target")
     first = pairs["train"][0]
-    is_grey = (
-        first.dtype == np.uint8 and first.ndim == 3 and min(first.shape[1:]) >= _SMALLEST_IMAGE
-    )
+    has_planes = first.ndim == 3 and min(first.shape[1:]) >= _SMALLEST_IMAGE
+    is_grey = has_planes and first.dtype == np.uint8
     if channel or first.ndim == 1 or (is_grey and channel is None):
         pairs = {name: (x[..., None], y) for name, (x, y) in pairs.items()}
-        notes += ["taken as grey images; data.channel=false keeps 3 axes"] * (
-            is_grey and not channel
-        )
+        if is_grey and not channel:
+            notes.append("taken as grey images; data.channel=false keeps 3 axes")
     named_extras = {"split_by": split_by, "sample_weight": sample_weight}
     extras = {key: main.named(name, key) for key, name in named_extras.items() if name is not None}
     examples = _examples(pairs, extras, splitting, task, scale_inputs, scale_target, None)
@@ -177,7 +167,7 @@ def _examples(
     names: Sequence[str] | None,
 ) -> Examples:
     """`pairs` has the inputs and targets for `train`, and of any split that is given whole."""
-    parts = [pairs[name] for name in _SPLIT_WORDS if name in pairs]
+    parts = [pairs[name] for name in Rows._fields if name in pairs]
     for part in parts:
         _check_pair(*part, task)
         _check_values("inputs", part[0], numeric=True)
@@ -204,62 +194,6 @@ def _examples(
     target = fit_target(targets, names or columns, task, scale_target, splitting, by, *held)
     preparation = ArrayPreparation.fit(inputs, target.rows.train, scale_inputs)
     return Examples(inputs, preparation, target, given.get("sample_weight"))
-
-
-class _ArrayFile:
-    """Finds inputs and targets by the given names, or by the usual ones, such as `x_train`."""
-
-    def __init__(
-        self, path: Path, inputs: str | None, target: str | None, target_key: str = "target"
-    ) -> None:
-        self._path, self._given = path, {"inputs": inputs, "target": target}
-        self._keys = {"inputs": "inputs", "target": target_key}
-        self.arrays = read_arrays(path)
-
-    def has(self, split: str) -> bool:
-        return self._given["inputs"] is None and self._usual("inputs", split) is not None
-
-    def pair(self, split: str) -> tuple[Array, Array]:
-        return self.inputs(split), self.target(split)
-
-    def inputs(self, split: str) -> Array:
-        alone = len(self.arrays) == 1 and self._given["inputs"] is None
-        return next(iter(self.arrays.values())) if alone else self._find("inputs", split)
-
-    def target(self, split: str) -> Array:
-        return self._find("target", split)
-
-    def named(self, name: str, key: str) -> Array:
-        """An array of this file, or the one array of another."""
-        if name in self.arrays:
-            return self.arrays[name]
-        if "" not in self.arrays and not Path(name).suffix and not Path(name).is_file():
-            hint = suggest(name, self.arrays)
-            raise UserError(f"{self._path.name} has no array '{name}'. {hint}", key)
-        with under(key):
-            found = read_arrays(existing(name, ""))
-            if len(found) != 1:
-                raise UserError(f"expected a file with one array, but {name} has {len(found)}.")
-        return next(iter(found.values()))
-
-    def _find(self, role: str, split: str) -> Array:
-        given, usual = self._given[role], self._usual(role, split)
-        if given is not None and (split == "train" or usual is None):
-            return self.named(given, self._keys[role])
-        if usual is None:
-            choice = "another file" if "" in self.arrays else f"one of {listing(self.arrays)}"
-            raise UserError(f"is required for {self._path.name}. Name {choice}.", self._keys[role])
-        return self.arrays[usual]
-
-    def _usual(self, role: str, split: str) -> str | None:
-        spellings = [
-            "_".join(filter(None, words))
-            for name in _USUAL_NAMES[role]
-            for word in _SPLIT_WORDS[split]
-            for words in ((name, word), (word, name))
-        ]
-        by_lower = {name.lower(): name for name in self.arrays}
-        return next((by_lower[each] for each in spellings if each in by_lower), None)
 
 
 def _as_array(values: Any) -> Array:

@@ -1,5 +1,6 @@
 """The user's own files: finding them, and unpacking them within bounds."""
 
+import codecs
 import gzip
 import io
 import os
@@ -12,6 +13,11 @@ from toolkit.memory import amount, free_bytes
 GZIP = b"\x1f\x8b"
 MAX_UNPACKED_BYTES = 4 << 30
 _BLOCK = 1 << 24
+# A mark of UTF-32 may start with one of UTF-16.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 
 def existing(path: str | os.PathLike[str], key: str = "path", folder: bool = False) -> Path:
@@ -24,10 +30,9 @@ def existing(path: str | os.PathLike[str], key: str = "path", folder: bool = Fal
         if file.is_file() or (folder and file.is_dir()):
             return file
         if file.exists():
-            kind = (
-                "a folder. Name a file in it" if file.is_dir() else "no plain file. Save it first"
-            )
-            raise UserError(f"{path} is {kind}.", key)
+            if file.is_dir():
+                raise UserError(f"{path} is a folder. Name a file in it.", key)
+            raise UserError(f"{path} is no plain file. Save it first.", key)
         siblings = [each.name for each in file.parent.iterdir()] if file.parent.is_dir() else []
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.", key) from error
@@ -42,6 +47,12 @@ def read_file(path: Path) -> bytes:
         return unpacked(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.", "path") from error
+
+
+def marked_encoding(content: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a byte-order mark says so."""
+    found = (name for name, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks))
+    return next(found, None)
 
 
 def unpacked(content: bytes, name: str) -> bytes:

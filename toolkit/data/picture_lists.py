@@ -35,17 +35,21 @@ class Pictures:
     @classmethod
     def joined(cls, parts: Sequence["Pictures"]) -> "Pictures":
         first = parts[0]
-        labels = [label for each in parts for label in each.columns[each.target_column or _CLASS]]
+        labels = [label for each in parts for label in each.columns[each.target_name]]
         return replace(
             first,
             files=[file for each in parts for file in each.files],
-            columns=first.columns | {first.target_column or _CLASS: labels},
+            columns=first.columns | {first.target_name: labels},
             warnings=tuple(warning for each in parts for warning in each.warnings),
         )
 
+    @property
+    def target_name(self) -> str:
+        return self.target_column or _CLASS
+
     def targets(self, task: TaskName | None) -> Values:
         """A folder's name is a label, even if it is a number, unless the task says otherwise."""
-        name = self.target_column or _CLASS
+        name = self.target_name
         found = self._as_numbers(name, "target") if self.target_column else None
         is_numeric = found is not None and not (task == "classification" and np.isnan(found).any())
         if is_numeric or task == "regression":
@@ -56,10 +60,10 @@ class Pictures:
         found = self._as_numbers(name, key)
         if found is None or np.isnan(found).any():
             row = 0 if found is None else int(np.isnan(found).argmax())
+            other_fix = ", or set data.task=classification" if key == "target" else ""
             raise UserError(
                 f"expected numbers in '{name}', got '{self.columns[name][row]}' for "
-                f"{self.files[row]}. Correct it"
-                + (", or set data.task=classification." if key == "target" else "."),
+                f"{self.files[row]}. Correct it{other_fix}.",
                 key,
             )
         return found
@@ -134,7 +138,9 @@ def _files_under(folder: Path, above: set[Path]) -> list[Path]:
     """Links to folders are followed, but not round a loop."""
     files: list[Path] = []
     try:
-        for each in os.scandir(folder) if (real := folder.resolve()) not in above else ():
+        if (real := folder.resolve()) in above:
+            return []
+        for each in os.scandir(folder):
             if not each.name.startswith(".") and each.name.lower() not in _LITTER:
                 files += _files_under(Path(each), above | {real}) if each.is_dir() else [Path(each)]
     except OSError as error:
@@ -149,18 +155,17 @@ def _in_table(
 
     columns = read_text_columns(table, lambda cell: is_picture(Path(cell)))
     likely = [name for name, cells in columns.items() if is_picture(Path(cells[0]))]
-    inputs = inputs or _only(
-        [usual] if usual and usual in likely else likely, columns, "inputs", "the paths"
-    )
+    if usual and usual in likely:
+        likely = [usual]
+    inputs = inputs or _only(likely, columns, "inputs", "the paths")
     if "" in (cells := _cells(columns, inputs, "inputs")):
         raise UserError(f"row {cells.index('') + 1} of {table} has no path. Fill it in.", "inputs")
     # A table made on Windows has backslashes, and paths start at the table's own folder.
     files = [existing(table.parent / cell.replace("\\", "/"), "inputs") for cell in cells]
     if not with_targets:
         return Pictures(files, columns, inputs)
-    target = target or _only(
-        [name for name in columns if name != inputs], columns, "target", "the targets"
-    )
+    others = [name for name in columns if name != inputs]
+    target = target or _only(others, columns, "target", "the targets")
     if "" in (cells := _cells(columns, target, "target")):
         raise UserError(f"'{target}' is empty for {files[cells.index('')]}. Fill it in.", "target")
     return Pictures(files, columns, inputs, target)

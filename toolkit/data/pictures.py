@@ -23,7 +23,7 @@ from toolkit.errors import UserError
 from toolkit.memory import require_room
 from toolkit.settings import Count, spread
 
-Fit: TypeAlias = Literal["crop", "pad", "stretch"]
+Resize: TypeAlias = Literal["crop", "pad", "stretch"]
 
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 2048
@@ -39,7 +39,7 @@ class ImagePreparation(Scaling):
     kind = "images"
     options = ("inputs", "target")
 
-    resize: Fit = "crop"
+    resize: Resize = "crop"
     path_column: str | None = None
     target_column: str | None = None
 
@@ -49,12 +49,8 @@ class ImagePreparation(Scaling):
             columns = options.get("inputs"), options.get("target", self.target_column)
             found = list_pictures(source, "path", *columns, targets, self.path_column)
             pixels = decode_all(found.files, self.shape, self.resize)
-            return Reading(
-                pixels,
-                found.targets(None) if targets else None,
-                found.columns,
-                warnings=found.warnings,
-            )
+            labels = found.targets(None) if targets else None
+            return Reading(pixels, labels, found.columns, warnings=found.warnings)
         if targets and not (isinstance(source, tuple) and len(source) == 2):
             raise UserError("expected a folder of classes, a table, or the pair (images, targets).")
         source, values = (source[0], np.asarray(source[1])) if targets else (source, None)
@@ -72,7 +68,7 @@ def images(
     *,
     size: Count | Sequence[Count] | None = None,
     channels: Literal[1, 3] | None = None,
-    resize: Fit = "crop",
+    resize: Resize = "crop",
     val_path: str | None = None,
     test_path: str | None = None,
     splitting: Splitting,
@@ -91,12 +87,11 @@ def images(
     and the width: by default the images' own if they share one of up to 64, and else 64.
     """
     settings = dict(locals())
-    places = _own_splits(Path(os.path.expanduser(path))) | {
-        name: x for name, x in (("val", val_path), ("test", test_path)) if x
-    }
+    places = {"train": path} | _own_splits(Path(os.path.expanduser(path)))
+    places |= {name: x for name, x in (("val", val_path), ("test", test_path)) if x}
     parts = {
         name: list_pictures(place, "path" if name == "train" else f"{name}_path", inputs, target)
-        for name, place in ({"train": path} | places).items()
+        for name, place in places.items()
     }
     whole = Pictures.joined([parts[name] for name in ("train", "val", "test") if name in parts])
     settings["listing"] = whole.columns
@@ -104,12 +99,10 @@ def images(
     def prepare() -> Examples:
         held = [len(parts[name].files) if name in parts else 0 for name in ("val", "test")]
         by = None if split_by is None else parts["train"].order_by(split_by, splitting.split)
-        weights = (
-            None
-            if sample_weight is None
-            else parts["train"].numbers(sample_weight, "sample_weight")
-        )
-        names, values = [whole.target_column or "class"], whole.targets(task)
+        weights = None
+        if sample_weight is not None:
+            weights = parts["train"].numbers(sample_weight, "sample_weight")
+        names, values = [whole.target_name], whole.targets(task)
         respelled: tuple[str, ...] = ()
         if whole.target_column and isinstance(values, Labels) and not case_sensitive:
             values, respelled = merge_spellings(values)
@@ -123,13 +116,10 @@ def images(
         preparation = ImagePreparation.fit(
             pixels, encoded.rows.train, scale_inputs, resize=manner, **columns
         )
-        note = (
-            f"images as {shape[0]}×{shape[1]} {'grey' if shape[2] == 1 else 'RGB'}; see data.size "
-            "and data.resize"
-        )
-        examples = Examples(
-            pixels, replace(preparation, low=0.0, high=255.0), encoded, weights, (note, *respelled)
-        )
+        preparation = replace(preparation, low=0.0, high=255.0)
+        colours = "grey" if shape[2] == 1 else "RGB"
+        note = f"images as {shape[0]}×{shape[1]} {colours}; see data.size and data.resize"
+        examples = Examples(pixels, preparation, encoded, weights, (note, *respelled))
         return replace(examples, warnings=(*whole.warnings, *examples.overlap()))
 
     return cached(whole.files, settings, prepare) if cache else prepare().dataset()
@@ -180,7 +170,7 @@ def _opened(file: Any) -> Any:
     return image
 
 
-def decode_all(items: Sequence[Any], shape: Shape, resize: Fit) -> Array:
+def decode_all(items: Sequence[Any], shape: Shape, resize: Resize) -> Array:
     """Bytes [N, height, width, channels]."""
     what = f"{len(items):,} images of {shape[0]}×{shape[1]}"
     require_room(len(items) * float(np.prod(shape)), what, "Lower data.size, or use fewer.")
@@ -197,15 +187,13 @@ def decode_all(items: Sequence[Any], shape: Shape, resize: Fit) -> Array:
     return pixels
 
 
-def _decoded(item: Any, shape: Shape, resize: Fit) -> Array:
+def _decoded(item: Any, shape: Shape, resize: Resize) -> Array:
     from PIL import Image
 
+    if isinstance(item, Image.Image):
+        return _fitted(item, shape, resize)
     if not isinstance(item, str | os.PathLike):
-        return _fitted(
-            item if isinstance(item, Image.Image) else Image.fromarray(_as_bytes(item)),
-            shape,
-            resize,
-        )
+        return _fitted(Image.fromarray(_as_bytes(item)), shape, resize)
     with _opened(item) as image:
         try:
             # A JPEG decodes several times as fast to a fraction of its size.
@@ -217,7 +205,7 @@ def _decoded(item: Any, shape: Shape, resize: Fit) -> Array:
             ) from error
 
 
-def _fitted(image: Any, shape: Shape, resize: Fit) -> Array:
+def _fitted(image: Any, shape: Shape, resize: Resize) -> Array:
     """Upright by its EXIF tag, in 8 bits, and on white where it is transparent."""
     from PIL import Image, ImageOps
 
@@ -225,17 +213,14 @@ def _fitted(image: Any, shape: Shape, resize: Fit) -> Array:
     if image.mode == "F":
         raise ValueError("its pixels are floats, which have no fixed range; use data=arrays")
     if image.mode.startswith("I"):
-        image = Image.fromarray(
-            (np.clip(np.asarray(image), 0, 65535) / 257).round().astype(np.uint8)
-        )
+        levels = np.clip(np.asarray(image), 0, 65535) / 257
+        image = Image.fromarray(levels.round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image, size = image.convert("L" if shape[2] == 1 else "RGB"), (shape[1], shape[0])
     if image.size != size:
-        change: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}[
-            resize
-        ]
-        image = change(image, size, Image.Resampling.BILINEAR)
+        ways: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
+        image = ways[resize](image, size, Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(shape)
 
 
@@ -253,12 +238,8 @@ def _as_items(source: Any) -> list[Any]:
 def _as_bytes(pixels: Any) -> Array:
     array = np.asarray(pixels)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    is_image = (
-        array.dtype.kind in "fiu"
-        and array.size
-        and array.shape[2:] in ((), (3,), (4,))
-        and array.ndim > 1
-    )
+    is_shaped = array.size and array.ndim > 1 and array.shape[2:] in ((), (3,), (4,))
+    is_image = is_shaped and array.dtype.kind in "fiu"
     if not is_image or not ((array >= 0) & (array <= 255) & (array == array.round())).all():
         raise UserError(
             "expected an image as whole numbers from 0 to 255, [height, width] or [height, width, "

@@ -17,6 +17,7 @@ from toolkit.backend import Array
 from toolkit.backend.arrays import Shape
 from toolkit.data.statistics import moments
 from toolkit.errors import UserError
+from toolkit.trees import with_tuples
 
 _KINDS = {
     "arrays": ("toolkit.data.numeric", "ArrayPreparation"),
@@ -61,7 +62,7 @@ class Preparation(ABC):
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()})
+        return cls(**with_tuples(stored))
 
 
 def preparation_from_json(stored: Mapping[str, Any]) -> Preparation:

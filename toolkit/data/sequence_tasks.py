@@ -11,6 +11,7 @@ from toolkit.backend.arrays import Shape
 from toolkit.data.tasks import Classification, Direction, Regression, Task
 from toolkit.errors import UserError, listing
 from toolkit.labels import IGNORED
+from toolkit.trees import with_tuples
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,9 @@ class NextToken(Task):
 
     @property
     def metrics(self) -> Mapping[str, Direction]:
-        return (
-            {"exact_match": "max", "accuracy": "max"}
-            if self.end
-            else {"loss": "min", "accuracy": "max"}
-        )
+        if self.end:
+            return {"exact_match": "max", "accuracy": "max"}
+        return {"loss": "min", "accuracy": "max"}
 
     def describe(self) -> str:
         return f"the next of {self.outputs} tokens"
@@ -122,7 +121,7 @@ class Transcription(Task):
 
 def task_from_json(stored: Mapping[str, Any]) -> Task:
     kinds = {kind.name: kind for kind in (Classification, Regression, NextToken, Transcription)}
-    fields: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
+    fields = with_tuples(stored)
     if (name := fields.pop("name")) not in kinds:
         raise UserError(f"this version cannot load a model for the task '{name}'.")
     task: Task = kinds[str(name)](**fields)

@@ -2,15 +2,13 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from toolkit.backend import Array, random
 from toolkit.errors import UserError
-from toolkit.settings import Fraction, Natural, Range
-
-Folds = Annotated[int, Range("a whole number of at least 2", lambda x: x >= 2 and x % 1 == 0)]
+from toolkit.settings import Fraction, Natural, Several
 
 _USUAL_FOLDS = 5
 _STRATA = 20
@@ -32,7 +30,7 @@ class Splitting:
     split: Literal["random", "stratified", "group", "time"] | None = None
     val_fraction: Fraction = 0.15
     test_fraction: Fraction = 0.15
-    folds: Folds | None = None
+    folds: Several | None = None
     fold: Natural | None = None
     split_seed: int = 0
 
@@ -148,9 +146,8 @@ def _runs(keys: Array) -> tuple[Array, Array]:
 def _place_in_class(labels: Array) -> Array:
     """How far through its own class each example lies, between 0 and 1."""
     sizes = np.bincount(labels)
-    ranks = np.empty(len(labels))
     # NumPy sorts up to 16 bits by radix, which is many times as fast.
-    ranks[np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")] = np.arange(
-        len(labels)
-    )
+    order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    ranks = np.empty(len(labels))
+    ranks[order] = np.arange(len(labels))
     return (ranks - (np.cumsum(sizes) - sizes)[labels] + 0.5) / sizes[labels]

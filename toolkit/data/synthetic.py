@@ -47,13 +47,10 @@ def _fresh_prompts(key: int, count: int, shares: Array, taken: set[bytes]) -> li
     for attempt in range(_MOST_REDRAWS):
         draws = random.uniform(random.key(key, "attempt", attempt), (count, 1 + len(shares)))
         sizes = 1 + np.searchsorted(shares[:-1], draws[:, 0], side="right")
-        drawn = (
-            row[:size]
-            for row, size in zip((10 * draws[:, 1:]).astype(np.int64), sizes, strict=True)
-        )
-        prompts += itertools.islice(
-            (each for each in drawn if each.tobytes() not in taken), count - len(prompts)
-        )
+        digits = (10 * draws[:, 1:]).astype(np.int64)
+        drawn = (row[:size] for row, size in zip(digits, sizes, strict=True))
+        fresh = (each for each in drawn if each.tobytes() not in taken)
+        prompts += itertools.islice(fresh, count - len(prompts))
         if len(prompts) == count:
             return prompts
     raise UserError(
@@ -96,14 +93,12 @@ def digit_lines(
         draws = random.uniform(random.key(split_seed, f"lines/{name}"), (count, 1 + 2 * max_digits))
         sizes = min_digits + (draws[:, 0] * (max_digits - min_digits + 1)).astype(np.int64)
         picks = pool[(draws[:, 1::2] * len(pool)).astype(np.int64)]
-        starts = (
-            np.cumsum((draws[:, 2::2] * (max_gap + 1)).astype(np.int64) + width, axis=1) - width
-        )
+        gaps = (draws[:, 2::2] * (max_gap + 1)).astype(np.int64)
+        starts = np.cumsum(gaps + width, axis=1) - width
         used = np.arange(max_digits) < sizes[:, None]
         inputs = np.zeros((count, max_digits * (width + max_gap), columns.shape[2]), np.float32)
-        inputs[np.nonzero(used)[0][:, None], starts[used][:, None] + np.arange(width)] = columns[
-            picks[used]
-        ]
+        frames = starts[used][:, None] + np.arange(width)
+        inputs[np.nonzero(used)[0][:, None], frames] = columns[picks[used]]
         return Split(inputs, np.where(used, labels[picks] + 1, IGNORED))
 
     train, val, test = map(lines, pools._fields, pools, (examples, val_examples, test_examples))

@@ -77,18 +77,14 @@ def fit_target(
         )
     rows = splitting.rows(labels, by, val, test)
     unseen = np.flatnonzero(np.bincount(labels[rows.train], minlength=len(classes)) == 0)
-    lacking = (
-        f"no training example has the class {listing((classes[k] for k in unseen.tolist()), 5)}."
-    )
-    guessed = task is None and not isinstance(values, Labels) and values.dtype.kind == "f"
-    note = f"{names[0]}: taken as classes; data.task=regression takes it as a number"
-    return Target(
-        Classification(tuple(classes)),
-        labels,
-        rows,
-        (note,) if guessed else (),
-        (lacking,) if len(unseen) else (),
-    )
+    target = Target(Classification(tuple(classes)), labels, rows)
+    if task is None and not isinstance(values, Labels) and values.dtype.kind == "f":
+        note = f"{names[0]}: taken as classes; data.task=regression takes it as a number"
+        target = target._replace(notes=(note,))
+    if len(unseen):
+        lacking = listing((classes[k] for k in unseen.tolist()), 5)
+        target = target._replace(warnings=(f"no training example has the class {lacking}.",))
+    return target
 
 
 def as_labels(values: Values) -> Labels:

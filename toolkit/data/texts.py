@@ -1,6 +1,5 @@
 """Text, as characters."""
 
-import codecs
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +9,12 @@ import numpy as np
 from toolkit.backend import Array
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.downloads import fetch
-from toolkit.data.paths import existing, read_file
+from toolkit.data.paths import existing, marked_encoding, read_file
 from toolkit.data.preparation import Preparation, Reading
 from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError
 from toolkit.labels import IGNORED
 from toolkit.settings import Count, Fraction
-
-# A mark of UTF-32 may start with one of UTF-16.
-_MARKS = (
-    ("utf-32", (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
-    ("utf-16", (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
-)
 
 
 @dataclass(frozen=True)
@@ -49,10 +42,8 @@ class TextPreparation(Preparation):
             return Reading(windows.inputs, windows.targets)
         prompts = texts[0].splitlines() if is_file else texts
         if not prompts or "" in prompts:
-            raise UserError(
-                f"prompt {[*prompts, ''].index('') + 1} is empty. Give it a character, or remove "
-                "it."
-            )
+            number = prompts.index("") + 1 if prompts else 1
+            raise UserError(f"prompt {number} is empty. Give it a character, or remove it.")
         return Reading(np.array(prompts, object), shown={"prompt": prompts})
 
     def expand(self, compact: Array) -> Array:
@@ -104,7 +95,7 @@ def _read(path: str | None, url: str | None, sha256: str | None) -> str:
         content = fetch(url, sha256)
     else:
         raise UserError("is required, unless data.url and data.sha256 name a download.", "path")
-    encoding = next((name for name, marks in _MARKS if content.startswith(marks)), "utf-8-sig")
+    encoding = marked_encoding(content) or "utf-8-sig"
     try:
         return content.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError as error:

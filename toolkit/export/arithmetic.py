@@ -1,6 +1,6 @@
 """The ONNX forms of elementwise ops and reductions.
 
-Here, as in `shapes` and `layers`, a form takes the `Target` and then the op's own arguments.
+Here, as in `shapes` and `layers`, a form takes the `Destination` and then the op's own arguments.
 """
 
 import math
@@ -14,7 +14,7 @@ from toolkit.export.program import Size
 from toolkit.ops.reductions import Axis
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where an op's result goes, and what it must be like."""
 
     graph: Graph
@@ -41,7 +41,7 @@ def _direct(kind: str) -> Form:
 
 
 def _logical(kind: str, for_numbers: str = "") -> Form:
-    def form(to: Target, *operands: Any) -> Value:
+    def form(to: Destination, *operands: Any) -> Value:
         if to.dtype != bool and not for_numbers:
             raise UnconvertibleError("has an ONNX form for truths only. Compare its operands.")
         return to.graph.node(kind if to.dtype == bool else for_numbers, *map(to.value, operands))
@@ -50,7 +50,7 @@ def _logical(kind: str, for_numbers: str = "") -> Form:
 
 
 def _test(kind: str) -> Form:
-    def form(to: Target, *operands: Any) -> Value:
+    def form(to: Destination, *operands: Any) -> Value:
         types = (np.int64 if isinstance(x, Size) else getattr(x, "dtype", x) for x in operands)
         common = narrowed(np.result_type(np.int64, *types))
         return to.graph.node(kind, *(to.graph.cast(x, common) for x in operands), dtype=bool)
@@ -58,11 +58,11 @@ def _test(kind: str) -> Form:
     return form
 
 
-def _is_finite(to: Target, x: Value) -> Any:
+def _is_finite(to: Destination, x: Value) -> Any:
     return _test("Less")(to, x.astype(np.float32).apply("Abs"), math.inf)
 
 
-def _clip(to: Target, x: Any, low: Any, high: Any) -> Value:
+def _clip(to: Destination, x: Any, low: Any, high: Any) -> Value:
     raised = to.value(x) if low is None else to.value(x).apply("Max", to.value(low))
     return raised if high is None else raised.apply("Min", to.value(high))
 
@@ -78,21 +78,21 @@ def reduced(kind: str, x: Value, axis: Axis, keepdims: bool) -> Value:
 
 
 def _reduction(kind: str) -> Form:
-    def form(to: Target, x: Value, axis: Axis, keepdims: bool) -> Value:
+    def form(to: Destination, x: Value, axis: Axis, keepdims: bool) -> Value:
         numbers = x.astype(np.float32 if to.dtype == bool else to.dtype)
         return to.value(reduced(kind, numbers, axis, keepdims))
 
     return form
 
 
-def _variance(to: Target, x: Value, axis: Axis, ddof: int, keepdims: bool) -> Any:
+def _variance(to: Destination, x: Value, axis: Axis, ddof: int, keepdims: bool) -> Any:
     centred = to.value(x) - reduced("ReduceMean", to.value(x), axis, True)
     total = reduced("ReduceSum", centred * centred, axis, keepdims)
     count = x.apply("Size", dtype=np.int64) / total.apply("Size", dtype=np.int64)
     return total / (to.value(count) - ddof)
 
 
-def _argmax(to: Target, x: Value, axis: int | None, keepdims: bool) -> Value:
+def _argmax(to: Destination, x: Value, axis: int | None, keepdims: bool) -> Value:
     numbers = x.astype(np.float32) if axis is not None else x.astype(np.float32).reshape([-1])
     return numbers.apply("ArgMax", axis=axis or 0, dtype=np.int64).reshape(to.shape)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.export.arithmetic import Form, Target, reduced
+from toolkit.export.arithmetic import Destination, Form, reduced
 from toolkit.export.graph import Value
 from toolkit.export.program import Size
 from toolkit.ops.activations import ACTIVATIONS, Activation
@@ -30,13 +30,13 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _activate(to: Target, x: Value, activation: Activation) -> Value:
+def _activate(to: Destination, x: Value, activation: Activation) -> Value:
     """One without a name has been traced through its formula."""
     name = next(name for name, each in ACTIVATIONS.items() if each == activation)
     return to.value(_ACTIVATIONS[name](x.astype(np.float32)))
 
 
-def _dense(to: Target, x: Any, weight: Any, bias: Any, activation: str) -> Value:
+def _dense(to: Destination, x: Any, weight: Any, bias: Any, activation: str) -> Value:
     z = to.value(x) @ weight.transpose(1, 0)
     z = z if bias is None else z + bias
     to.graph.products[z.name] = x, weight, bias
@@ -56,7 +56,7 @@ def _geometry(x: Any, windows: Windows) -> dict[str, Any]:
 
 
 def _convolve(
-    to: Target, x: Any, weight: Any, bias: Any, windows: Windows, groups: int, activation: str
+    to: Destination, x: Any, weight: Any, bias: Any, windows: Windows, groups: int, activation: str
 ) -> Value:
     operands = [each.transpose(*_CHANNELS_FIRST) for each in (x, weight)]
     z = to.graph.node(
@@ -70,7 +70,7 @@ def _convolve(
 
 
 def _pool(kind: str, **attributes: Any) -> Form:
-    def form(to: Target, x: Value, windows: Windows) -> Value:
+    def form(to: Destination, x: Value, windows: Windows) -> Value:
         planes = to.value(x).transpose(*_CHANNELS_FIRST)
         return planes.apply(kind, **_geometry(x, windows), **attributes).transpose(*_CHANNELS_LAST)
 
@@ -78,7 +78,7 @@ def _pool(kind: str, **attributes: Any) -> Form:
 
 
 def _normalize(
-    to: Target, x: Any, weight: Any, bias: Any, axes: tuple[int, ...], eps: float, centre: bool
+    to: Destination, x: Any, weight: Any, bias: Any, axes: tuple[int, ...], eps: float, centre: bool
 ) -> Any:
     x = to.value(x)
     centred = x - reduced("ReduceMean", x, axes, True) if centre else x
@@ -87,7 +87,7 @@ def _normalize(
     return y if bias is None else y + bias
 
 
-def _rope(to: Target, x: Value, start: int | Size, base: float) -> Value:
+def _rope(to: Destination, x: Value, start: int | Size, base: float) -> Value:
     size: Any = x.shape[3]
     rates = base ** (-2 * np.arange(size // 2) / size) / (2 * np.pi)
     places = to.value(to.graph.arange(x.shape[1]) + start).reshape([-1, 1, 1])
@@ -99,7 +99,9 @@ def _rope(to: Target, x: Value, start: int | Size, base: float) -> Value:
     return to.graph.node("Concat", low * cos - high * sin, high * cos + low * sin, axis=-1)
 
 
-def _attention_weights(to: Target, scores: Value, scale: float, repeats: int, causal: bool) -> Any:
+def _attention_weights(
+    to: Destination, scores: Value, scale: float, repeats: int, causal: bool
+) -> Any:
     graph, (rows, keys), scaled = to.graph, scores.shape[-2:], to.value(scores) * scale
     if causal:
         past = keys - graph.cast(rows, np.int64) / repeats
@@ -109,7 +111,7 @@ def _attention_weights(to: Target, scores: Value, scale: float, repeats: int, ca
     return scaled.apply("Softmax", axis=-1)
 
 
-def _gated_gelu(to: Target, u: Value) -> Any:
+def _gated_gelu(to: Destination, u: Value) -> Any:
     gate, linear = to.value(u).halves()
     return _gelu(gate) * linear
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.export import arithmetic, layers, recurrence, shapes
-from toolkit.export.arithmetic import Target, narrowed
+from toolkit.export.arithmetic import Destination, narrowed
 from toolkit.export.graph import Graph, UnconvertibleError, Value
 from toolkit.export.program import Counting, Program, Repeated, Size
 from toolkit.export.recurrence import LstmStates
@@ -42,7 +42,7 @@ def _result(graph: Graph, step: Step, args: Sequence[Any]) -> Any:
         raise UnconvertibleError("has no ONNX form. Write it with the other ops of toolkit.ops.")
     if name != "index" and any(isinstance(each, LstmStates) for each in args):
         raise UnconvertibleError("reads all of an LSTM's cells, and ONNX keeps only the last.")
-    result = FORMS[name](Target(graph, step.shape, narrowed(step.dtype)), *args, **step.kwargs)
+    result = FORMS[name](Destination(graph, step.shape, narrowed(step.dtype)), *args, **step.kwargs)
     return replace(result, shape=step.shape) if isinstance(result, Value) else result
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.export.arithmetic import Form, Target
+from toolkit.export.arithmetic import Destination, Form
 from toolkit.export.graph import UnconvertibleError, Value
 
 # Where ONNX's gates stand among ours.
@@ -29,7 +29,7 @@ class LstmStates(NamedTuple):
 
 
 def _steps(
-    to: Target, kind: str, drive: Any, weight: Any, bias: Any, *states: Any, **attributes: Any
+    to: Destination, kind: str, drive: Any, weight: Any, bias: Any, *states: Any, **attributes: Any
 ) -> list[Value]:
     """All hidden states [N, T, H], and then each last state [N, H]."""
     if getattr(drive, "name", None) not in to.graph.products:
@@ -56,11 +56,11 @@ def _steps(
     return [every.take(0, 1).transpose(1, 0, 2), *(state.take(0, 0) for state in last)]
 
 
-def _gru(to: Target, drive: Any, weight: Any, bias: Any, hidden: Any) -> Value:
+def _gru(to: Destination, drive: Any, weight: Any, bias: Any, hidden: Any) -> Value:
     return _steps(to, "GRU", drive, weight, bias, hidden, linear_before_reset=1)[0]
 
 
-def _lstm(to: Target, drive: Any, weight: Any, hidden: Any, cell: Any) -> LstmStates:
+def _lstm(to: Destination, drive: Any, weight: Any, hidden: Any, cell: Any) -> LstmStates:
     every, _, last_cell = _steps(to, "LSTM", drive, weight, None, hidden, cell)
     return LstmStates(replace(every, shape=to.shape[1:]), replace(last_cell, shape=to.shape[1::2]))
 

@@ -6,27 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.export.arithmetic import Form, Target
+from toolkit.export.arithmetic import Destination, Form
 from toolkit.export.graph import UnconvertibleError, Value
 from toolkit.export.program import Size
 from toolkit.export.recurrence import LstmStates
 
 _FAR = np.iinfo(np.int64).max
 _WHOLE = slice(None)
+_SPANS = (slice, EllipsisType, NoneType)
 
 
-def _transpose(to: Target, x: Value, axes: Sequence[int] | None) -> Value:
+def _transpose(to: Destination, x: Value, axes: Sequence[int] | None) -> Value:
     order = range(x.ndim)[::-1] if axes is None else axes
     return x.transpose(*(int(axis) % x.ndim for axis in order)) if x.ndim else x
 
 
-def _swapaxes(to: Target, x: Value, first: int, second: int) -> Value:
+def _swapaxes(to: Destination, x: Value, first: int, second: int) -> Value:
     order = list(range(x.ndim))
     order[first], order[second] = order[second], order[first]
     return x.transpose(*order)
 
 
-def _index(to: Target, x: Any, key: Any) -> Value:
+def _index(to: Destination, x: Any, key: Any) -> Value:
     parts = list(key) if isinstance(key, tuple) else [key]
     if isinstance(x, LstmStates):
         x, parts = x.picked(parts)
@@ -44,7 +45,7 @@ def _index(to: Target, x: Any, key: Any) -> Value:
 
 def _as_numbers(part: Any) -> Sequence[Any]:
     """A mask as the places where it holds, which are one array for each of its axes."""
-    if isinstance(part, slice | EllipsisType | NoneType | Size):
+    if isinstance(part, (*_SPANS, Size)):
         return [part]
     array = part if isinstance(part, Value) else np.asarray(part)
     if array.dtype.kind in "iu":
@@ -60,9 +61,7 @@ def _is_array(part: Any) -> bool:
 
 def _require_adjacent(parts: Sequence[Any]) -> None:
     """NumPy moves the axes of array indices to the front if anything stands between them."""
-    places = [
-        k for k, part in enumerate(parts) if not isinstance(part, slice | EllipsisType | NoneType)
-    ]
+    places = [k for k, part in enumerate(parts) if not isinstance(part, _SPANS)]
     if any(map(_is_array, parts)) and places[-1] - places[0] >= len(places):
         raise UnconvertibleError("has indices with a slice between them. Index in two steps.")
 
@@ -105,7 +104,7 @@ def _sliced(x: Value, part: slice, axis: int) -> Value:
     return x.apply("Slice", *(x.graph.vector([each]) for each in (start, stop, axis, step)))
 
 
-def _reshape(to: Target, x: Any, _: Any) -> Value:
+def _reshape(to: Destination, x: Any, _: Any) -> Value:
     return to.value(x).reshape(to.shape)
 
 

@@ -1,12 +1,12 @@
 """`toolkit compare`: tune every candidate alike, then run each one's best on fresh seeds."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 from toolkit.errors import UserError
 from toolkit.runner.overrides import parse
 from toolkit.sweep import searching
 from toolkit.sweep.designs import Design
+from toolkit.sweep.records import by_setting, score
 from toolkit.sweep.request import Request, combinations, require_size
 from toolkit.sweep.searching import Composer
 from toolkit.sweep.session import Session
@@ -22,7 +22,7 @@ def design_comparison(request: Request, freezer: Freezer) -> Design:
     request, study = _with_candidates(request), request.study
     candidates, spaces, samples = _candidates(request, freezer)
     request, metric = searching.on_one_metric(request, freezer, samples)
-    composer, seed = Composer(freezer, searching.texts(request.fixed)), samples[0].config["seed"]
+    composer, seed = Composer.of(request, freezer), samples[0].config["seed"]
     tuning = searching.tuning_repeats(request, seed)
     seeds = [[parse(f"seed={seed + study.tuning_seeds + k}") for k in range(study.seeds)]]
     repeats = [searching.texts(each) for each in combinations([*request.repeated, *seeds])]
@@ -48,7 +48,8 @@ def design_comparison(request: Request, freezer: Freezer) -> Design:
 
 def _with_candidates(request: Request) -> Request:
     """Those of the experiment, unless the command line has its own."""
-    for key, values in {} if request.varied else (request.study.candidates or {}).items():
+    listed = {} if request.varied else request.study.candidates or {}
+    for key, values in listed.items():
         if values and not any(each.key == key for each in request.fixed):
             request = request.with_axis(*(f"{key}={spelled(value)}" for value in values))
     if any(axis[0].key == "seed" for axis in request.repeated):
@@ -64,10 +65,7 @@ def _candidates(
     request: Request, freezer: Freezer
 ) -> tuple[dict[str, list[str]], dict[str, Space], list[Trial]]:
     """The overrides and the space of each by its name, and some valid trials."""
-    composer, given = (
-        Composer(freezer, searching.texts(request.fixed)),
-        searching.given_space(request, freezer),
-    )
+    composer, given = Composer.of(request, freezer), searching.given_space(request, freezer)
     candidates: dict[str, list[str]] = {}
     spaces, samples = {}, []
     for chosen in combinations(request.varied):
@@ -80,15 +78,13 @@ def _candidates(
                 f"at most {MAX_CANDIDATES} candidates can be compared. Narrow them down with -m "
                 "first."
             )
-        space = (
-            searching.usual_space(plan, request, freezer) | given if request.study.trials else {}
-        )
+        space: Space = {}
+        if request.study.trials:
+            space = searching.usual_space(plan, request, freezer) | given
         tried = composer.try_out(space, lines)
         used = {key for trial in tried for key in trial.point}
-        candidates[name], spaces[name] = (
-            lines,
-            {key: each for key, each in space.items() if key in used},
-        )
+        candidates[name] = lines
+        spaces[name] = {key: each for key, each in space.items() if key in used}
         samples += tried
     if len(candidates) < 2 or "" in candidates:
         _require_used(request, freezer)
@@ -127,15 +123,14 @@ def best_trials(
 ) -> dict[str, Trial]:
     """A trial of each candidate's best setting. Ties go to the lower loss, if it is one loss."""
     best: dict[str, tuple[tuple[float, ...], Trial]] = {}
-    losses = {
-        name: {x.loss for x in own}
-        for name, own in itertools.groupby(trials, lambda x: x.candidate)
-    }
-    for group in searching.by_setting(trials, results).values():
+    losses: dict[str, set[str]] = {}
+    for trial in trials:
+        losses.setdefault(trial.candidate, set()).add(trial.loss)
+    for group in by_setting(zip(trials, results, strict=True)):
         trial, own = group[0][0], [result for _, result in group]
-        tie = searching.score(own, "val/loss", "min") if len(losses[trial.candidate]) == 1 else 0.0
+        tie = score(own, "val/loss", "min") if len(losses[trial.candidate]) == 1 else 0.0
         # If every setting diverged, the one that lasted longest gets the chance.
-        rank = searching.score(own, metric, direction), tie, sum(each.steps for each in own)
+        rank = score(own, metric, direction), tie, sum(each.steps for each in own)
         if trial.candidate not in best or rank > best[trial.candidate][0]:
             best[trial.candidate] = rank, trial
     return {name: trial for name, (_, trial) in best.items()}

@@ -48,11 +48,8 @@ def mean_and_interval(values: Sequence[float], confidence: float = 0.95) -> dict
     mean = float(np.mean(values)) if len(values) else None
     if mean is None or len(values) < 2:
         return {"mean": mean, "low": None, "high": None}
-    reach = (
-        _quantile(1 - confidence, len(values))
-        * float(np.std(values, ddof=1))
-        / math.sqrt(len(values))
-    )
+    spread, count = float(np.std(values, ddof=1)), len(values)
+    reach = _quantile(1 - confidence, count) * spread / math.sqrt(count)
     return {"mean": mean, "low": mean - reach, "high": mean + reach}
 
 
@@ -117,9 +114,8 @@ def _compare(
     if abs(mean) + reach <= margin:
         return replace(pair, outcome="equivalent")
     if pair.p >= alpha:
-        return replace(
-            pair, needed=_units_needed(mean, margin - mean, spread, alpha, count), doubt="noise"
-        )
+        needed = _units_needed(mean, margin - mean, spread, alpha, count)
+        return replace(pair, needed=needed, doubt="noise")
     if lead is None or lead >= _TUNING_LEAD * luck or mean - reach >= _BEYOND_LUCK * luck:
         return replace(pair, outcome="better", ahead=pair.first)
     needed = _units_needed(mean - _BEYOND_LUCK * luck, margin - mean, spread, alpha, count)
@@ -144,10 +140,8 @@ def _wins(a: Array, b: Array, alpha: float) -> tuple[float, float, float]:
     from scipy import stats
 
     won = np.count_nonzero(a > b) + np.count_nonzero(a == b) / 2
-    low, high = (
-        stats.binomtest(whole(won), len(a)).proportion_ci(1 - alpha, "wilson")[end]
-        for end, whole in enumerate((math.floor, math.ceil))
-    )
+    low = stats.binomtest(math.floor(won), len(a)).proportion_ci(1 - alpha, "wilson").low
+    high = stats.binomtest(math.ceil(won), len(a)).proportion_ci(1 - alpha, "wilson").high
     return float(won / len(a)), float(low), float(high)
 
 
@@ -161,9 +155,8 @@ def _by_ranks(pair: Pair, a: Array, b: Array, alpha: float) -> Pair:
     differences += largest * (np.isfinite(a).astype(int) - np.isfinite(b))
     untied = differences[differences != 0]
     ranks = np.r_[np.sign(untied) * stats.rankdata(abs(untied)), np.zeros(len(a) - len(untied))]
-    pair = replace(
-        pair, test="rank", p=float(stats.wilcoxon(untied).pvalue) if len(untied) > 1 else 1.0
-    )
+    p = float(stats.wilcoxon(untied).pvalue) if len(untied) > 1 else 1.0
+    pair = replace(pair, test="rank", p=p)
     if pair.p < alpha:
         return replace(pair, outcome="better", ahead=pair.first if ranks.sum() > 0 else pair.second)
     needed = _units_needed(abs(ranks.mean()), 0, float(ranks.std(ddof=1)), alpha, len(a))
@@ -173,11 +166,8 @@ def _by_ranks(pair: Pair, a: Array, b: Array, alpha: float) -> Pair:
 def _units_needed(gap: float, room: float, spread: float, alpha: float, count: int) -> int | None:
     """For an 80% chance to show the `gap`, or to fit into the `room` that the margin leaves."""
     # With fewer than this, not even signs that all agree would be significant.
-    counts = np.ceil(
-        np.geomspace(max(count + 1, math.floor(2 - math.log2(alpha))), MOST_SEEDS, 150).round(6)
-    )
-    reaches = (
-        special.stdtrit(counts - 1, 1 - alpha / 2) + special.stdtrit(counts - 1, _POWER)
-    ) * spread
-    enough = counts[reaches / np.sqrt(counts) <= max(gap, room)]
+    fewest = max(count + 1, math.floor(2 - math.log2(alpha)))
+    counts = np.ceil(np.geomspace(fewest, MOST_SEEDS, 150).round(6))
+    quantiles = special.stdtrit(counts - 1, 1 - alpha / 2) + special.stdtrit(counts - 1, _POWER)
+    enough = counts[quantiles * spread / np.sqrt(counts) <= max(gap, room)]
     return int(enough[0]) if len(enough) else None

@@ -111,11 +111,10 @@ class Pool:
 def _cause(status: int) -> str:
     if status >= 0:
         return f"its process ended with status {status}.\n"
-    hint = " The system does that when memory runs out: try fewer sweep.workers."
-    return (
-        "its process was killed by "
-        f"{signal.Signals(-status).name}.{hint * (status == -signal.SIGKILL)}\n"
-    )
+    cause = f"its process was killed by {signal.Signals(-status).name}."
+    if status == -signal.SIGKILL:
+        cause += " The system does that when memory runs out: try fewer sweep.workers."
+    return f"{cause}\n"
 
 
 def _serve(connection: Any, site: Site, planner: Planner | None, device: str | None) -> None:

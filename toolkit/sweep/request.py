@@ -12,7 +12,8 @@ from toolkit.runner.overrides import MAX_TRIALS, Override, parse, parse_sweep
 from toolkit.runner.sections import read_section
 from toolkit.sweep.settings import USED_BY, StudySettings, SweepSettings
 from toolkit.sweep.space import Choice, Interval, Space, as_interval
-from toolkit.tracking.catalogue import flat, spelled
+from toolkit.tracking.catalogue import spelled
+from toolkit.trees import dotted
 
 REPLICATES = ("seed", "data.fold", "data.split_seed")
 """Trials that differ only in these repeat one setting, and are averaged."""
@@ -50,10 +51,8 @@ class Request:
             else:
                 axes[axis[0].key] = list({each.text: each for each in axis}.values())
         config = loader.draft([*(axis[0] for axis in axes.values()), *controls]).resolved()
-        sweep, study = (
-            read_section(SweepSettings, config, "sweep"),
-            read_section(StudySettings, _dotted(config), "study"),
-        )
+        sweep = read_section(SweepSettings, config, "sweep")
+        study = read_section(StudySettings, {"study": _with_dotted_keys(config["study"])}, "study")
         return cls(kind, list(axes.values()), intervals, controls, sweep, study)
 
     @property
@@ -86,12 +85,12 @@ def _control(kind: str, axis: list[Override]) -> Override:
     return axis[0]
 
 
-def _dotted(config: Mapping[str, Any]) -> dict[str, Any]:
+def _with_dotted_keys(study: Any) -> Any:
     """The keys of a space and of the candidates may be written with dots, or nested."""
-    if not isinstance(study := config["study"], dict):
-        return {"study": study}
+    if not isinstance(study, dict):
+        return study
     nested = (name for name in ("space", "candidates") if isinstance(study.get(name), dict))
-    return {"study": study | {name: flat(study[name]) for name in nested}}
+    return study | {name: dotted(study[name]) for name in nested}
 
 
 def read_space(entries: Mapping[str, Any], section: str, loader: Loader, prefix: str = "") -> Space:
@@ -102,9 +101,8 @@ def read_space(entries: Mapping[str, Any], section: str, loader: Loader, prefix:
         text = ",".join(map(spelled, entry)) if isinstance(entry, list) else spelled(entry)
         if entry is not None and text != "null":
             with under(section):
-                space[key] = as_interval(name, text) or choice_of(
-                    parse_sweep(f"{key}={text}", loader)
-                )
+                interval = as_interval(name, text)
+                space[key] = interval or choice_of(parse_sweep(f"{key}={text}", loader))
     return space
 
 

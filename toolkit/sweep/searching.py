@@ -1,12 +1,9 @@
 """What `tune` and `compare` share: trials at the points of a space, judged on validation data."""
 
-import math
-import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from toolkit.errors import UserError, listing
 from toolkit.runner.overrides import Override, parse
@@ -16,9 +13,7 @@ from toolkit.sweep.request import REPLICATES, Request, combinations, read_space
 from toolkit.sweep.session import Session, with_threads
 from toolkit.sweep.space import Point, Space
 from toolkit.sweep.trials import Freezer, Trial, task_metric
-from toolkit.tracking.catalogue import flat
-from toolkit.tracking.folder import Result
-from toolkit.trees import differences
+from toolkit.trees import differences, dotted
 
 # A little off, since the very middle of an interval may happen to be a whole number.
 _MIDDLE = 0.5137
@@ -31,6 +26,10 @@ class Composer:
     freezer: Freezer
     fixed: list[str]
 
+    @classmethod
+    def of(cls, request: Request, freezer: Freezer) -> "Composer":
+        return cls(freezer, texts(request.fixed))
+
     def trials(
         self,
         stage: str,
@@ -38,37 +37,26 @@ class Composer:
         repeats: Iterable[Sequence[str]],
         candidate: Sequence[str] = (),
     ) -> list[Trial]:
-        made = []
+        made, name = [], " ".join(candidate)
         for repeat in repeats:
-            own = [parse(line) for line in (*candidate, *lines_of(point), *repeat)]
+            lines = [*candidate, *(f"{key}={value}" for key, value in point.items()), *repeat]
+            own = [parse(line) for line in lines]
             overrides = {each.key: each for each in (*map(parse, self.fixed), *own)}
-            about: dict[str, Any] = {"candidate": " ".join(candidate), "point": point}
-            made.append(
-                self.freezer.freeze(
-                    [*overrides.values()], stage, (each.key for each in own), **about
-                )
-            )
+            varying = [each.key for each in own]
+            made.append(self.freezer.freeze([*overrides.values()], stage, varying, name, point))
         return made
 
     def try_out(self, space: Space, candidate: Sequence[str] = ()) -> list[Trial]:
         """Validate the ends of each interval and every choice, with the rest in the middle."""
         middle = {key: each.at(_MIDDLE) for key, each in space.items()}
-        points = [
-            middle,
-            *(middle | {key: x} for key, each in space.items() for x in each.extremes),
-        ]
+        ends = [middle | {key: x} for key, each in space.items() for x in each.extremes]
         try:
-            return [
-                trial for point in points for trial in self.trials("tune", point, [()], candidate)
-            ]
+            tried = [self.trials("tune", point, [()], candidate) for point in (middle, *ends)]
         except UserError as error:
             if error.key in space and "whole number" in error.problem:
                 error.problem += " An interval of whole numbers is int(interval(a, b))."
             raise
-
-
-def lines_of(point: Point) -> list[str]:
-    return [f"{key}={value}" for key, value in point.items()]
+        return [trial for [trial] in tried]
 
 
 def texts(overrides: Iterable[Override]) -> list[str]:
@@ -92,7 +80,7 @@ def given_space(request: Request, freezer: Freezer) -> Space:
 def usual_space(plan: Plan, request: Request, freezer: Freezer) -> Space:
     """The ranges of the plan's optimizer, for what is not set on the command line."""
     assert plan.draft
-    entries = flat(plan.draft.resolved()["optimizer"].get("search") or {})
+    entries = dotted(plan.draft.resolved()["optimizer"].get("search") or {})
     space = read_space(entries, "optimizer.search", freezer.planner.loader, "optimizer.")
     taken = {axis[0].key for axis in request.axes}
     taken |= {key for key, entry in (request.study.space or {}).items() if entry in (None, "null")}
@@ -117,23 +105,14 @@ def on_one_metric(
             "trainer.monitor at a val/ metric."
         )
     if metric := task_metric(samples, freezer.directions):
-        freezer.warnings[
-            f"different losses cannot be compared by their values, so this goes by {metric}."
-        ] = None
+        warning = f"different losses cannot be compared by their values, so this goes by {metric}."
+        freezer.warnings[warning] = None
         return request.with_axis(f"trainer.monitor={metric}"), metric
     if len(monitors := dict.fromkeys(each.monitor for each in samples)) > 1:
         raise UserError(
             f"these trials go by different metrics ({listing(monitors)}). Study one task at a time."
         )
     return request, samples[0].monitor
-
-
-def score(results: Sequence[Result], metric: str, direction: str) -> float:
-    """The mean over a setting's repeats. Higher is better, and any that did not finish is worst."""
-    if any(each.status != "finished" or metric not in each.metrics for each in results):
-        return -math.inf
-    mean = statistics.fmean(each.metrics[metric] for each in results)
-    return mean if direction == "max" else -mean
 
 
 @contextmanager
@@ -170,12 +149,3 @@ def _whereabouts(session: Session) -> str:
     if extra and not site.trusted:
         return f" The study had --config-dir {extra}, which is read again with --trust-code."
     return "" if Path(site.directory) == Path.cwd() else f" The study began in {site.directory}."
-
-
-def by_setting(
-    trials: Sequence[Trial], results: Sequence[Result]
-) -> Mapping[str, list[tuple[Trial, Result]]]:
-    groups: dict[str, list[tuple[Trial, Result]]] = {}
-    for trial, result in zip(trials, results, strict=True):
-        groups.setdefault(trial.setting, []).append((trial, result))
-    return groups

@@ -69,9 +69,8 @@ class Session:
         self._failed = self._warm = False
 
     def add(self, trials: Sequence[Trial]) -> list[Trial]:
-        stored = write_trials(
-            self.folder, with_threads(trials, self.about["threads"]), len(self.trials)
-        )
+        threaded = with_threads(trials, self.about["threads"])
+        stored = write_trials(self.folder, threaded, len(self.trials))
         self.trials += stored
         return stored
 
@@ -87,6 +86,7 @@ class Session:
         self._warm_up(pending)
         unsent = {trial.number for trial in pending if results[trial.number].status == "pending"}
         live_at: dict[int, float] = {}
+        delay = _LIVE_AFTER_SECONDS if self._executor.forks else 0.0
         for trial, share in self._executor.run(pending, self._is_wanted):
             now = time.monotonic()
             if share is None:
@@ -95,9 +95,7 @@ class Session:
                 self._audience.ended(trial, result, earlier=False)
             else:
                 self._audience.progressed(trial, share)
-                if now < live_at.setdefault(
-                    trial.number, now + _LIVE_AFTER_SECONDS * self._executor.forks
-                ):
+                if now < live_at.setdefault(trial.number, now + delay):
                     continue
                 live_at[trial.number] = float("inf")
             self.deliver(trial, new=trial.number in unsent)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from toolkit.settings import Count, Natural, NonNegative, Range
+from toolkit.settings import Count, Natural, NonNegative, Range, Several
 
-Seeds = Annotated[int, Range("a whole number of at least 2", lambda x: x >= 2 and x % 1 == 0)]
 Confidence = Annotated[float, Range("a number from 0.5 to below 1", lambda x: 0.5 <= x < 1)]
 
 
@@ -23,7 +22,7 @@ class StudySettings:
     sampler: Literal["tpe", "quasi_random"] = "tpe"
     prune: bool = False
     candidates: dict[str, list[Any]] | None = None
-    seeds: Seeds = 10
+    seeds: Several = 10
     tuning_seeds: Count = 1
     margin: NonNegative | None = None
     confidence: Confidence = 0.95

@@ -15,7 +15,7 @@ from toolkit.errors import UserError
 Point: TypeAlias = dict[str, str]
 """For each key, a value as it would stand on the command line."""
 
-_RATE = "optimizer.lr"
+RATE = "optimizer.lr"
 _DIGITS = 4
 
 
@@ -94,7 +94,7 @@ def shared_points(spaces: Iterable[Space], count: int, seed: int) -> list[list[P
     from scipy.stats import qmc
 
     spaces = list(spaces)
-    keys = sorted({key for space in spaces for key in space}, key=lambda key: (key != _RATE, key))
+    keys = sorted({key for space in spaces for key in space}, key=lambda key: (key != RATE, key))
     with warnings.catch_warnings(action="ignore"):  # About counts that are no power of 2.
         shares = qmc.Sobol(max(len(keys), 1), rng=seed % 2**64).random(count).tolist()
     rows = [dict(zip(keys, row, strict=False)) for row in shares]

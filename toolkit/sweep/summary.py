@@ -8,11 +8,10 @@ from typing import Any
 from toolkit.files import write_atomically
 from toolkit.spreadsheets import as_csv
 from toolkit.sweep.inference import mean_and_interval
-from toolkit.sweep.records import cause_of, read_trials, result_of
-from toolkit.sweep.searching import by_setting, score
+from toolkit.sweep.records import Runs, by_setting, cause_of, read_trials, result_of, score
 from toolkit.sweep.space import Interval, space_from_json
 from toolkit.sweep.trials import Trial
-from toolkit.sweep.verdict import Runs, small_differences, verdict_of
+from toolkit.sweep.verdict import small_differences, verdict_of
 from toolkit.tracking.folder import Result, SweepFolder
 
 _EDGE = 0.08
@@ -26,14 +25,16 @@ def summarise(folder: SweepFolder) -> dict[str, Any]:
     settings = _settings(about, runs)
     verdict = verdict_of(about, runs) if about["kind"] == "compare" else None
     best = _best(about, settings, runs, verdict)
+    warnings = _edges(about, best, verdict)
+    if verdict:
+        warnings += small_differences(verdict) + _short_of_tuning(runs)
     summary = {name: about[name] for name in _COPIED} | {
         "data_digests": list(dict.fromkeys(trial.data_digest for trial in trials)),
         "target": about["study"]["target"],
         "spaces": about.get("spaces", {}),
         "best": best and best.number,
         "best_overrides": best and best.overrides,
-        "warnings": _edges(about, best, verdict)
-        + ([*small_differences(verdict), *_short_of_tuning(runs)] if verdict else []),
+        "warnings": warnings,
         "settings": settings,
         "trials": [_row(trial, result) for trial, result in runs],
     }
@@ -46,10 +47,8 @@ def write_summary(folder: SweepFolder, summary: Mapping[str, Any]) -> None:
     folder.write("summary", summary)
     rows = [_flat(row) for row in summary["trials"]]
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    write_atomically(
-        folder.path / "trials.csv",
-        as_csv([columns, *([row.get(x) for x in columns] for row in rows)]),
-    )
+    cells = [[row.get(name) for name in columns] for row in rows]
+    write_atomically(folder.path / "trials.csv", as_csv([columns, *cells]))
 
 
 def _row(trial: Trial, result: Result) -> dict[str, Any]:
@@ -81,22 +80,18 @@ def _settings(about: Mapping[str, Any], runs: Runs) -> list[dict[str, Any]]:
     entries = []
     for stage in ("confirm", "tune", "grid"):
         own = [each for each in runs if each[0].stage == stage]
-        groups = by_setting([trial for trial, _ in own], [result for _, result in own]).values()
         one_loss = len({trial.loss for trial, _ in own}) == 1
-        entries += [
-            _setting(about, x) for x in sorted(groups, key=lambda x: _rank(about, x, one_loss))
-        ]
+        groups = sorted(by_setting(own), key=lambda group: _rank(about, group, one_loss))
+        entries += [_setting(about, group) for group in groups]
     return entries
 
 
 def _metric(about: Mapping[str, Any], trial: Trial) -> str:
     """Trials of different tasks cannot share one."""
-    replaces = (
-        trial.monitor.endswith("/loss")
-        and not about["metric"].endswith("/loss")
-        and about["one_task"]
-    )
-    return str(about["metric"] if replaces else trial.monitor)
+    shared: str = about["metric"]
+    if about["one_task"] and trial.monitor.endswith("/loss") and not shared.endswith("/loss"):
+        return shared
+    return trial.monitor
 
 
 def _rank(about: Mapping[str, Any], group: Runs, one_loss: bool) -> tuple[Any, ...]:
@@ -106,15 +101,8 @@ def _rank(about: Mapping[str, Any], group: Runs, one_loss: bool) -> tuple[Any, .
     loss = score(finished, "val/loss", "min") if finished and one_loss else 0.0
     pruned = any(result.status == "pruned" for _, result in group)
     untried = not (finished or diverged or pruned)
-    return (
-        metric != about["metric"],
-        metric,
-        untried,
-        diverged,
-        pruned or not finished,
-        -mean,
-        -loss,
-    )
+    is_other = metric != about["metric"]
+    return is_other, metric, untried, diverged, pruned or not finished, -mean, -loss
 
 
 def _setting(about: Mapping[str, Any], group: Runs) -> dict[str, Any]:
@@ -165,7 +153,8 @@ def _edges(
     about: Mapping[str, Any], best: Trial | None, verdict: Mapping[str, Any] | None
 ) -> list[str]:
     chosen = {each["name"]: each["point"] for each in verdict["candidates"]} if verdict else {}
-    chosen |= {"": best.point} if best and about["kind"] == "tune" else {}
+    if best and about["kind"] == "tune":
+        chosen[""] = best.point
     warnings = []
     for name, point in chosen.items():
         for key, each in space_from_json(about["spaces"][name]).items():

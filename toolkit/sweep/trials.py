@@ -55,11 +55,9 @@ class Trial:
         None if there are none, or if the trial has code of the user's, which might end a process.
         """
         is_own = any(name not in registered() for name in re.findall(r"_target_: (\S+)", self.yaml))
-        return (
-            None
-            if is_own or "fused: false" in self.yaml
-            else re.sub(r"-?\b\d[\d.e+-]*", "", self.yaml)
-        )
+        if is_own or "fused: false" in self.yaml:
+            return None
+        return re.sub(r"-?\b\d[\d.e+-]*", "", self.yaml)
 
     def changed(self, section: str, **values: Any) -> "Trial":
         config = self.config
@@ -99,7 +97,12 @@ class Freezer:
         return plan
 
     def freeze(
-        self, overrides: Sequence[Override], stage: str, varying: Iterable[str], **more: Any
+        self,
+        overrides: Sequence[Override],
+        stage: str,
+        varying: Iterable[str],
+        candidate: str | None = None,
+        point: Point | None = None,
     ) -> Trial:
         """`varying` are the keys that set trials apart. It is numbered when it is stored."""
         plan, varying = self.plan(overrides), set(varying)
@@ -107,21 +110,20 @@ class Freezer:
         config = plan.config
         if stage == "tune":
             config = config | {"trainer": config["trainer"] | {"score_test": False}}
-        if "point" in more:
-            more["point"] = {key: x for key, x in more["point"].items() if key not in plan.unused}
         return Trial(
-            -1,
-            stage,
-            [redacted(each.text) for each in plan.overrides],
-            to_yaml(config),
-            checksum([stage, more.get("candidate"), plan.identity])[:24],
-            plan.data.digest,
-            config["trainer"]["monitor"],
-            checksum(to_yaml(config["loss"]))[:8],
-            config["optimizer"]["lr"],
-            " ".join(redacted(each.text) for each in own if each.key not in REPLICATES),
-            " ".join(each.text for each in own if each.key in REPLICATES),
-            **more,
+            number=-1,
+            stage=stage,
+            overrides=[redacted(each.text) for each in plan.overrides],
+            yaml=to_yaml(config),
+            identity=checksum([stage, candidate, plan.identity])[:24],
+            data_digest=plan.data.digest,
+            monitor=config["trainer"]["monitor"],
+            loss=checksum(to_yaml(config["loss"]))[:8],
+            lr=config["optimizer"]["lr"],
+            setting=" ".join(redacted(each.text) for each in own if each.key not in REPLICATES),
+            repeat=" ".join(each.text for each in own if each.key in REPLICATES),
+            candidate=candidate or "",
+            point={key: x for key, x in (point or {}).items() if key not in plan.unused},
         )
 
     def require_used(self, optional: Iterable[str] = ()) -> None:
@@ -133,9 +135,9 @@ class Freezer:
         """The workers, and the threads of every trial unless the user has set them."""
         cores = usable_cores()
         workers = min(trials, wanted or max(1, cores // max(self._own_threads, default=1)))
-        return workers, None if self._own_threads else max(
-            1, min(self._ruled_threads, cores // workers)
-        )
+        if self._own_threads:
+            return workers, None
+        return workers, max(1, min(self._ruled_threads, cores // workers))
 
 
 def distinct(trials: Iterable[Trial]) -> list[Trial]:
@@ -148,8 +150,7 @@ def distinct(trials: Iterable[Trial]) -> list[Trial]:
 
 def task_metric(trials: Sequence[Trial], directions: Mapping[str, Direction]) -> str | None:
     """What to rank by in place of the monitor, if that is a loss and the losses differ."""
-    if len({each.loss for each in trials}) > 1 and any(
-        each.monitor.endswith("/loss") for each in trials
-    ):
+    goes_by_loss = any(each.monitor.endswith("/loss") for each in trials)
+    if goes_by_loss and len({each.loss for each in trials}) > 1:
         return next(name for name in directions if not name.endswith("/loss"))
     return None

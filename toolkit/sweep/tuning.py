@@ -14,6 +14,7 @@ from typing import Any
 from toolkit.errors import UserError
 from toolkit.sweep import searching
 from toolkit.sweep.designs import Design
+from toolkit.sweep.records import score
 from toolkit.sweep.request import Request, choice_of, require_size
 from toolkit.sweep.searching import Composer
 from toolkit.sweep.session import Session
@@ -39,27 +40,23 @@ def design_tuning(request: Request, freezer: Freezer) -> Design:
     study = request.study
     if not study.trials:
         raise UserError("expected at least 1.", "study.trials")
-    space = searching.given_space(request, freezer) | {
-        x[0].key: choice_of(x) for x in request.varied
-    }
+    space = searching.given_space(request, freezer)
+    space |= {axis[0].key: choice_of(axis) for axis in request.varied}
     space = space or searching.usual_space(freezer.plan(request.fixed), request, freezer)
     if not space:
         raise UserError(
             "there is nothing to search. Add a range, as in "
             "'optimizer.lr=tag(log,interval(1e-4,0.1))'."
         )
-    samples = Composer(freezer, searching.texts(request.fixed)).try_out(space)
+    samples = Composer.of(request, freezer).try_out(space)
     request, metric = searching.on_one_metric(request, freezer, samples)
-    composer = Composer(freezer, searching.texts(request.fixed))
+    composer = Composer.of(request, freezer)
     repeats = searching.tuning_repeats(request, samples[0].config["seed"])
     require_size(study.trials * len(repeats), "this search")
     is_known = study.sampler == "quasi_random" and not study.prune
-    [points] = shared_points(
-        [space], study.trials if is_known else min(study.trials, _FIRST_WAVE), study.search_seed
-    )
-    trials = distinct(
-        trial for point in points for trial in composer.trials("tune", point, repeats)
-    )
+    count = study.trials if is_known else min(study.trials, _FIRST_WAVE)
+    [points] = shared_points([space], count, study.search_seed)
+    trials = distinct(x for point in points for x in composer.trials("tune", point, repeats))
     freezer.require_used()
     details = {
         "fixed": composer.fixed,
@@ -67,9 +64,8 @@ def design_tuning(request: Request, freezer: Freezer) -> Design:
         "repeats": repeats,
         "asked": len(points),
     }
-    return Design(
-        trials, len(trials) + (study.trials - len(points)) * len(repeats), metric, details
-    )
+    expected = len(trials) + (study.trials - len(points)) * len(repeats)
+    return Design(trials, expected, metric, details)
 
 
 def conduct_tuning(session: Session) -> None:
@@ -90,20 +86,14 @@ def conduct_tuning(session: Session) -> None:
         if study["prune"] and len(curves) >= _FEWEST_TO_PRUNE_BY:
             new = [x.changed("trainer", thresholds=thresholds(curves)) for x in new]
         known |= {trial.identity: trial for trial in session.add(new)}
-        due = [
-            x
-            for x in distinct(known[y.identity] for y in itertools.chain(*wave))
-            if x.number not in results
-        ]
+        stored = distinct(known[x.identity] for x in itertools.chain(*wave))
+        due = [trial for trial in stored if trial.number not in results]
         # What a later wave has been chosen by must stay as it was.
         is_latest = session.trials[-1] in due
         for trial, result in zip(due, session.run(due, retry=is_latest), strict=True):
             results[trial.number] = result
-            curves += (
-                [_curve(result, about["metric"])]
-                if study["prune"] and result.status == "finished"
-                else []
-            )
+            if study["prune"] and result.status == "finished":
+                curves.append(_curve(result, about["metric"]))
         search.tell([[results[known[x.identity].number] for x in repeats] for repeats in wave])
 
 
@@ -115,9 +105,8 @@ def thresholds(curves: Sequence[Sequence[float]]) -> list[float | None]:
 
 
 def _curve(result: Result, metric: str) -> list[float]:
-    return [
-        line[metric] for line in journal_lines(RunFolder(result.path).journal) if metric in line
-    ]
+    lines = journal_lines(RunFolder(result.path).journal)
+    return [line[metric] for line in lines if metric in line]
 
 
 class _Search:
@@ -154,7 +143,7 @@ class _Search:
 
     def tell(self, outcomes: Sequence[Sequence[Result]]) -> None:
         for trial, results in zip(self._asked, outcomes, strict=True):
-            value = searching.score(results, self._about["metric"], self._about["direction"])
+            value = score(results, self._about["metric"], self._about["direction"])
             if value > -math.inf:
                 self._study.tell(trial, value)
             else:  # TPE ignores a failed trial, and keeps away from a pruned one.

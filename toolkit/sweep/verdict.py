@@ -3,18 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from toolkit.backend import Array
 from toolkit.sweep import inference
 from toolkit.sweep.inference import Pair
-from toolkit.sweep.searching import by_setting, score
+from toolkit.sweep.records import Runs, by_setting, score
 from toolkit.sweep.trials import Trial
 from toolkit.tracking.folder import Result, RunFolder
-
-Runs: TypeAlias = Sequence[tuple[Trial, Result]]
 
 _SHARES = ("accuracy", "macro_f1", "auc", "exact_match", "cer")
 _SHARE_MARGIN, _RELATIVE_MARGIN = 0.005, 0.01
@@ -23,54 +21,36 @@ _SHARE_MARGIN, _RELATIVE_MARGIN = 0.005, 0.01
 def verdict_of(about: Mapping[str, Any], runs: Runs) -> dict[str, Any] | None:
     """None until every confirming run has finished or diverged."""
     confirming = [(trial, result) for trial, result in runs if trial.stage == "confirm"]
-    if not confirming or any(
-        result.status not in ("finished", "diverged") for _, result in confirming
-    ):
+    statuses = {result.status for _, result in confirming}
+    if not confirming or statuses - {"finished", "diverged"}:
         return None
     study, direction = about["study"], about["direction"]
     metric = _deciding_metric(about, confirming)
     unit = "seed" if len({_fold(trial) for trial, _ in confirming}) == 1 else "fold"
-    scores = {
-        name: _by_unit(_of(confirming, name), unit, metric, direction)
-        for name in about["candidates"]
-    }
+    own = {name: _of(confirming, name) for name in about["candidates"]}
+    scores = {name: _by_unit(own[name], unit, metric, direction) for name in own}
     tuning = {name: _tried(_of(runs, name), about["metric"], direction) for name in scores}
     margin = study["margin"] if study["margin"] is not None else _usual_margin(metric, scores)
-    pairs = inference.compare_all(
-        scores, tuning, margin, study["confidence"], study["tuning_seeds"]
-    )
+    confidence = study["confidence"]
+    pairs = inference.compare_all(scores, tuning, margin, confidence, study["tuning_seeds"])
     sign = 1 if direction == "max" else -1
     candidates = [
-        {
-            "name": name,
-            "point": _of(confirming, name)[0][0].point,
-            "n": len(scores[name]),
-            "diverged": sum(result.status == "diverged" for _, result in _of(confirming, name)),
-            **inference.mean_and_interval(
-                sign * scores[name][np.isfinite(scores[name])], study["confidence"]
-            ),
-        }
+        _candidate(name, own[name], sign * scores[name], confidence)
         for name in inference.ranked(scores)
     ]
-    winner, words = (
-        inference.winner_of(pairs),
-        _Words(metric, margin, unit, scores),
-    )
+    winner, words = inference.winner_of(pairs), _Words(metric, margin, unit, scores)
     outcome, statement = words.overall(pairs, winner)
+    is_tuned = any(map(len, tuning.values()))
     return {
         "outcome": outcome,
         "winner": winner,
         "statement": statement,
-        "scope": _scope(
-            about, metric, unit, len(confirming) // len(scores), any(map(len, tuning.values()))
-        ),
+        "scope": _scope(about, metric, unit, len(confirming) // len(scores), is_tuned),
         "metric": metric,
         "margin": margin,
-        "confidence": study["confidence"],
+        "confidence": confidence,
         "unit": unit,
-        "sampling_error": _sampling_error(
-            _of(confirming, pairs[0].first), metric, about["examples"]
-        ),
+        "sampling_error": _sampling_error(own[pairs[0].first], metric, about["examples"]),
         "candidates": candidates,
         "pairs": [asdict(pair) | {"statement": words.pair(pair)} for pair in pairs],
     }
@@ -100,6 +80,16 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{float(f'{value:.{digits}g}'):,.10g}"
 
 
+def _candidate(name: str, runs: Runs, values: Array, confidence: float) -> dict[str, Any]:
+    return {
+        "name": name,
+        "point": runs[0][0].point,
+        "n": len(values),
+        "diverged": sum(result.status == "diverged" for _, result in runs),
+        **inference.mean_and_interval(values[np.isfinite(values)], confidence),
+    }
+
+
 def _deciding_metric(about: Mapping[str, Any], confirming: Runs) -> str:
     """That of the test split, if every run that finished was scored on it."""
     tested: str = about["metric"].replace("val/", "test/")
@@ -124,9 +114,8 @@ def _by_unit(runs: Runs, unit: str, metric: str, direction: str) -> Array:
 
 
 def _tried(runs: Runs, metric: str, direction: str) -> Array:
-    tuning = [each for each in runs if each[0].stage == "tune"]
-    groups = by_setting([trial for trial, _ in tuning], [result for _, result in tuning])
-    return np.array([score([x for _, x in group], metric, direction) for group in groups.values()])
+    groups = by_setting(each for each in runs if each[0].stage == "tune")
+    return np.array([score([x for _, x in group], metric, direction) for group in groups])
 
 
 def _usual_margin(metric: str, scores: Mapping[str, Array]) -> float:
@@ -139,16 +128,12 @@ def _usual_margin(metric: str, scores: Mapping[str, Array]) -> float:
 
 def _sampling_error(runs: Runs, metric: str, examples: Mapping[str, int]) -> float | None:
     """The standard error of the metric over the choice of examples, for the first candidate."""
-    finished = [
-        result for _, result in runs if result.status == "finished" and metric in result.metrics
-    ]
+    finished = [x for _, x in runs if x.status == "finished" and metric in x.metrics]
     split, _, name = metric.partition("/")
     if finished and name in _SHARES:
-        count = examples[split]
+        count, mean = examples[split], float(np.mean([each.metrics[metric] for each in finished]))
         # As by Agresti and Coull, so that a perfect score has an error too.
-        share = (
-            min(float(np.mean([each.metrics[metric] for each in finished])), 1) * count + 2
-        ) / (count + 4)
+        share = (min(mean, 1) * count + 2) / (count + 4)
         return math.sqrt(share * (1 - share) / (count + 4))
     stored = (
         RunFolder(each.path).read_if_any("evaluation").get("standard_errors", {})
@@ -164,19 +149,15 @@ def _scope(about: Mapping[str, Any], metric: str, unit: str, runs: int, tuned: b
     other = "other splits, other data"
     if unit == "fold":
         seeds = about["study"]["seeds"]
-        over, other = (
-            f"over {runs // seeds} folds of this data with {seeds} seeds each",
-            "other data",
-        )
-    held = (
-        ""
-        if metric.startswith("test/")
-        else " Without test scores, these are of the validation data, which flatters them."
-    )
-    return (
+        over = f"over {runs // seeds} folds of this data with {seeds} seeds each"
+        other = "other data"
+    scope = (
         f"This covers {settings}, {over}. It does not cover {other}, other models or other "
-        f"training lengths.{held}"
+        "training lengths."
     )
+    if not metric.startswith("test/"):
+        scope += " Without test scores, these are of the validation data, which flatters them."
+    return scope
 
 
 class _Words:
@@ -193,17 +174,14 @@ class _Words:
             return f"{both} are equivalent within {self._margin:,.10g}."
         if pair.outcome == "better":
             behind = pair.second if pair.ahead == pair.first else pair.first
-            by = (
-                "by ranks, with diverged runs last"
-                if pair.difference is None
-                else f"by {rounded(pair.difference)}"
-            )
-            return f"{pair.ahead} is better than {behind}, {by}."
-        more = (
-            f"About {pair.needed:,} {self._unit}s would tell."
-            if pair.needed
-            else f"Not even {inference.MOST_SEEDS:,} {self._unit}s are likely to tell."
-        )
+            said = f"{pair.ahead} is better than {behind}"
+            if pair.difference is None:
+                return f"{said}, by ranks, with diverged runs last."
+            return f"{said}, by {rounded(pair.difference)}."
+        if pair.needed:
+            more = f"About {pair.needed:,} {self._unit}s would tell."
+        else:
+            more = f"Not even {inference.MOST_SEEDS:,} {self._unit}s are likely to tell."
         if pair.doubt == "tuning luck":
             return (
                 f"Cannot tell {both} apart: the first is ahead with these settings, but by no more "
@@ -215,13 +193,10 @@ class _Words:
     def overall(self, pairs: Sequence[Pair], winner: str | None) -> tuple[str, str]:
         first = winner or pairs[0].first
         own = [pair for pair in pairs if first in (pair.first, pair.second)]
+        if winner and len(own) > 1:
+            return "better", f"{winner} is the best, on {self._metric}. {self.pair(own[0])}"
         if winner:
-            start = (
-                f"{winner} is the best, on {self._metric}."
-                if len(own) > 1
-                else f"On {self._metric},"
-            )
-            return "better", f"{start} {self.pair(own[0])}"
+            return "better", f"On {self._metric}, {self.pair(own[0])}"
         level = [pair for pair in own if pair.ahead != first]
         unsure = [pair for pair in level if pair.outcome != "equivalent"]
         beaten = [pair.second for pair in own if pair.ahead == first]

@@ -70,14 +70,8 @@ def run_trial(trial: Trial, site: Site, planner: Planner, observer: Observer) ->
                     finish(StoredRun(folder, site.trusted), plan, None, observer)
             else:
                 sweep = {"id": site.identity, "trial": trial.number, "stage": trial.stage}
-                execute(
-                    plan,
-                    folder.path,
-                    None,
-                    observer,
-                    name=f"{trial.number}: {trial.label}",
-                    sweep=sweep,
-                )
+                name = f"{trial.number}: {trial.label}"
+                execute(plan, folder.path, None, observer, name=name, sweep=sweep)
     except Exception:
         record_failure(folder, traceback.format_exc())
 

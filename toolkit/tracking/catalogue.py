@@ -3,13 +3,14 @@
 import datetime
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 from toolkit.errors import UserError, suggest
 from toolkit.files import shown
 from toolkit.tracking.folder import RunFolder
+from toolkit.trees import dotted
 
 Row: TypeAlias = dict[str, Any]
 
@@ -38,16 +39,7 @@ def row_of(folder: RunFolder) -> Row:
         folder.read_if_any("mlflow").get("run_id"),
     )
     choices: Row = config.pop("choices")
-    return dict(zip(FACTS, facts, strict=True)) | result.metrics | choices | flat(config)
-
-
-def flat(settings: Mapping[str, Any], prefix: str = "") -> Row:
-    """Each setting under its dotted key. A list is one value."""
-    found: Row = {}
-    for name, value in settings.items():
-        key = f"{prefix}{name}"
-        found |= flat(value, f"{key}.") if isinstance(value, dict) else {key: value}
-    return found
+    return dict(zip(FACTS, facts, strict=True)) | result.metrics | choices | dotted(config)
 
 
 def is_condition(text: str) -> bool:
@@ -80,9 +72,9 @@ def spelled(value: Any) -> str:
     """As on the command line."""
     if isinstance(value, list):
         return f"[{','.join(map(spelled, value))}]"
-    return (
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
 
 
 def _test(text: str, rows: Sequence[Row]) -> Callable[[Row], bool]:
@@ -98,8 +90,9 @@ def _test(text: str, rows: Sequence[Row]) -> Callable[[Row], bool]:
         raise UserError(f"expected a number after {key}{sign}, got '{wanted}'.")
 
     def holds(row: Row) -> bool:
-        value = row.get(key)
-        return value is not None and bool(
+        if (value := row.get(key)) is None:
+            return False
+        return bool(
             compare(value, number) if _is_number(value) else compare(spelled(value), wanted)
         )
 

@@ -17,11 +17,11 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from toolkit.errors import UserError
 from toolkit.tracking.bulk import insert_history
-from toolkit.tracking.catalogue import flat
 from toolkit.tracking.clients import ID_TAG, client_for, experiment_id, find_remote
 from toolkit.tracking.folder import Folder
 from toolkit.tracking.locks import Lock
 from toolkit.tracking.store import Store
+from toolkit.trees import dotted
 
 T = TypeVar("T")
 
@@ -111,9 +111,8 @@ class Delivery(ABC):
         try:
             self._conclude()
         finally:
-            self.client.set_terminated(
-                self.run_id, _STATUS.get(ending.status, "KILLED"), ms(ending.time)
-            )
+            status = _STATUS.get(ending.status, "KILLED")
+            self.client.set_terminated(self.run_id, status, ms(ending.time))
         self._tag({"toolkit.status": ending.status, _DELIVERED: ending.mark})
         return True
 
@@ -135,7 +134,7 @@ class Delivery(ABC):
         if run.info.lifecycle_stage != "deleted":
             self._tag({key: x for key, x in tags.items() if run.data.tags.get(key) != x})
             params = [
-                Param(*each) for each in label.params.items() if each[0] not in run.data.params
+                Param(key, x) for key, x in label.params.items() if key not in run.data.params
             ]
             for batch in _batches(params, 100):
                 self.client.log_batch(self.run_id, params=batch)
@@ -170,7 +169,7 @@ class Delivery(ABC):
 def params_of(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         key_of(key): (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False))[:6000]
-        for key, x in flat(settings).items()
+        for key, x in dotted(settings).items()
     }
 
 

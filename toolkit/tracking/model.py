@@ -66,9 +66,10 @@ def save_model(folder: RunFolder, place: Path, about: Model, with_code: bool) ->
 
 
 def _pack_toolkit(path: Path) -> None:
-    with zipfile.ZipFile(
+    archive = zipfile.ZipFile(
         path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-    ) as archive:
+    )
+    with archive:
         for root, pattern in ((PACKAGE, "**/*.py"), (BUILT_IN, "conf/**/*.yaml")):
             for file in sorted(root.glob(pattern)):
                 archive.write(file, "toolkit" / file.relative_to(root))

@@ -19,9 +19,10 @@ def pictures_of(folder: RunFolder) -> dict[str, bytes]:
         from toolkit.tracking.plots import draw_plots
 
         pictures = draw_plots(folder)
-        with suppress(OSError):
-            for name, content in {} if place.is_symlink() else (pictures | {".drawn": b""}).items():
-                write_atomically(place / name, content)
+        if not place.is_symlink():
+            with suppress(OSError):
+                for name, content in (pictures | {".drawn": b""}).items():
+                    write_atomically(place / name, content)
         return pictures
     finally:
         lock.release()

@@ -86,9 +86,8 @@ def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int |
             steps, values = series(name)
             split, marker = name.partition("/")[0], "." if len(steps) < 40 else ""
             if steps:
-                axes.plot(
-                    steps, values, color=_COLOURS.get(split, "0.3"), marker=marker, label=split
-                )
+                colour = _COLOURS.get(split, "0.3")
+                axes.plot(steps, values, color=colour, marker=marker, label=split)
         if best_step is not None and names != ["lr"]:
             axes.axvline(best_step, color="0.6", linestyle=":", label="best checkpoint")
         axes.set(title=title, xlabel="step")
@@ -121,9 +120,8 @@ def _residuals(content: Mapping[str, Any], split: str) -> Figure:
     shown = list(zip(content["columns"], content["actual"], content["predicted"], strict=True))[:3]
     figure, panels = _panels(2 * len(shown), 4.8, 4)
     dots: dict[str, Any] = {"s": 10, "alpha": 0.4, "linewidths": 0, "color": _COLOURS["train"]}
-    for (name, actual, predicted), fit, errors in zip(
-        shown, panels[::2], panels[1::2], strict=True
-    ):
+    for place, (name, actual, predicted) in enumerate(shown):
+        fit, errors = panels[2 * place : 2 * place + 2]
         fit.scatter(predicted, actual, **dots)
         fit.axline((predicted[0], predicted[0]), slope=1, color="0.4", linewidth=1)
         fit.set(title=f"{name} ({split})", xlabel="predicted", ylabel="actual")

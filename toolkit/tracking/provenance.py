@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import toolkit
-from toolkit.files import PACKAGE
+from toolkit.files import PACKAGE, source_digest
 from toolkit.trees import differences
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "hydra-core", "mlflow", "cupy-cuda12x", "cupy-cuda13x")
@@ -66,25 +66,19 @@ def own_sources(targets: Iterable[str]) -> dict[str, bytes]:
 def _files_of(package: str) -> dict[str, Path]:
     """Those that have been imported, unless they are installed."""
     files = {}
-    installed = [Path(each) for each in (sys.prefix, sys.base_prefix)]
+    libraries = [Path(each, "lib") for each in (sys.prefix, sys.base_prefix)]
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == package and getattr(module, "__file__", None):
             file, depth = Path(str(module.__file__)), name.count(".") + 1
-            is_own = not any(file.is_relative_to(each / "lib") for each in installed)
-            if (
-                is_own
-                and "site-packages" not in file.parts
-                and file.suffix == ".py"
-                and name != "__main__"
-            ):
+            is_installed = "site-packages" in file.parts or any(map(file.is_relative_to, libraries))
+            if not is_installed and file.suffix == ".py" and name != "__main__":
                 files["/".join(file.parts[-depth - (file.name == "__init__.py") :])] = file
     return files
 
 
 @functools.cache
 def _toolkit_digest() -> str:
-    sources = sorted(PACKAGE.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    return source_digest(PACKAGE)[:16]
 
 
 @functools.cache

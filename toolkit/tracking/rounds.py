@@ -1,5 +1,6 @@
 """The courier's own process: it makes its rounds until an empty order says that no more come."""
 
+import functools
 import gc
 import json
 import os
@@ -56,24 +57,25 @@ def main() -> None:
 def _make_round(owed: "dict[str, Delivery]") -> None:
     unreachable: dict[Store, str] = {}
     for path, delivery in list(owed.items()):
-        problem = unreachable.get(delivery.store)
+        if delivery.store in unreachable:
+            _report(path, problem=unreachable[delivery.store])
+            continue
         try:
-            if problem is None:
-                done = delivery.advance(lambda step, path=path: _report(path, step=step))  # type: ignore[misc]
-                _report(
-                    path,
-                    done=done,
-                    changed=delivery.changed,
-                    problem="" if done else "it is still running",
-                )
-                if done:
-                    del owed[path]
-                continue
+            done = delivery.advance(functools.partial(_report_step, path))
         except Exception as error:  # Whatever MLflow raises, the other runs are still owed.
             problem = _worded(error)
             if re.search("refused|resolve|timed out", problem):
                 unreachable[delivery.store] = problem
-        _report(path, problem=problem)
+            _report(path, problem=problem)
+            continue
+        problem = "" if done else "it is still running"
+        _report(path, done=done, changed=delivery.changed, problem=problem)
+        if done:
+            del owed[path]
+
+
+def _report_step(folder: str, step: int) -> None:
+    _report(folder, step=step)
 
 
 def _report(folder: str, **report: Any) -> None:

@@ -68,10 +68,9 @@ class RunDelivery(Delivery):
 
     def _is_illustrated(self) -> bool:
         """Of a sweep's trials, only the best is."""
-        return (
-            not self._sweep
-            or self._sweep.read_if_any("state").get("best") == self._about["sweep"]["trial"]
-        )
+        if self._sweep is None:
+            return True
+        return bool(self._sweep.read_if_any("state").get("best") == self._about["sweep"]["trial"])
 
     def _ending(self) -> Ending | None:
         result = self._result = self.folder.current_result()
@@ -100,14 +99,13 @@ class RunDelivery(Delivery):
             lines, end = read_journal(self.folder.journal, self._offset, _JOURNAL_BYTES)
             if not lines:
                 return
-            self._log(
-                [
-                    Metric(key(name), value, ms(line["time"]), line["step"])
-                    for line in lines
-                    for name, value in line.items()
-                    if name not in NOT_METRICS
-                ]
-            )
+            points = [
+                Metric(key(name), value, ms(line["time"]), line["step"])
+                for line in lines
+                for name, value in line.items()
+                if name not in NOT_METRICS
+            ]
+            self._log(points)
             self._offset = end
             sent(lines[-1]["step"])
 
@@ -117,7 +115,8 @@ class RunDelivery(Delivery):
         best = {
             re.sub(r"^(train|val)/", r"\1/best/", name): x for name, x in result.metrics.items()
         }
-        best |= {} if result.best_step is None else {"val/best/step": result.best_step}
+        if result.best_step is not None:
+            best["val/best/step"] = result.best_step
         time, step = ms(result.ended or 0), result.best_step or 0
         self._log([Metric(key_of(name), value, time, step) for name, value in best.items()])
         if result.status == "diverged":

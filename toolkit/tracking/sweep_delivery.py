@@ -68,21 +68,13 @@ class SweepDelivery(Delivery):
             "toolkit.best": " ".join(best["overrides"])[:5000],
         }
         if verdict:
-            tags |= {
-                "toolkit.winner": verdict["winner"] or "none",
-                "mlflow.note.content": _as_markdown(
-                    f"{verdict['statement']} {verdict['scope']}"[:2500]
-                ),
-            }
+            tags["toolkit.winner"] = verdict["winner"] or "none"
+            note = f"{verdict['statement']} {verdict['scope']}"
+            tags["mlflow.note.content"] = _as_markdown(note[:2500])
         self._tag(tags)
         if self._state["status"] == "finished":
-            figures = best["metrics"].items()
-            self._log(
-                [
-                    Metric(key_of(f"{name}/of_best_trial"), x, ms(self._state["ended"]), 0)
-                    for name, x in figures
-                ]
-            )
+            time, figures = ms(self._state["ended"]), best["metrics"].items()
+            self._log([Metric(key_of(f"{name}/of_best_trial"), x, time, 0) for name, x in figures])
 
 
 def _as_markdown(text: str) -> str:

@@ -11,14 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from toolkit.data.paths import marked_encoding
 from toolkit.errors import UserError
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")
 _BLOCK = 1 << 20
 
@@ -60,9 +55,8 @@ def stream(content: Content, start: int, end: int) -> Iterator[Any]:
 
 def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
     """With a note, if the encoding is a guess."""
-    marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
     notes = []
-    if codec := encoding or next(marked, None):
+    if codec := encoding or marked_encoding(content):
         content = _decoded(name, content, codec).encode()
     if not _is_text(content):
         raise UserError(

@@ -108,9 +108,8 @@ class _Parts:
         month = self.number("next" if day_first else "first", self.number("month", named))
         day = self.number("first" if day_first else "next", self.number("day", 1))
         months = (12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
-        start, end = (
-            each.astype("datetime64[D]").astype(np.int64) for each in (months, months + 1)
-        )
+        start = months.astype("datetime64[D]").astype(np.int64)
+        end = (months + 1).astype("datetime64[D]").astype(np.int64)
         exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
         return np.where(exists, (start + day - 1) * DAY + self._clock(), np.nan)
 
@@ -151,12 +150,10 @@ def _find_order(cells: Cells, words: Any, fallback: bool | None) -> bool | None:
 
 def _from_counts(words: Any) -> Array:
     """By its size, a number counts a spreadsheet's days, or seconds or milliseconds since 1970."""
-    counts = np.asarray(
-        pc.if_else(matches(words, r"^\d+(\.\d+)?(e\+?\d+)?$"), words, None).cast("f8")
-    )
-    sizes = [
-        (counts >= low) & (counts < high) for low, high in [(1e4, 1e5), (1e8, 1e11), (1e11, 1e14)]
-    ]
+    is_count = matches(words, r"^\d+(\.\d+)?(e\+?\d+)?$")
+    counts = np.asarray(pc.if_else(is_count, words, None).cast("f8"))
+    ranges = [(1e4, 1e5), (1e8, 1e11), (1e11, 1e14)]
+    sizes = [(counts >= low) & (counts < high) for low, high in ranges]
     days = np.round((counts - _SPREADSHEET_1970) * DAY)
     return np.select(sizes, [days, counts, counts / 1000], np.nan)
 

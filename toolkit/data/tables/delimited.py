@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from toolkit.data.tables.contents import Content, stream
 from toolkit.data.tables.dialects import SPACES, chosen_delimiter, find_delimiter, records, squeezed
-from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_CELLS, SAMPLE_ROWS, Layout, Row, tidied
+from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_CELLS, SAMPLE_ROWS, Layout, Row
 from toolkit.data.tables.marks import missing_marks
 from toolkit.data.tables.numbers import evident_mark
 from toolkit.data.tables.settings import Dialect
@@ -24,6 +24,7 @@ from toolkit.data.tables.sheet import (
     plain_name,
     require_width,
 )
+from toolkit.data.tables.tidying import tidied
 from toolkit.errors import UserError
 from toolkit.memory import require_room
 
@@ -54,10 +55,10 @@ def read_delimited(
     sample = list(zip(*rows, strict=True)) or [()] * layout.width
     decimal = request.dialect.decimal or evident_mark(sample)
     # Between semicolons a point may group digits, which only the whole column can tell.
-    is_sure = decimal is not None or delimiter != ";"
-    types = (
-        _types(sample, names, decimal or ".", request) if is_sure else [pa.string()] * len(names)
-    )
+    if decimal is None and delimiter == ";":
+        types = [pa.string()] * len(names)
+    else:
+        types = _types(sample, names, decimal or ".", request)
     columns = body.read(content, types, decimal or ".", request.dialect)
     sheet = Sheet(
         name,

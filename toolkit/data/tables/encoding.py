@@ -47,7 +47,7 @@ def aligned(sheet: Sheet, names: Sequence[Sequence[str]], header: bool) -> Sheet
 def column_orders(fitted: TablePreparation) -> list[Sequence[str]]:
     """What a file without a header may hold: all columns, all but the targets, or the inputs."""
     others = [name for name in fitted.names if name not in fitted.targets]
-    return [fitted.names, others, [column.name for column in fitted.columns]]
+    return [fitted.names, others, fitted.input_columns]
 
 
 def require_columns(sheet: Sheet, names: Sequence[str], known: Sequence[str]) -> None:

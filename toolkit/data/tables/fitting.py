@@ -188,16 +188,14 @@ def _notes(fits: dict[str, Fit]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name, fit in fits.items():
         undo = "; data.keep keeps them" if fit.note in (_ID, _TEXT) else ""
-        groups.setdefault(fit.note if fit.column else f"left out ({fit.note}{undo})", []).append(
-            name
-        )
+        note = fit.note if fit.column else f"left out ({fit.note}{undo})"
+        groups.setdefault(note, []).append(name)
     used = [note for note in groups if not note.startswith("left out")]
     lines = [f"{listing(groups[note], _NOTES)}: {note}" for note in used[:_NOTES]]
     if rest := sum(len(groups[note]) for note in used[_NOTES:]):
         lines.append(f"and {rest:,} more inputs, each described in the run's preparation")
-    return lines + [
-        f"{listing(groups[note], _NOTES)}: {note}" for note in groups if note not in used
-    ]
+    lines += [f"{listing(groups[note], _NOTES)}: {note}" for note in groups if note not in used]
+    return lines
 
 
 def _require_inputs(columns: Sequence[Column], notes: list[str]) -> None:

@@ -3,22 +3,14 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow.compute as pc
-
-from toolkit.backend import Array
 from toolkit.data.tables.marks import NO_NUMBER, missing_marks
 from toolkit.data.tables.sheet import (
     Request,
-    Sheet,
-    is_blank,
-    is_text,
     named,
     plain_name,
-    trimmed_text,
 )
 from toolkit.errors import UserError
 
@@ -33,7 +25,6 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale)\W*", re.I)
 _REMARK = re.compile(
     r"[#*©(\[]|--|.*: |(source|notes?|total|end|generated|exported|printed|page)\b|\d+ rows", re.I
 )
-_RULE = r"^[-=_+ ]{3,}$"
 
 
 class Row(NamedTuple):
@@ -241,41 +232,5 @@ class Layout:
         return f"{self._unit} {row.number} of {self._name}, {row},"
 
 
-def tidied(sheet: Sheet) -> Sheet:
-    """Without the rows that are blank, only draw a line, or repeat the header."""
-    tests = {"blank": _is_blank_or_rule} | ({"repeated header": _is_name} if sheet.header else {})
-    for what, test in tests.items():
-        if len(rows := _rows_where(sheet, test)):
-            sheet.notes.append(f"skipped {len(rows):,} {what} row(s)")
-            sheet = sheet.without(rows)
-    return sheet
-
-
 def _sums(row: Row) -> bool:
     return bool(_TOTAL.fullmatch(row.filled[0]))
-
-
-def _rows_where(sheet: Sheet, test: Callable[[Any, str], Array]) -> Array:
-    """Those that pass in every column. Columns of numbers rule the most out, and quickly."""
-    passed = np.ones(len(sheet), bool)
-    for name in sorted(sheet.columns, key=lambda name: is_text(sheet.columns[name])):
-        column = sheet.column(name)
-        passed[passed] = test(column if passed.all() else column.filter(passed), name)
-        if not passed.any():
-            break
-    return np.flatnonzero(passed)
-
-
-def _is_blank_or_rule(column: Any, name: str) -> Array:
-    if not is_text(column):
-        return is_blank(column)
-    return np.asarray(pc.match_substring_regex(trimmed_text(column), f"^$|{_RULE}"))
-
-
-def _is_name(column: Any, name: str) -> Array:
-    """A column that goes by its number has a blank for its name."""
-    unnamed = is_blank(column) if name.isdigit() else np.zeros(len(column), bool)
-    if not is_text(column):
-        return unnamed
-    spaced = pc.replace_substring_regex(trimmed_text(column), r"[\s\pZ]+", " ")
-    return unnamed | np.asarray(pc.equal(pc.utf8_normalize(spaced, "NFC"), name))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from toolkit.data.preparation import Reading
-from toolkit.data.tables.answers import read_answers
 from toolkit.data.tables.columns import CategoryColumn
 from toolkit.data.tables.encoding import (
     aligned,
@@ -18,6 +17,7 @@ from toolkit.data.tables.preparation import TablePreparation
 from toolkit.data.tables.settings import Dialect
 from toolkit.data.tables.sheet import Request, possible_names
 from toolkit.data.tables.sources import read_sheet
+from toolkit.data.tables.targets import read_targets
 from toolkit.errors import UserError, suggest
 from toolkit.settings import annotations, conform
 
@@ -29,7 +29,7 @@ def read_rows(
     expected = [*fitted.names, *possible_names(() if target is None else target)]
     sheet = read_sheet(source, Request(dialect, expected, levels=_levels(fitted)))
     sheet = aligned(sheet, column_orders(fitted), fitted.header)
-    require_columns(sheet, [column.name for column in fitted.columns], fitted.names)
+    require_columns(sheet, fitted.input_columns, fitted.names)
     values = None
     if targets:
         names = fitted.targets if target is None else sheet.find_all(target, "target")
@@ -38,7 +38,7 @@ def read_rows(
             raise UserError(
                 f"expected {len(fitted.targets)} column(s), got {len(names)}.", "target"
             )
-        sheet, values, _ = read_answers(sheet, names, fitted.labelled, fitted.target_decimal)
+        sheet, values, _ = read_targets(sheet, names, fitted.labelled, fitted.target_decimal)
     compact = compact_rows([encode(sheet, fitted.columns)])
     shown = {name: sheet.column(name).combine_chunks() for name in sheet.columns}
     return Reading(compact, values, shown, tuple(sheet.notes), tuple(sheet.warnings))

@@ -47,9 +47,8 @@ def read_numbers(cells: Cells, decimal: str | None = None, lenient: bool = False
         found = _from_text(cells, decimal, lenient)
     for mark in cells.sheet.dialect.missing:
         with suppress(ValueError):
-            found = found._replace(
-                values=np.where(found.values == float(mark), np.nan, found.values)
-            )
+            is_marked = found.values == float(mark)
+            found = found._replace(values=np.where(is_marked, np.nan, found.values))
     if (huge := (found.values > _LARGEST) | (found.values < -_LARGEST)).any():
         row = int(huge.argmax())
         raise UserError(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import Array
-from toolkit.data.tables.answers import holds_labels, read_answers
 from toolkit.data.tables.cells import Cells
 from toolkit.data.tables.kinds import is_numeric_id, kind_of
 from toolkit.data.tables.numbers import read_numbers
 from toolkit.data.tables.settings import Dialect
 from toolkit.data.tables.sheet import Request, Sheet, possible_names, trimmed_text
 from toolkit.data.tables.sources import read_sheet
+from toolkit.data.tables.targets import holds_labels, read_targets
 from toolkit.data.tables.typed import typed_sheet
 from toolkit.data.targets import Labels
 from toolkit.errors import UserError
@@ -47,9 +47,9 @@ def read_matrix(file: Path, width: int, targets: bool = False, target: str | Non
     """Float64 [N, width] from a table of numbers, or with `targets` the pair (inputs, targets)."""
     expected = possible_names(() if target is None else target)
     sheet = read_sheet(file, Request(Dialect(), expected, ())).trimmed()
-    answers = _target_columns(sheet, width, targets, target)
-    names = [name for name in sheet.columns if name not in answers]
-    if len(names) != width or (targets and not answers):
+    target_names = _target_columns(sheet, width, targets, target)
+    names = [name for name in sheet.columns if name not in target_names]
+    if len(names) != width or (targets and not target_names):
         raise UserError(
             f"the model takes {width} numbers a row{', and a target' * targets}, but {sheet.name} "
             f"has {len(sheet.columns)} column(s). Remove any others, or name the target's column "
@@ -58,7 +58,7 @@ def read_matrix(file: Path, width: int, targets: bool = False, target: str | Non
     inputs = np.stack([_complete(Cells(sheet, name)) for name in names], axis=1)
     if not targets:
         return inputs
-    rest, values, _ = read_answers(sheet, answers, holds_labels(sheet, answers, None))
+    rest, values, _ = read_targets(sheet, target_names, holds_labels(sheet, target_names, None))
     if len(rest) < len(sheet):
         raise UserError(f"{len(sheet) - len(rest):,} row(s) of {sheet.name} have no target.")
     return inputs, np.array(values.names)[values.codes] if isinstance(values, Labels) else values

@@ -12,6 +12,7 @@ from toolkit.data.preparation import Preparation, Reading
 from toolkit.data.tables.columns import Column
 from toolkit.data.tables.settings import Dialect
 from toolkit.errors import UserError
+from toolkit.trees import with_tuples
 
 _KINDS = {each.kind: each for each in get_args(Column)}
 
@@ -76,26 +77,17 @@ class TablePreparation(Preparation):
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        return {"kind": self.kind, **_own_fields(self), "columns": columns}
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {"kind": self.kind, **own, "columns": columns}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**_frozen(stored) | {"columns": tuple(map(_column, stored["columns"]))})
-
-
-def _own_fields(preparation: TablePreparation) -> dict[str, Any]:
-    return {each.name: getattr(preparation, each.name) for each in fields(preparation)}
+        return cls(**with_tuples(stored) | {"columns": tuple(map(_column, stored["columns"]))})
 
 
 def _column(stored: Mapping[str, Any]) -> Column:
-    own = _frozen(stored)
+    own = with_tuples(stored)
     if (kind := own.pop("kind")) not in _KINDS:
         raise UserError(f"this version knows no column of the kind '{kind}'. Upgrade it.")
     column: Column = _KINDS[kind](**own)
     return column
-
-
-def _frozen(stored: Any) -> Any:
-    if isinstance(stored, Mapping):
-        return {name: _frozen(each) for name, each in stored.items()}
-    return tuple(map(_frozen, stored)) if isinstance(stored, list) else stored

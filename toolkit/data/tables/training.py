@@ -9,7 +9,6 @@ import numpy as np
 from toolkit.backend import Array
 from toolkit.data.dataset import Examples
 from toolkit.data.splits import Splitting
-from toolkit.data.tables.answers import Answers, holds_labels, joined, read_answers
 from toolkit.data.tables.cells import Cells
 from toolkit.data.tables.columns import NumberColumn
 from toolkit.data.tables.dates import read_dates
@@ -30,6 +29,7 @@ from toolkit.data.tables.preparation import TablePreparation
 from toolkit.data.tables.settings import Choices, Dialect, Roles
 from toolkit.data.tables.sheet import Request, Sheet, possible_names
 from toolkit.data.tables.sources import read_sheet
+from toolkit.data.tables.targets import TargetColumns, holds_labels, joined, read_targets
 from toolkit.data.targets import Labels, TaskName, fit_target
 from toolkit.errors import UserError
 
@@ -50,7 +50,7 @@ def examples(
     sheet = _training_sheet(files["path"], request, fitted)
     names, targets = tuple(sheet.columns), _target_names(sheet, roles, choices)
     task = task or _listed_task(sheet, targets, choices)
-    main = read_answers(sheet, targets, holds_labels(sheet, targets, task))
+    main = read_targets(sheet, targets, holds_labels(sheet, targets, task))
     held = {key: _held_out(files[key], dialect, main, targets) for key in files if key != "path"}
     sheet, values = main.sheet, joined([main, *held.values()], choices.case_sensitive)
     sizes = [len(held[key].sheet) if key in held else 0 for key in ("val_path", "test_path")]
@@ -84,7 +84,7 @@ def _compact(inputs: Inputs, others: Sequence[Sheet], names: Sequence[str]) -> A
     return compact
 
 
-def _preparation(inputs: Inputs, main: Answers, targets: Sequence[str]) -> TablePreparation:
+def _preparation(inputs: Inputs, main: TargetColumns, targets: Sequence[str]) -> TablePreparation:
     return TablePreparation(
         inputs.columns,
         inputs.left_out,
@@ -120,12 +120,14 @@ def _training_sheet(file: Path, request: Request, fitted: TablePreparation | Non
     return sheet.trimmed()
 
 
-def _held_out(file: Path, dialect: Dialect, main: Answers, targets: Sequence[str]) -> Answers:
+def _held_out(
+    file: Path, dialect: Dialect, main: TargetColumns, targets: Sequence[str]
+) -> TargetColumns:
     names = list(main.sheet.columns)
     sheet = read_sheet(file, Request(dialect, names))
     sheet = aligned(sheet, [names], main.sheet.header)
     require_columns(sheet, targets, names)
-    return read_answers(sheet, targets, isinstance(main.values, Labels), main.decimal)
+    return read_targets(sheet, targets, isinstance(main.values, Labels), main.decimal)
 
 
 def _target_names(sheet: Sheet, roles: Roles, choices: Choices) -> list[str]:
@@ -156,9 +158,8 @@ def _order(cells: Cells, is_time: bool, choices: Choices) -> Array:
     if not is_time:
         keys = [level_key(word, choices.case_sensitive) for word in cells.text.words.to_pylist()]
         ranks = {key: rank if key else np.nan for rank, key in enumerate(sorted(set(keys)))}
-        return _complete(
-            cells, np.array([ranks[key] for key in keys])[cells.text.codes], "split_by"
-        )
+        groups = np.array([ranks[key] for key in keys])[cells.text.codes]
+        return _complete(cells, groups, "split_by")
     kind = "dates" if cells.name in cells.sheet.find_all(choices.dates, "dates") else kind_of(cells)
     if kind == "categorical":
         raise UserError(f"a time must be a date or a number, but {cells.at(0)} is not.", "split_by")
@@ -181,7 +182,7 @@ def _complete(cells: Cells, values: Array, key: str) -> Array:
 
 
 def _reused(sheet: Sheet, fitted: TablePreparation, barred: Sequence[str]) -> Inputs:
-    names = [column.name for column in fitted.columns]
+    names = fitted.input_columns
     require_columns(sheet, names, fitted.names)
     if both := [name for name in names if name in barred]:
         raise UserError(f"'{both[0]}' is an input of the trained model, and must stay one.")

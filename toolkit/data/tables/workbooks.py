@@ -11,8 +11,9 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from toolkit.data.paths import require_unpackable
-from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_ROWS, Layout, Row, tidied
+from toolkit.data.tables.layout import MARGIN_ROWS, SAMPLE_ROWS, Layout, Row
 from toolkit.data.tables.sheet import PADDING, Request, Sheet, plain_name
+from toolkit.data.tables.tidying import tidied
 from toolkit.data.tables.typed import as_text, typed_sheet
 from toolkit.errors import UserError, listing, suggest
 from toolkit.memory import require_room
@@ -24,9 +25,8 @@ _CELL_BYTES = 64
 def read_workbook(name: str, content: bytes, request: Request) -> Sheet:
     try:
         _require_room(name, content)
-        rows, notes = _chosen_page(
-            name, CalamineWorkbook.from_filelike(io.BytesIO(content)), request
-        )
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        rows, notes = _chosen_page(name, book, request)
     except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, RuntimeError) as error:
         raise UserError(
             f"{name} is damaged, cut short, locked or no workbook: {error}. If it is an archive, "
@@ -86,9 +86,8 @@ def _chosen_page(name: str, book: Any, request: Request) -> tuple[list[list[Any]
 def _score(page: Any, request: Request) -> int:
     rows = page.to_python(nrows=MARGIN_ROWS)
     words = {plain_name(cell) for row in rows for cell in row if isinstance(cell, str)}
-    return (
-        bool(rows) + bool(page.width > 1 and page.height > 1) + len(words & set(request.expected))
-    )
+    is_table = bool(page.width > 1 and page.height > 1)
+    return bool(rows) + is_table + len(words & set(request.expected))
 
 
 def _cells(page: Any) -> list[list[Any]]:

@@ -9,8 +9,8 @@ import numpy as np
 from toolkit.sweep.report.charts import Chart, Mark, Series, Shape, spread_out
 from toolkit.sweep.report.scales import Scale, figure, without_outliers
 from toolkit.sweep.report.study import UNDONE, Setting, Study, name_of
+from toolkit.sweep.space import RATE
 
-_RATE = "optimizer.lr"
 _MOST_FAMILIES = 5
 _MOST_MARKS = 400
 _MOST_BUDGETS = 100
@@ -106,7 +106,7 @@ def _families(study: Study, attempts: Sequence[Attempt]) -> dict[str, tuple[str,
     found: dict[str, list[Attempt]] = {}
     for each in attempts:
         words = each.setting["setting"].split(" ")
-        name = " ".join(x for x in words if x.lstrip("+").partition("=")[0] != _RATE)
+        name = " ".join(x for x in words if x.lstrip("+").partition("=")[0] != RATE)
         found.setdefault(name, []).append(each)
     if len(found) > _MOST_FAMILIES:
         return {"": ("f0", list(attempts))}

@@ -18,7 +18,7 @@ from toolkit.errors import UserError
 _FEWEST_TO_SUM = 6
 
 
-class Answers(NamedTuple):
+class TargetColumns(NamedTuple):
     """The targets of the rows that have them, and the sheet without the other rows."""
 
     sheet: Sheet
@@ -56,16 +56,16 @@ def holds_labels(sheet: Sheet, names: Sequence[str], task: TaskName | None) -> b
     return True
 
 
-def read_answers(
+def read_targets(
     sheet: Sheet, names: Sequence[str], labelled: bool, decimal: str | None = None
-) -> Answers:
+) -> TargetColumns:
     """Labels come in every spelling that they have."""
     columns = [Cells(sheet, name) for name in names]
     if labelled:
         codes, words, _ = columns[0].text
         absent = np.asarray(pc.equal(words, ""))[codes]
         labels = Labels(codes[~absent], [level_key(word, True) for word in words.to_pylist()])
-        return Answers(_without(columns, absent[:, None]), labels)
+        return TargetColumns(_without(columns, absent[:, None]), labels)
     try:
         found = [read_numbers(cells, decimal) for cells in columns]
     except StrayError as error:
@@ -75,10 +75,10 @@ def read_answers(
     rest = _without(columns, absent := np.isnan(values))
     values = values[~absent.any(axis=1)]
     _warn_of_totals(rest, values)
-    return Answers(rest, values if len(names) > 1 else values[:, 0], found[0].decimal)
+    return TargetColumns(rest, values if len(names) > 1 else values[:, 0], found[0].decimal)
 
 
-def joined(parts: Sequence[Answers], case_sensitive: bool) -> Values:
+def joined(parts: Sequence[TargetColumns], case_sensitive: bool) -> Values:
     """The targets of all files. A class is spelled as it mostly is in the first file to have it."""
     if not isinstance(parts[0].values, Labels):
         return np.concatenate([part.values for part in parts])
@@ -114,10 +114,10 @@ def _without(columns: Sequence[Cells], absent: Array) -> Sheet:
         raise UserError(f"no row of {sheet.name} has a value for '{cells.name}'.", "target")
     marked = rows[absent[rows, columns.index(cells)] & ~is_blank(cells.raw.take(rows))]
     mark = cells.shown(int(marked[0])) if len(marked) and not cells.holds_numbers else None
+    hint = f" If '{mark}' is a class, set 'data.not_missing=[{mark}]'." if mark else ""
     sheet.warnings.append(
         f"{len(rows):,} row(s) of {sheet.name} have no '{cells.name}' and are left out, first "
-        f"{sheet.place(rows[0])}."
-        + (f" If '{mark}' is a class, set 'data.not_missing=[{mark}]'." if mark else "")
+        f"{sheet.place(rows[0])}.{hint}"
     )
     return sheet.without(rows)
 
