@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-peers test-wheel lint soak bench bench-sweeps bench-tables bench-journal reproduce lock
+.PHONY: run ui test test-slow test-peers test-wheel test-slurm lint soak bench bench-sweeps bench-tables bench-journal bench-ranks reproduce interface lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -24,6 +24,10 @@ test-peers: .venv/peers
 test-wheel: .venv/ready
 	.ci/check-install wheel
 
+# Needs root, and Debian's slurm-wlm, munge and iproute2.
+test-slurm: .venv/ready
+	.ci/check-slurm
+
 lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -38,12 +42,16 @@ soak: .venv/ready
 bench: .venv/peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
-bench-sweeps bench-tables bench-journal: bench-%: .venv/peers
+bench-sweeps bench-tables bench-journal bench-ranks: bench-%: .venv/peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Data is downloaded once, unless FASHION=folder and SHAKESPEARE=file name local copies.
 reproduce: .venv/ready
 	$(BIN)/python -m benchmarks.reproduce --fashion="$(FASHION)" --shakespeare="$(SHAKESPEARE)" $(ARGS)
+
+# Adds new public names, flags and config keys to those that must be kept. It removes none.
+interface: .venv/ready
+	$(BIN)/python -m tests.released.interface
 
 # Needs uv. The export has hashes and names no package index.
 lock:

@@ -79,25 +79,31 @@ def ctc(p, x, targets):
     )
 
 
-_ANGLES = torch.arange(512.0)[:, None, None] / 10_000 ** (torch.arange(16) / 16)
-_COS, _SIN = _ANGLES.cos(), _ANGLES.sin()
+def turns(length: int, head_size: int) -> torch.Tensor:
+    """Rope's cosines and sines."""
+    half = head_size // 2
+    angles = torch.arange(float(length))[:, None, None] / 10_000 ** (torch.arange(half) / half)
+    return torch.stack([angles.cos(), angles.sin()])
 
 
-def lm(p, tokens, targets):
+_TURNS = turns(512, 32)
+
+
+def lm(p, tokens, targets, heads=4, turns=_TURNS):
     def norm(name, x):
         return f.rms_norm(x, x.shape[-1:], 1 + p[f"{name}.weight"], 1e-6)
 
     (batch, length), table = tokens.shape, p["embedding"]
-    x, cos, sin = f.embedding(tokens, table) * table.shape[1] ** 0.5, _COS[:length], _SIN[:length]
-    for layer in (f"layers.{k}" for k in range(4)):
+    x, (cos, sin) = f.embedding(tokens, table) * table.shape[1] ** 0.5, turns[:, :length]
+    for layer in (f"layers.{k}" for k in range(sum("qkv" in name for name in p))):
         packed = f.linear(norm(f"{layer}.attention_norm", x), p[f"{layer}.attention.qkv.weight"])
-        turned, value = packed.view(batch, length, 6, 32).split([5, 1], 2)
+        turned, value = packed.view(batch, length, heads + 2, -1).split([heads + 1, 1], 2)
         low, high = turned.chunk(2, -1)
         query, key = torch.cat([low * cos - high * sin, high * cos + low * sin], -1).split(
-            [4, 1], 2
+            [heads, 1], 2
         )
-        heads = (each.transpose(1, 2) for each in (query, key, value))
-        mixed = f.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
+        first = (each.transpose(1, 2) for each in (query, key, value))
+        mixed = f.scaled_dot_product_attention(*first, is_causal=True, enable_gqa=True)
         x = x + f.linear(mixed.transpose(1, 2).flatten(2), p[f"{layer}.attention.output.weight"])
         gate, linear = f.linear(
             norm(f"{layer}.feed_forward_norm", x), p[f"{layer}.gate.weight"]

@@ -9,6 +9,13 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("HYDRA_FULL_ERROR", None)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine that is there to run `pytest -m gpu` may lack what other tests import."""
+    if config.option.markexpr == "gpu" and collection_path.name.startswith("test_"):
+        return collection_path.name != "test_on_device.py"
+    return None
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     """An empty working directory, whose modules are forgotten afterwards."""

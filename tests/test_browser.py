@@ -131,7 +131,7 @@ def test_the_dashboard_shows_the_parent_a_trials_curves_and_the_report(study, pa
         page.get_by_role("link", name="compare optimizer=sgd,adamw").click()
         parent = page.url
 
-        page.get_by_role("link", name=re.compile(r"^optimizer=adamw .* seed=1$")).click()
+        page.get_by_role("link", name=re.compile(r"^\d+: optimizer=adamw .* seed=1$")).click()
         expect(page.get_by_role("heading", name=re.compile("seed=1$"))).to_be_visible()
         page.get_by_role("tab", name="Model metrics").click()
         page.get_by_placeholder("Search metric charts").fill("^val/loss")

@@ -33,6 +33,10 @@ class WrongGradientError(RuntimeError):
     """The check during training has failed."""
 
 
+class RankError(RuntimeError):
+    """Another process of the MPI job has failed."""
+
+
 class Stopped(KeyboardInterrupt):
     """By the signal `number`. Its text says how to go on."""
 

@@ -3,8 +3,6 @@
 import itertools
 from contextlib import suppress
 
-import psutil
-
 from toolkit import control_groups
 from toolkit.errors import UserError
 
@@ -15,6 +13,8 @@ _NEGLIGIBLE = 64 << 20
 
 def free_bytes() -> int:
     """What this process may still take, with the page cache counted as free."""
+    import psutil
+
     free = int(psutil.virtual_memory().available)
     for folder, (limit, use) in itertools.product(control_groups.folders("memory"), _FILES):
         with suppress(OSError, ValueError):

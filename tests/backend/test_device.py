@@ -1,18 +1,9 @@
-import importlib.util
 import subprocess
 import sys
 
-import pytest
 from threadpoolctl import threadpool_info
 
-from toolkit import UserError
 from toolkit.backend import Backend, jit
-
-
-@pytest.mark.skipif(importlib.util.find_spec("cupy"), reason="CuPy is installed")
-def test_without_cupy_the_message_says_what_to_install():
-    with pytest.raises(UserError, match="pip install cupy-cuda12x"):
-        Backend("cupy")
 
 
 def test_blas_threads_are_limited_inside_the_block():

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolkit import losses, nn, ops, value_and_grad
-from toolkit.autodiff import value_of
 
 
 @dataclass(frozen=True)
@@ -171,7 +170,7 @@ def recurrent(name, gates, states):
 
 
 def running_batch_norm(x, w, b):
-    mean, variance = (np.array(each, value_of(x).real.dtype) for each in RUNNING)
+    mean, variance = (ops.constant_like(each, x) for each in RUNNING)
     return ops.batch_norm(x, mean, variance, w, b)
 
 
@@ -187,6 +186,7 @@ ROWS = [
     *(same(name, [(3, 4)], positive=True) for name in ("sqrt", "log", "log1p")),
     Row("power", ops.power, [(3, 4), (4,)], lambda t, a, b: a**b, CLASH, positive=True),
     Row("numbers", lambda x: (2 - x) * 3 / 4 + 1 / (x**2 + 1), [(3, 4)], lambda t, x: (2 - x) * 3 / 4 + 1 / (x**2 + 1)),
+    Row("constant_like", lambda x: x * ops.constant_like([1, 2, 4, 8], x), [(3, 4)], lambda t, x: x * t.tensor([1, 2, 4, 8]), [(3,)]),
     Row("where", lambda a, b: ops.where(MASK, a, b), [(3, 4), (4,)], lambda t, a, b: t.where(t.tensor(MASK), a, b), CLASH),
     Row("clip", lambda x: ops.clip(x, -0.5, 0.7), [(3, 4)], lambda t, x: x.clamp(-0.5, 0.7)),
     same("sum", [(3, 4)]),

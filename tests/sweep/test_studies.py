@@ -392,3 +392,23 @@ def test_every_launcher_gives_the_same_folders_summary_and_parent_run(study, her
         assert run.data.metrics.get("val/best/accuracy") == row["metrics"].get("val/accuracy")
         assert run.data.metrics.get("val/best/step") == row["best_step"]
         assert ({"plots", "model"} <= attached) == (row["trial"] == found["best"])
+
+
+@pytest.mark.slow
+def test_a_trial_that_submitit_requeues_goes_on_from_the_step_it_had_reached(study, write, here):
+    write(
+        "cut.py",
+        "import os, signal, time\nfrom toolkit import losses\ncalls = []\n"
+        "def loss(outputs, targets):\n"
+        "    calls.extend([1] * (len(targets) == 64))\n"
+        "    if len(calls) == 5 and not os.path.exists('warned'):\n"
+        "        open('warned', 'w').close()\n"
+        "        os.kill(os.getpid(), signal.SIGUSR2)\n"
+        "        time.sleep(0.2)\n"
+        "    return losses.cross_entropy(outputs, targets)\n",
+    )
+    line = "-m seed=0 loss._target_=cut.loss"
+    found = study(f"{line} hydra/launcher=submitit_local", "requeued")
+    assert found["settings"] == study(line)["settings"]
+    about = json.loads((here / "requeued/0/run.json").read_text())
+    assert [each["step"] for each in about["resumed"]] == [5]

@@ -3,7 +3,9 @@
 import ctypes
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ Shape: TypeAlias = tuple[int, ...]
 _CACHE_LINE = 64
 _LONG_RUN = 512
 _WORTH_ALIGNING = 1 << 16
+_MAY_WAIT = ContextVar("may_wait", default=True)
 
 
 def namespace(array: Array) -> Any:
@@ -29,6 +32,33 @@ def namespace(array: Array) -> Any:
 def to_host(array: Array) -> Array:
     """`array` in NumPy. This waits for the device."""
     return np.asarray(array) if namespace(array) is np else array.get()
+
+
+def beside(other: Array, values: Any, dtype: Any = None) -> Array:
+    """`values` as an array of the library that owns `other`."""
+    xp = namespace(other)
+    return xp.asarray(to_host(values) if xp is np else values, dtype)
+
+
+@contextmanager
+def waiting(allowed: bool) -> Iterator[None]:
+    """Where it is not, values on a device are neither checked nor turned into Python's numbers."""
+    token = _MAY_WAIT.set(allowed)
+    try:
+        yield
+    finally:
+        _MAY_WAIT.reset(token)
+
+
+def may_read(array: Array) -> bool:
+    return _MAY_WAIT.get() or namespace(array) is np
+
+
+def as_number(scalar: Array) -> Any:
+    """A Python number, or a float64 on the device if that must not be waited for."""
+    if isinstance(scalar, int | float):
+        return scalar
+    return scalar.item() if may_read(scalar) else scalar.astype(np.float64)
 
 
 def aligned_zeros(size: int, dtype: Any, xp: Any = np) -> Array:

@@ -1,20 +1,21 @@
 """The backend of a run: array library, precision, threads, and whether kernels are fused."""
 
+import copy
 import ctypes
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
 
 from toolkit.backend import kernels
-from toolkit.backend.arrays import Array
+from toolkit.backend.arrays import Array, namespace
+from toolkit.backend.cuda import runtime
+from toolkit.backend.ranks import world
 from toolkit.backend.threads import new_board, team
-from toolkit.errors import UserError
-from toolkit.settings import Count, checked
+from toolkit.settings import Count, Natural, checked
 
 
 class Backend:
@@ -27,12 +28,15 @@ class Backend:
         dtype: Literal["float32", "float64"] = "float32",
         threads: Count = 1,
         fused: bool = True,
+        device: Natural = 0,
+        tf32: bool = False,
     ) -> None:
         self.name = name
         self.dtype = np.dtype(dtype)
         self.board = new_board(threads)
-        self.fused = fused
-        self.xp: Any = np if name == "numpy" else _import_cupy()
+        self.fused, self.tf32 = fused, tf32
+        self.xp: Any = np if name == "numpy" else runtime.import_cupy()
+        self.gpu: Any = None if name == "numpy" else runtime.open_gpu(device, world().local)
         self.owns_products = False
         """While active: whether matrix products run on the team, with the BLAS on one thread."""
 
@@ -40,26 +44,41 @@ class Backend:
     def threads(self) -> int:
         return len(self.board)
 
+    def variant(self, dtype: Any = None) -> "Backend":
+        """For checking its kernels: on one thread, without TF32, and perhaps in another dtype."""
+        variant = copy.copy(self)
+        variant.dtype, variant.board = np.dtype(dtype or self.dtype), new_board(1)
+        variant.tf32 = False
+        return variant
+
     def to_device(self, array: Array) -> Array:
-        """A host array on this backend, with floats in its precision."""
-        dtype = self.dtype if array.dtype.kind == "f" else array.dtype
-        return self.xp.asarray(np.ascontiguousarray(array, dtype))
+        """An array on this backend, with floats in its precision."""
+        if namespace(array) is np:
+            array = np.ascontiguousarray(array, self.dtype_for(array))
+        return self.xp.asarray(array, self.dtype_for(array))
+
+    def dtype_for(self, array: Array) -> Any:
+        return self.dtype if array.dtype.kind == "f" else array.dtype
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        from threadpoolctl import threadpool_limits
-
         _keep_freed_memory()
         with ExitStack() as stack:
-            if self.fused and self.xp is np:
+            stack.enter_context(runtime.explaining_memory())
+            if self.gpu:
+                stack.enter_context(self.gpu)
+                stack.enter_context(runtime.multiplying(self.tf32))
+            elif self.fused:
                 self.owns_products = kernels.tiles.VECTOR_BYTES > 0
             # Where the BLAS has the threads, a spinning team would only be in their way.
             if self.owns_products:
                 stack.enter_context(kernels.subnormals.flushed())
                 stack.enter_context(team(self.board))
-            stack.enter_context(
-                threadpool_limits(1 if self.owns_products else self.threads, "blas")
-            )
+            with suppress(ImportError):  # The GPU tests do without it.
+                from threadpoolctl import threadpool_limits
+
+                threads = 1 if self.owns_products else self.threads
+                stack.enter_context(threadpool_limits(threads, "blas"))
             # Overflow is reported once, as divergence, and not by a warning from each op.
             stack.enter_context(np.errstate(all="ignore"))
             stack.callback(_ACTIVE.reset, _ACTIVE.set(self))
@@ -77,34 +96,9 @@ def current_board() -> Array:
     return backend.board if backend else _ALONE
 
 
-def _import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise UserError(
-            "CuPy cannot be imported. Install the build for your CUDA "
-            "version (pip install cupy-cuda12x or cupy-cuda13x), or use backend=numpy."
-        ) from error
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise UserError(
-            f"CuPy finds no usable GPU ({error}). Check the NVIDIA driver with nvidia-smi, "
-            "or use backend=numpy."
-        ) from error
-    return cupy
-
-
 def _keep_freed_memory() -> None:
     """Have glibc reuse freed blocks, or each step's temporaries are page-faulted in afresh."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(mmap_threshold, 32 << 20)
         mallopt(trim_threshold, 1 << 30)
-
-
-def gpus() -> list[str]:
-    """The visible ones, each as CUDA_VISIBLE_DEVICES would name it."""
-    count = _import_cupy().cuda.runtime.getDeviceCount()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else list(map(str, range(count)))

@@ -24,7 +24,7 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
         and depth == b_depth > 0
         and len(a_stack) <= 2 >= len(b_stack)
     ):
-        return namespace(a).matmul(a, b, out=out)
+        return _by_library(a, b, out)
     if dtype.itemsize not in b.strides[-2:]:
         b = np.ascontiguousarray(b)
     stack = np.broadcast_shapes(tuple(a_stack), tuple(b_stack)) if a_stack != b_stack else a_stack
@@ -33,6 +33,13 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     operands = (_stacked(x, lead) for x in (a, b, out))
     kernels.product.stacks(kernels.product.entry(dtype, False), backend.board, *operands)
     return out
+
+
+def _by_library(a: Array, b: Array, out: Array | None) -> Array:
+    xp = namespace(a)
+    if xp is not np and out is None and a.shape[:-2] == b.shape[:-2] == (1,):
+        return xp.matmul(a[0], b[0])[None]  # For a stack, CuPy copies and ignores TF32.
+    return xp.matmul(a, b, out=out)
 
 
 def _stacked(x: Array, lead: tuple[int, ...]) -> Array:

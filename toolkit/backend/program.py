@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import kernels
-from toolkit.backend.arrays import Array, aligned_zeros
+from toolkit.backend.arrays import Array, aligned_zeros, namespace
 from toolkit.backend.formulas import FORMULAS
-from toolkit.backend.passes import SCRATCH, Place, Plan
+from toolkit.backend.passes import SCRATCH, Loop, Place, Plan
 from toolkit.backend.symbols import Symbol, in_order
 
 
@@ -27,8 +27,10 @@ class Program:
         board: Array,
     ) -> None:
         nodes = in_order([*stores.values(), *numbers.values()], lambda node: False)
-        self._plan = plan = Plan(nodes, stores)
-        scratch = aligned_zeros(plan.scratch_size, buffers["state"].dtype)
+        self._plan, self._board = (plan := Plan(nodes, stores)), board
+        self._results = [node for node in nodes if node.op == "result"]
+        state = buffers["state"]
+        scratch = aligned_zeros(plan.scratch_size, state.dtype, namespace(state))
         self._buffers = {**buffers, SCRATCH: scratch}
         # Numbers are NumPy's, which give NaN or infinity where Python's would raise.
         self._scope: dict[str, Any] = {"np": np, "real": np.float64, "exp": np.exp, "tanh": np.tanh}
@@ -40,18 +42,34 @@ class Program:
                 if node.phase == phase and not node.is_array and node not in self._names:
                     self._names[node] = self._evaluate(node)
             if loops:
-                run = kernels.loops.Pass(
-                    loops, plan.results, self._buffers, self._names.__getitem__, board
-                )
-                self._names |= {total: f"sum{phase}_{k}" for k, total in enumerate(run.sums)}
-                self._scope[f"pass{phase}"] = run
-                self._lines.append(
-                    f"[{self._join(run.sums)}] = pass{phase}({', '.join(run.arguments)})"
-                )
-        self._lines.append(f"return [{self._join(list(numbers.values()))}]")
+                self._add_pass(loops)
+        returned = self._returned(numbers)
+        self._lines.append(f"return [{self._join(returned)}]")
         self.source = "\n    ".join([f"def run({self._join(list(numbers))}):", *self._lines])
         exec(self.source, self._scope)
         self.run: Callable[..., list[Any]] = self._scope["run"]
+
+    def fetch(self, numbers: list[Any]) -> list[Any]:
+        """What `run` last returned, with any number that a device keeps brought up to date."""
+        return numbers
+
+    def place(self, numbers: list[Any]) -> None:
+        """Must be called with numbers that `run` has not returned itself, before it gets them."""
+
+    def _add_pass(self, loops: Sequence[Loop]) -> None:
+        run = kernels.loops.Pass(
+            loops, self._plan.results, self._buffers, self._names.__getitem__, self._board
+        )
+        name = self._bind(run)
+        self._names |= {total: f"{name}_sum{k}" for k, total in enumerate(run.sums)}
+        self._lines.append(f"[{self._join(run.sums)}] = {name}({', '.join(run.arguments)})")
+
+    def _returned(self, numbers: Mapping[Symbol, Symbol]) -> list[Symbol]:
+        return list(numbers.values())
+
+    def _bind(self, function: Callable[..., Any]) -> str:
+        self._scope[name := f"f{len(self._scope)}"] = function
+        return name
 
     def _join(self, nodes: Sequence[Symbol]) -> str:
         return ", ".join(self._names[node] for node in nodes if not node.is_array)
@@ -63,9 +81,7 @@ class Program:
             self._scope[name] = np.float64(node.payload)
             return name
         if node.op == "call":
-            function = f"call{len(self._known)}"
-            self._scope[function] = self._caller(node)
-            expression = f"{function}({self._join(node.args)})"
+            expression = f"{self._bind(self._caller(node))}({self._join(node.args)})"
         elif node.op == "result":
             expression = f"real({self._names[node.args[0]]}[{node.payload}])"
         else:
@@ -77,14 +93,19 @@ class Program:
 
     def _caller(self, node: Symbol) -> Callable[..., tuple[Any, ...]]:
         operands = [
-            self._view(self._plan.operands[node, position], arg) if arg.is_array else None
+            self._view(self._plan.operands[node, position], arg)
+            if arg.is_array
+            else self._home_of_number(arg)
             for position, arg in enumerate(node.args)
         ]
-        homes = {
-            result.payload: self._view(place, result)
-            for result, place in self._plan.results.items()
+        places = {
+            result.payload: self._view(self._plan.results[result], result)
+            if result.is_array
+            else self._home_of_number(result)
+            for result in self._results
             if result.args[0] is node
         }
+        homes = {position: home for position, home in places.items() if home is not None}
 
         def call(*numbers: float) -> tuple[Any, ...]:
             given = map(float, numbers)
@@ -95,6 +116,10 @@ class Program:
             return outputs
 
         return call
+
+    def _home_of_number(self, node: Symbol) -> Array | None:
+        """None for one that is a variable of the generated function."""
+        return None
 
     def _view(self, place: Place, array: Symbol) -> Array:
         return self._buffers[place.buffer][place.offset :][: array.size].reshape(array.shape)

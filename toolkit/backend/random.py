@@ -34,9 +34,9 @@ def bits(key: int, count: int, start: int = 0, xp: Any = np) -> Array:
     return mix(np.uint64(key) + positions * GOLDEN)
 
 
-def uniform(key: int, shape: Shape) -> Array:
+def uniform(key: int, shape: Shape, xp: Any = np) -> Array:
     """float64 in [0, 1)."""
-    return ((bits(key, math.prod(shape)) >> np.uint64(11)) * 2.0**-53).reshape(shape)
+    return ((bits(key, math.prod(shape), xp=xp) >> np.uint64(11)) * 2.0**-53).reshape(shape)
 
 
 def normal(key: int, shape: Shape) -> Array:
@@ -45,8 +45,8 @@ def normal(key: int, shape: Shape) -> Array:
     return np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(2 * np.pi * pairs[..., 1])
 
 
-def permutation(key: int, count: int) -> Array:
-    return np.argsort(bits(key, count))
+def permutation(key: int, count: int, xp: Any = np) -> Array:
+    return xp.argsort(bits(key, count, xp=xp))
 
 
 def noise(key: int, shape: Shape, xp: Any = np) -> Array:

@@ -5,15 +5,16 @@ printed. Elementwise maths and whole sums become nodes that a kernel can hold. A
 function becomes a `call` node, which runs on real arrays between kernels.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Container, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolkit import trees
-from toolkit.backend.arrays import Shape
+from toolkit.backend.arrays import Shape, namespace
 from toolkit.backend.formulas import FORMULAS, TRUTHS
 from toolkit.errors import UserError
 
@@ -160,7 +161,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Any:
         if np.dtype(dtype) in (np.dtype(float), np.dtype(self.precision or float)):
             return self._passed_on(None)
-        return on_arrays(lambda array: np.asarray(array).astype(dtype), self)
+        return on_arrays(lambda array: namespace(array).asarray(array).astype(dtype), self)
 
     def _passed_on(self, exact: Any) -> "Symbol":
         return Symbol("positive", (self,), self.dims, exact=exact)
@@ -204,9 +205,14 @@ def on_arrays(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
     operands = tuple(arg for arg in args if isinstance(arg, Symbol))
 
+    @functools.cache
+    def constants(xp: Any) -> list[Any]:
+        return [xp.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+
     def call(*values: Any) -> Any:
+        xp = next((each for each in map(namespace, values) if each is not np), np)
         given = map(_as_exact, operands, values)
-        return function(*(next(given) if isinstance(arg, Symbol) else arg for arg in args))
+        return function(*(next(given) if isinstance(arg, Symbol) else arg for arg in constants(xp)))
 
     samples = [_sample(each) for each in operands]
     sample = _try_out(call, operands, samples)
@@ -227,7 +233,7 @@ def on_arrays(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _as_exact(symbol: Symbol, value: Any) -> Any:
-    return value if symbol.exact is None else np.asarray(value, symbol.exact)[()]
+    return value if symbol.exact is None else namespace(value).asarray(value, symbol.exact)[()]
 
 
 def _sample(symbol: Symbol) -> Any:
@@ -262,11 +268,20 @@ def _try_out(call: Callable[..., Any], operands: tuple[Symbol, ...], samples: li
     return result
 
 
-def on_numbers(function: Callable[[Any], float], number: Any) -> Any:
-    """`function(number)`. On a symbol it is called at every update, and never before."""
-    if not isinstance(number, Symbol):
-        return function(number)
-    return Symbol("result", (Symbol("call", (number,), payload=function),), payload=0)
+class OfCount(NamedTuple):
+    """A Python function of a number of the state that rises by at most 1 at each update."""
+
+    function: Callable[[Any], float]
+
+    def __call__(self, count: Any) -> float:
+        return self.function(count)
+
+
+def on_count(function: Callable[[Any], float], count: Any) -> Any:
+    """`function(count)`. On a symbol it is called at every update, and never before."""
+    if not isinstance(count, Symbol):
+        return function(count)
+    return Symbol("result", (Symbol("call", (count,), payload=OfCount(function)),), payload=0)
 
 
 def in_order(roots: Iterable[Symbol], stop: Callable[[Symbol], bool]) -> list[Symbol]:

@@ -19,15 +19,20 @@ MAX_THREADS = 256
 _WORK_PER_THREAD = 8_000_000
 
 
+def affinity() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """Those of the process's affinity, and no more than its control group's quota pays for."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, int(min(cores or 1, control_groups.cpu_quota())))
+    return max(1, int(min(len(affinity()), control_groups.cpu_quota())))
 
 
-def threads_for(work: int) -> int:
+def threads_for(work: int, cores: int | None = None) -> int:
     """The thread count for a step of `work` multiply-adds: a rule, so that results repeat."""
-    return max(1, min(usable_cores(), MAX_THREADS, work // _WORK_PER_THREAD))
+    return max(1, min(cores or usable_cores(), MAX_THREADS, work // _WORK_PER_THREAD))
 
 
 def new_board(threads: int) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from toolkit.cli import summaries
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import open_model, open_run, reading_options, run_parser
+from toolkit.cli.opening import open_model, open_run, reading_options, run_parser, take_backend
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
 from toolkit.files import shown
@@ -24,13 +24,14 @@ def main(arguments: Sequence[str]) -> int:
         nargs="*",
         metavar="FILE | data.key=value",
         default=[],
-        help="a file or data.path=FILE, all of which is scored, and how to read it",
+        help="a file or data.path=FILE, all of which is scored, and how to read it; backend=cupy",
     )
     parser.add_argument(
         "--split", choices=["train", "val", "test"], help="of the run's own data; default: test"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
     flags = parse_flags(parser, arguments)
+    take_backend(flags)
     run, terminal = open_run(flags), Terminal()
     lines = [
         f"data.path='{x}'" if "=" not in x or os.path.exists(x) else x for x in flags.overrides

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from toolkit.backend import Backend
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import open_model, open_run, run_parser
+from toolkit.cli.opening import open_model, open_run, run_parser, take_backend
 from toolkit.cli.terminal import Terminal
 from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError, under
@@ -29,8 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "overrides",
         nargs="*",
-        metavar="tracking.uri=URI",
-        help="the store that has the run",
+        metavar="key=value",
+        help="tracking.uri, the store that has the run; backend=cupy",
         default=[],
     )
     parser.add_argument("--prompt", required=True)
@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str]) -> int:
     flags = parse_flags(_parser(), arguments)
+    take_backend(flags)
     overrides = {each.key: each.value for each in map(parse, flags.overrides)}
     require_known(overrides, ["tracking.uri"])
     settings = {

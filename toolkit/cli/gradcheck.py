@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 
 from toolkit.autodiff.check import COSINE_TOLERANCE
-from toolkit.backend import Backend
 from toolkit.cli import summaries
 from toolkit.cli.arguments import parse_flags
 from toolkit.cli.terminal import Terminal
@@ -34,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     assembly = Planner().plan([parse(line) for line in flags.overrides]).assemble()
     learner, batches, terminal = assembly.trainer.learner, assembly.trainer.batches, Terminal()
-    params, fused = learner.weights.params, learner.backend.fused
+    params, backend = learner.weights.params, learner.backend
     by_element = params.flat.size <= limit
     inputs, targets = (each[:examples] for each in batches.at(0))
     shown = [row for row in summaries.composition(assembly) if row[0] in ("model", "loss")]
@@ -44,10 +43,10 @@ def main(arguments: Sequence[str]) -> int:
     )
 
     check = GradientCheck(learner.gradient, inputs, targets, 0, by_element)
-    findings = {"float64": check.against(Backend(dtype="float64", fused=fused))}
+    findings = {"float64": check.against(backend.variant("float64"))}
     if learner.backend.dtype.name == "float32":
         findings["float32"] = check_on_batches(
-            learner.gradient, batches, 0, examples, Backend(fused=fused)
+            learner.gradient, batches, 0, examples, backend.variant()
         )
     rows = [
         [

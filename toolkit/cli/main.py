@@ -7,14 +7,17 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout, suppress
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 
 import toolkit
 from toolkit.cli.startup import starting
-from toolkit.errors import Stopped, UserError, WrongGradientError, suggest
+from toolkit.errors import RankError, Stopped, UserError, WrongGradientError, suggest
+from toolkit.mpi_launch import launched
 
 COMMANDS = {
     "train": "One run; with -m, a grid sweep. This is the default command",
@@ -32,6 +35,7 @@ COMMANDS = {
     "report": "Rebuild the report of a sweep or a study",
     "sync": "Send MLflow what it lacks",
     "ui": "Open the MLflow dashboard",
+    "doctor": "Check the install, the GPU and MPI",
 }
 
 
@@ -46,9 +50,32 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 def program() -> int:
     """`main`, for a process that ends with it."""
-    status = main()
+    status = _as_a_rank() if launched()[1] > 1 else main()
     gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of a second.
     return status
+
+
+def _as_a_rank() -> int:
+    """Rank 0 carries out the command, and its status is the job's."""
+    from toolkit.backend.ranks import join
+
+    try:
+        ranks = join()
+    except UserError as error:
+        if launched()[0] == 0:
+            _say("error", error)
+        return 2
+    if ranks.rank:
+        from toolkit.runner.following import follow
+
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            warnings.simplefilter("ignore")
+            follow()
+        return 0
+    try:
+        return main()
+    finally:
+        ranks.tell(None)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.excepthook(type(error), error, error.__traceback__)
         _say("error", error)
         return 2
-    except WrongGradientError as error:
+    except (WrongGradientError, RankError) as error:
         _say("error", error)
         return 1
     except KeyboardInterrupt as stop:

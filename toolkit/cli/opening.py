@@ -2,14 +2,17 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from toolkit.cli.printing import Printer
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
-from toolkit.runner.overrides import Override
+from toolkit.runner.overrides import Override, parse
 from toolkit.runner.stored import StoredRun, find_run
 from toolkit.runner.trained import TrainedModel
+from toolkit.settings import Natural, conform
+
+_PLACES = {"backend": ("backend", Literal["numpy", "cupy"]), "backend.device": ("device", Natural)}
 
 
 def run_parser(command: str, description: str, checkpoint: bool = False) -> argparse.ArgumentParser:
@@ -29,8 +32,19 @@ def open_run(flags: argparse.Namespace) -> StoredRun:
     return StoredRun(find_run(flags.run), flags.trust_code)
 
 
+def take_backend(flags: argparse.Namespace) -> None:
+    """Move `backend=cupy` and `backend.device=1` out of the overrides, for `open_model`."""
+    own = [line for line in flags.overrides if line.partition("=")[0] in _PLACES]
+    flags.overrides = [line for line in flags.overrides if line not in own]
+    flags.place = {}
+    for each in map(parse, own):
+        name, kind = _PLACES[each.key]
+        flags.place[name] = conform(each.value, kind, each.key)
+
+
 def open_model(flags: argparse.Namespace, run: StoredRun | None = None) -> TrainedModel:
-    return TrainedModel(run or open_run(flags), flags.checkpoint, Terminal().warned, _note)
+    place = getattr(flags, "place", {})
+    return TrainedModel(run or open_run(flags), flags.checkpoint, Terminal().warned, _note, **place)
 
 
 def _note(message: str) -> None:
@@ -45,6 +59,8 @@ def reading_options(overrides: Sequence[Override]) -> dict[str, Any]:
     for each in overrides:
         if not each.key.startswith("data."):
             raise UserError(
-                "a trained model's settings are fixed. Only data.… keys apply here.", each.key
+                "a trained model's settings are fixed. Only data.… keys, backend and "
+                "backend.device apply here.",
+                each.key,
             )
     return {each.key.removeprefix("data."): each.value for each in overrides}

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import pandas as pd
 
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import open_model, reading_options, run_parser
+from toolkit.cli.opening import open_model, reading_options, run_parser, take_backend
 from toolkit.errors import UserError
 from toolkit.files import replacing
 from toolkit.runner.overrides import parse
@@ -23,7 +23,11 @@ def main(arguments: Sequence[str]) -> int:
     parser = run_parser("predict", "Predict for new examples, in their own labels and units.", True)
     parser.add_argument("input", metavar="INPUT", help="a table, arrays, images, or lines of text")
     parser.add_argument(
-        "overrides", nargs="*", metavar="data.key=value", default=[], help="how to read it"
+        "overrides",
+        nargs="*",
+        metavar="data.key=value",
+        default=[],
+        help="how to read it; backend=cupy",
     )
     parser.add_argument(
         "-o",
@@ -35,6 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         "--no-inputs", action="store_true", help="leave the input's own columns out"
     )
     flags = parse_flags(parser, arguments)
+    take_backend(flags)
     options = reading_options([parse(line) for line in flags.overrides])
     output = _checked(flags.output, flags.input)
     frame = open_model(flags).predict_frame(flags.input, inputs=not flags.no_inputs, **options)

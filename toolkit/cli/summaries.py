@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from toolkit.backend.cuda.runtime import name_of
 from toolkit.cli.printing import Rows, number
 from toolkit.errors import listing
 from toolkit.runner.assembly import Assembly
@@ -43,7 +44,12 @@ def composition(assembly: Assembly) -> Rows:
     length = f"{steps:,} steps of {trainer.batches.size} examples ({passes} epochs)"
     rows.append(("schedule", f"{_named(choices['scheduler'], config['scheduler'])} over {length}"))
     path = "fused" if trainer.learner.optimizer.program else "plain"
-    machine = f"{backend.name}, {backend.dtype}, {backend.threads} thread(s), {path}"
+    means = f"{backend.threads} thread(s)"
+    if backend.gpu is not None:
+        means = f"GPU {backend.gpu.id} ({name_of(backend.gpu)}){', TF32' * backend.tf32}"
+    if (ranks := config["backend"]["ranks"]) > 1:
+        means = f"{ranks} ranks, each with {means if backend.gpu is None else 'a GPU'}"
+    machine = f"{backend.name}, {backend.dtype}, {means}, {path}"
     rows.append(("backend", f"{machine}; seed {config['seed']}"))
     return rows
 

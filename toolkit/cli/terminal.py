@@ -3,14 +3,16 @@
 import os
 import signal
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 from toolkit.backend import jit
+from toolkit.backend.cuda.twins import KernelWarning
 from toolkit.cli import startup, summaries
 from toolkit.cli.printing import Printer, number
 from toolkit.files import shown
@@ -32,15 +34,24 @@ class Terminal(Printer, Observer):
         self._validation = ""
         self._first: tuple[float, int] | None = None
         self._line_at = 0.0
+        self._show_warning: Callable[..., None] = warnings.showwarning
 
     def __enter__(self) -> Self:
         said = "this takes a few seconds, once on this machine"
         jit.compiling[:] = [lambda: self.rows([("compiling", said)])]
+        self._show_warning, warnings.showwarning = warnings.showwarning, self._python_warned
         return self
 
     def __exit__(self, *exception: object) -> None:
         jit.compiling.clear()
+        warnings.showwarning = self._show_warning
         self.deliver()
+
+    def _python_warned(self, message: Warning | str, *details: Any, **more: Any) -> None:
+        if isinstance(message, KernelWarning):
+            self.warned(str(message))
+        else:
+            self._show_warning(message, *details, **more)
 
     def clear(self) -> None:
         if self.bar:

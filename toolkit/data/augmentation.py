@@ -1,6 +1,6 @@
 """Random changes to whole batches, as a function of the seed and the step.
 
-Images are [N, height, width, channels]. Draws are made on the host, a few numbers an image.
+Images are [N, height, width, channels]. Draws are made where the images are.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from toolkit.backend import Array, namespace, random
+from toolkit.backend.arrays import beside
 from toolkit.data.dataset import Dataset
 from toolkit.data.preparation import Scaling
 from toolkit.data.tasks import Classification, Regression
@@ -51,19 +52,21 @@ class Augmenter:
         self._settings, self._seed = settings, seed
         self._classes = data.task.outputs if isinstance(data.task, Classification) else None
         self._of_light = [name for name in _OF_LIGHT if name in settings.in_use]
-        self._black, self._span = np.zeros(1), np.ones(1)
+        self._levels = np.array([[0.0], [1.0]])
         if isinstance(scaling := data.preparation, Scaling):
-            self._black = (scaling.low - np.array(scaling.mean)) / scaling.scale
-            self._span = (scaling.high - scaling.low or 1.0) / np.array(scaling.scale)
+            black = (scaling.low - np.array(scaling.mean)) / scaling.scale
+            span = (scaling.high - scaling.low or 1.0) / np.array(scaling.scale)
+            self._levels = np.array([black, span])
 
     def __call__(self, inputs: Array, targets: Array, step: int) -> tuple[Array, Array]:
         s = self._settings
+        self._levels = beside(inputs, self._levels)  # Once moved, they stay on the device.
 
         def keys(purpose: str) -> int:
             return random.key(self._seed, f"augment/{purpose}", step)
 
         if s.flip or s.flip_vertical or s.quarter_turns or s.crop:
-            inputs = _moved(inputs, s, _like(inputs, self._black), keys)
+            inputs = _moved(inputs, s, _like(inputs, self._levels[0]), keys)
         if self._of_light:
             inputs = self._relit(inputs, keys)
         if s.cutout:
@@ -77,7 +80,7 @@ class Augmenter:
 
     def _relit(self, images: Array, keys: Keys) -> Array:
         """These work on values from 0 for black to 1 for white, and stay between them."""
-        xp, black, span = namespace(images), _like(images, self._black), _like(images, self._span)
+        xp, (black, span) = namespace(images), _like(images, self._levels)
         pixels = xp.clip((images - black) / span, 0, 1)
         for name in self._of_light:
             change = _CHANGES[name]
@@ -108,13 +111,14 @@ def _like(images: Array, values: Array) -> Array:
 
 def _spread(images: Array, reach: float, key: int) -> Array:
     """One number for each image, between −reach and reach."""
-    return _like(images, reach * (2 * random.uniform(key, (len(images), 1, 1, 1)) - 1))
+    draws = random.uniform(key, (len(images), 1, 1, 1), namespace(images))
+    return _like(images, reach * (2 * draws - 1))
 
 
 def _moved(images: Array, settings: Augmentation, black: Array, keys: Keys) -> Array:
     """Flips, turns and shifts are one gather, in which each pixel is told where it comes from."""
     xp, (count, height, width, channels) = namespace(images), images.shape
-    draws = random.uniform(keys("move"), (count, 5)).T[..., None, None]
+    draws = random.uniform(keys("move"), (count, 5), xp).T[..., None, None]
     down, right = (
         (each * (2 * settings.crop + 1)).astype(int) - settings.crop for each in draws[:2]
     )
@@ -123,9 +127,6 @@ def _moved(images: Array, settings: Augmentation, black: Array, keys: Keys) -> A
     swapped = turns % 2 == 1
     mirrored = (draws[3] < settings.flip) != ((turns == 1) | (turns == 2))
     upturned = (draws[4] < settings.flip_vertical) != (turns >= 2)
-    down, right, swapped, mirrored, upturned = map(
-        xp.asarray, (down, right, swapped, mirrored, upturned)
-    )
     y, x = xp.arange(height)[:, None] + down, xp.arange(width) + right
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     if settings.quarter_turns:
@@ -154,7 +155,7 @@ def _gamma(pixels: Array, reach: float, key: int) -> Array:
 def _blur(pixels: Array, most: float, key: int) -> Array:
     """Gaussian, as two products with banded matrices. At an edge the weights are renormalised."""
     xp, (count, height, width, channels) = namespace(pixels), pixels.shape
-    sigmas = _like(pixels, np.maximum(most * random.uniform(key, (count, 1, 1)), 1e-3))
+    sigmas = _like(pixels, np.maximum(most * random.uniform(key, (count, 1, 1), xp), 1e-3))
 
     def weights(size: int) -> Array:
         offsets = (xp.arange(size)[:, None] - xp.arange(size)).astype(pixels.dtype) / sigmas
@@ -177,10 +178,10 @@ _CHANGES = dict(zip(_OF_LIGHT, (_brightness, _contrast, _gamma, _blur, _noise), 
 def _box(images: Array, height: float, width: float, key: int) -> Array:
     """A mask [N, height, width, 1] of one box in each image, which may reach past an edge."""
     xp, lines = namespace(images), []
-    centres = random.uniform(key, (2, len(images), 1))
+    centres = random.uniform(key, (2, len(images), 1), xp)
     for centre, size, side in zip(centres, (height, width), images.shape[1:3], strict=True):
-        past = np.arange(side) - np.floor(centre * side) + round(size) // 2
-        lines.append(xp.asarray((past >= 0) & (past < round(size))))
+        past = xp.arange(side) - xp.floor(centre * side) + round(size) // 2
+        lines.append((past >= 0) & (past < round(size)))
     return (lines[0][:, :, None] & lines[1][:, None, :])[..., None]
 
 
@@ -189,7 +190,7 @@ def _mixed(
 ) -> tuple[Array, Array]:
     """MixUp (Zhang et al. 2018) or CutMix (Yun et al. 2019); with both, one of them by a coin."""
     xp = namespace(inputs)
-    partners = xp.asarray(random.permutation(keys("partners"), len(inputs)))
+    partners = random.permutation(keys("partners"), len(inputs), xp)
     cuts = settings.cutmix and (not settings.mixup or random.uniform(keys("coin"), ()) < 0.5)
     share = random.symmetric_beta(keys("share"), settings.cutmix if cuts else settings.mixup)
     if cuts:

@@ -1,11 +1,13 @@
 """The training batches, as a function of the step."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from toolkit.backend import Array, Backend, random
-from toolkit.data.dataset import Deferred, Split
+from toolkit.data.dataset import Split
+from toolkit.data.feeding import Prefetcher, resident
 from toolkit.errors import UserError
 
 
@@ -29,12 +31,7 @@ class Batches:
         augment: Callable[[Array, Array, int], tuple[Array, Array]] | None = None,
     ) -> None:
         self.size, self.seed, self.shuffle, self._backend = size, seed, shuffle, backend
-        self._weights, self._augment = weights, augment
-        self._deferred = isinstance(split.inputs, Deferred)
-        self._inputs, self._targets = (
-            each if self._deferred else backend.to_device(each)
-            for each in (split.inputs, split.targets)
-        )
+        self._split, self._weights, self._augment = split, weights, augment
         self.per_epoch = len(split) // size if drop_last else -(-len(split) // size)
         if not self.per_epoch:
             raise UserError(
@@ -48,22 +45,31 @@ class Batches:
         epoch, place = divmod(step, self.per_epoch)
         if epoch != self._ordered_epoch:
             order = self._order_of(epoch)
-            self._order = order if self._deferred else self._backend.to_device(order)
+            self._order = order if self._resident is None else self._backend.to_device(order)
             self._ordered_epoch = epoch
         return self._order[place * self.size : (place + 1) * self.size]
 
     def at(self, step: int) -> tuple[Array, Array]:
-        rows = self.rows(step)
-        if self._deferred:
-            inputs, targets = map(
-                self._backend.to_device, (self._inputs[rows], self._targets[rows])
-            )
+        if (held := self._resident) is not None:
+            rows = self.rows(step)
+            inputs, targets = held.inputs.take(rows, axis=0), held.targets.take(rows, axis=0)
+        elif self._backend.gpu is None:
+            batch = self._split[self.rows(step)]
+            inputs, targets = map(self._backend.to_device, (batch.inputs, batch.targets))
         else:
-            inputs, targets = self._inputs.take(rows, axis=0), self._targets.take(rows, axis=0)
+            inputs, targets = self._prefetcher.at(step)
         return self._augment(inputs, targets, step) if self._augment else (inputs, targets)
 
+    @functools.cached_property
+    def _resident(self) -> Split | None:
+        return resident(self._split, self._backend)
+
+    @functools.cached_property
+    def _prefetcher(self) -> Prefetcher:
+        return Prefetcher(self._split, self.rows, self._backend)
+
     def _order_of(self, epoch: int) -> Array:
-        count, key = len(self._targets), random.key(self.seed, "order", epoch)
+        count, key = len(self._split), random.key(self.seed, "order", epoch)
         order = random.permutation(key, count) if self.shuffle else np.arange(count)
         if self._weights is None:
             return order

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
-from toolkit.backend import Array, kernels, namespace, to_host
+from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import beside, may_read
 from toolkit.errors import UserError
 from toolkit.losses.categorical import one_hot
-from toolkit.losses.reduction import Reduction, as_floats, constant_like, reduce
+from toolkit.losses.reduction import Reduction, as_floats, reduce
 
 # Stands for log 0. It is finite, since complex arithmetic on −inf gives NaN.
 _NEVER = -1e30
@@ -36,52 +38,54 @@ def ctc(
     batch, frames, classes = log_probs.shape
     if blank not in range(classes):
         raise UserError(f"expected a class from 0 to {classes - 1}, got {blank}.", "blank")
-    input_lengths = _lengths(input_lengths, batch, frames, "input_lengths")
-    targets = to_host(targets)
+    data = value_of(log_probs)
+    targets, frames = beside(data, targets), _lengths(input_lengths, data, frames, "input_lengths")
     if targets.ndim not in (1, 2):
         raise UserError(f"expected shape [N, S] or [ΣS], got shape {targets.shape}.", "targets")
-    target_lengths = _lengths(target_lengths, batch, targets.shape[-1], "target_lengths")
+    lengths = _lengths(target_lengths, data, targets.shape[-1], "target_lengths")
+    labels = _labels(targets, lengths, classes, blank)
     # Each target with a blank before, between and after its labels.
-    states = np.full((batch, 2 * target_lengths.max(initial=0) + 1), blank, np.int64)
-    used = np.arange(states.shape[1] // 2) < target_lengths[:, None]
-    states[:, 1::2][used] = _labels(targets, used, classes, blank)
-    move, if_impossible = namespace(value_of(log_probs)).asarray, 0.0 if zero_infinity else np.inf
-    losses = alignment_loss(
-        log_probs, move(states), move(input_lengths), move(target_lengths), if_impossible
-    )
+    states = namespace(data).full((batch, 2 * labels.shape[1] + 1), blank, np.int64)
+    states[:, 1::2] = labels
+    losses = alignment_loss(log_probs, states, frames, lengths, 0.0 if zero_infinity else np.inf)
     if reduction == "mean":
-        losses = losses / constant_like(np.maximum(target_lengths, 1), log_probs)
+        losses = losses / ops.constant_like(np.maximum(lengths, 1), log_probs)
     return reduce(losses, reduction)
 
 
-def _lengths(given: Any, batch: int, limit: int, name: str) -> Array:
-    lengths = to_host(given)
+def _lengths(given: Any, log_probs: Array, limit: int, name: str) -> Array:
+    lengths, batch = beside(log_probs, given), len(log_probs)
     if lengths.shape != (batch,) or (batch and lengths.dtype.kind not in "iu"):
         raise UserError(
             f"expected {batch} whole numbers, got {lengths.dtype} with shape {lengths.shape}.", name
         )
-    if (wrong := (lengths < 0) | (lengths > limit)).any():
+    if may_read(lengths) and (wrong := (lengths < 0) | (lengths > limit)).any():
         raise UserError(f"expected lengths from 0 to {limit}, got {lengths[wrong][0]}.", name)
     return lengths.astype(np.int64)
 
 
-def _labels(targets: Array, used: Array, classes: int, blank: int) -> Array:
-    padded = targets.ndim == 2 and len(targets) == len(used)
-    if not (padded or targets.shape == (used.sum(),)) or (
-        used.any() and targets.dtype.kind not in "iu"
-    ):
+def _labels(targets: Array, lengths: Array, classes: int, blank: int) -> Array:
+    """[N, S], padded with the blank."""
+    xp, padded = namespace(targets), targets.ndim == 2 and len(targets) == len(lengths)
+    if padded and not may_read(lengths):
+        return xp.where(xp.arange(targets.shape[1]) < lengths[:, None], targets, blank)
+    used = xp.arange(max(lengths.tolist(), default=0)) < lengths[:, None]
+    count = int(used.sum())
+    if not (padded or targets.shape == (count,)) or (count and targets.dtype.kind not in "iu"):
         raise UserError(
-            f"expected whole numbers with shape ({len(used)}, S), or ({used.sum()},) laid end to "
+            f"expected whole numbers with shape ({len(used)}, S), or ({count},) laid end to "
             f"end, got {targets.dtype} with shape {targets.shape}.",
             "targets",
         )
-    labels = targets[:, : used.shape[1]][used] if padded else targets
-    if (wrong := (labels < 0) | (labels >= classes) | (labels == blank)).any():
+    given = targets[:, : used.shape[1]][used] if padded else targets
+    if (wrong := (given < 0) | (given >= classes) | (given == blank)).any():
         raise UserError(
-            f"the label {labels[wrong][0]} is not allowed: labels go from 0 to {classes - 1}, "
+            f"the label {given[wrong][0]} is not allowed: labels go from 0 to {classes - 1}, "
             f"without the blank, {blank}.",
             "targets",
         )
+    labels = xp.full(used.shape, blank, np.int64)
+    labels[used] = given
     return labels
 
 

@@ -7,8 +7,11 @@ import numpy as np
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_of
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import beside, may_read
+from toolkit.backend.cuda.launching import kernels_in
+from toolkit.backend.cuda.twins import Draw, twin, twinned
 from toolkit.errors import UserError
-from toolkit.losses.reduction import Reduction, as_floats, class_weights, constant_like, reduce
+from toolkit.losses.reduction import Reduction, as_floats, class_weights, reduce
 from toolkit.ops.softmax import log_probabilities
 from toolkit.settings import Share, checked
 
@@ -56,10 +59,10 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise UserError(f"expected a number from 0 to 1, got {label_smoothing}.", "label_smoothing")
     input = as_floats(input)
-    target = target if isinstance(target, Tensor) else namespace(value_of(input)).asarray(target)
+    target = target if isinstance(target, Tensor) else beside(value_of(input), target)
     weight = class_weights(weight, input)
     if target.dtype.kind in "fc" and target.shape == input.shape:
-        soft = constant_like(target, input)
+        soft = ops.constant_like(target, input)
         return reduce(_against_shares(input, soft, weight, label_smoothing), reduction)
     labels = _as_labels(target, input)
     if not label_smoothing:
@@ -69,7 +72,7 @@ def cross_entropy(
             return losses
         return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
     counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
-    shares = constant_like(one_hot(safe, input.shape[-1]), input)
+    shares = ops.constant_like(one_hot(safe, input.shape[-1]), input)
     losses = _against_shares(
         ops.where(counted[..., None], input, 0), shares, weight, label_smoothing
     )
@@ -89,8 +92,8 @@ def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) ->
     xp = namespace(labels)
     counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
     if weight is None:
-        return int(np.count_nonzero(counted)) if xp is np else counted.sum(dtype=np.float32)
-    return xp.where(counted, weight[xp.where(counted, labels, 0)], 0).sum()
+        return int(xp.count_nonzero(counted)) if may_read(labels) else counted.sum(dtype=np.float32)
+    return xp.where(counted, beside(labels, weight)[xp.where(counted, labels, 0)], 0).sum()
 
 
 def _reduce_by_label(
@@ -113,7 +116,7 @@ def _against_shares(logits: Operand, shares: Operand, weight: Array, smoothing: 
 
 
 def _as_labels(target: Any, input: Operand) -> Array:
-    labels = namespace(value_of(input)).asarray(value_of(target))
+    labels = beside(value_of(input), value_of(target))
     if input.ndim == 0 or labels.dtype.kind not in "iu" or labels.shape != input.shape[:-1]:
         raise UserError(
             f"the labels are {labels.dtype} with shape {labels.shape}, but whole numbers with "
@@ -128,9 +131,9 @@ def _split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tup
     xp = namespace(labels)
     counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
     safe = xp.where(counted, labels, 0)
-    if xp is np and (wrong := (safe < 0) | (safe >= classes)).any():
+    if may_read(safe) and (wrong := (safe < 0) | (safe >= classes)).any():
         raise UserError(
-            f"the label {safe[wrong].flat[0]} is out of range for {classes} classes. "
+            f"the label {safe[wrong][0]} is out of range for {classes} classes. "
             f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
         )
     return counted, safe
@@ -146,6 +149,7 @@ def pick(x: Operand, labels: Array, counted: Array, otherwise: float) -> Differe
 
 
 @op
+@twinned
 def softmax_cross_entropy(
     logits: Operand, labels: Array, ignore_index: int | None, summed: bool
 ) -> Differentiated:
@@ -175,3 +179,24 @@ def _softmax_cross_entropy_fused(
     if summed:
         return rows.dtype.type(total), lambda dy: (slopes * dy,)
     return losses.reshape(labels.shape), lambda dy: (slopes * dy[..., None],)
+
+
+def _samples(draw: Draw) -> list[tuple[Any, ...]]:
+    labels = abs(3 * draw(3, 5)).astype(np.int64).clip(0, 6)
+    return [(draw(3, 5, 7), labels, 2, True), (draw(5, 301), 50 * labels[0], None, False)]
+
+
+@twin(softmax_cross_entropy, _samples)
+def _softmax_cross_entropy_twin(
+    logits: Array, labels: Array, ignore_index: int | None, summed: bool
+) -> Differentiated:
+    xp, sizes = namespace(logits), (labels.size, logits.shape[-1])
+    if may_read(labels):
+        _split_ignored(labels, sizes[1], ignore_index)
+    losses, slopes = xp.empty(labels.shape, logits.dtype), xp.empty(logits.shape, logits.dtype)
+    given = map(xp.ascontiguousarray, (logits, labels))
+    ignored = _NO_LABEL if ignore_index is None else ignore_index
+    kernels_in("softmax", logits).over_rows(
+        "cross_entropy", *sizes, *given, ignored, *sizes, losses, slopes
+    )
+    return losses.sum() if summed else losses, lambda dy: (slopes * dy[..., None],)

@@ -12,6 +12,7 @@ from typing import Any
 
 from toolkit.autodiff import Operand, Tensor
 from toolkit.backend import Array
+from toolkit.backend.arrays import as_number
 from toolkit.losses.categorical import cross_entropy, label_mass, nll
 from toolkit.losses.forms import Form
 from toolkit.losses.pointwise import l1
@@ -60,7 +61,9 @@ class Fit(Term):
     def count(self, targets: Array) -> float:
         if not self.form.by_label or targets.dtype.kind == "f":
             return len(targets)
-        return float(label_mass(targets, self.settings["weight"], self.settings["ignore_index"]))
+        mass = label_mass(targets, self.settings["weight"], self.settings["ignore_index"])
+        count: float = as_number(mass)
+        return count
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, op, value_of
 from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import may_read, to_host
 from toolkit.errors import UserError
 from toolkit.losses.reduction import Reduction, as_floats, class_weights, paired, reduce
 from toolkit.ops.activations import logistic
@@ -159,10 +160,9 @@ def l1(input: Operand, *, strength: NonNegative = 1.0, reduction: Reduction = "s
 def _require_within(
     values: Array, low: float, high: float, rule: str, ends_only: bool = False
 ) -> None:
-    """Checked on the host only, since the answer from a device would have to be waited for."""
-    if namespace(values) is np:
+    if may_read(values):
         outside = (values.real < low) | (values.real > high)
         if ends_only:
             outside |= (values.real > low) & (values.real < high)
         if outside.any():
-            raise UserError(f"{rule}, but one is {np.asarray(values)[outside].flat[0].real:g}.")
+            raise UserError(f"{rule}, but one is {to_host(values)[to_host(outside)][0].real:g}.")

@@ -7,6 +7,7 @@ import numpy as np
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, Tensor, op, value_of
 from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import may_read
 from toolkit.errors import UserError, suggest
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -44,18 +45,9 @@ def as_floats(x: Operand) -> Operand:
     return widen(x) if x.dtype.itemsize < 4 else x
 
 
-def constant_like(values: Any, x: Operand) -> Operand:
-    """Targets or weights on the device of `x` and in its precision."""
-    if isinstance(values, Tensor):
-        return values
-    data = value_of(x)
-    dtype = data.dtype if np.iscomplexobj(values) else data.real.dtype
-    return namespace(data).asarray(values, dtype)
-
-
 def paired(input: Operand, target: Operand) -> tuple[Operand, Operand]:
     input = as_floats(input)
-    target = constant_like(target, input)
+    target = ops.constant_like(target, input)
     if input.shape != target.shape:
         raise UserError(
             f"the input has shape {input.shape} and the target {target.shape}. "
@@ -68,11 +60,11 @@ def class_weights(weight: Any, x: Operand, name: str = "weight") -> Operand:
     """One weight for each place on the last axis of `x`, or None."""
     if weight is None:
         return None
-    weight = constant_like(weight, x)
+    weight = ops.constant_like(weight, x)
     if weight.shape != x.shape[-1:]:
         raise UserError(
             f"expected one for each class, shape {x.shape[-1:]}, got {weight.shape}.", name
         )
-    if namespace(weight) is np and not np.all((weight >= 0) & np.isfinite(weight)):
+    if may_read(value_of(weight)) and not np.all((weight >= 0) & np.isfinite(weight)):
         raise UserError(f"expected finite numbers of at least 0, got {weight.tolist()}.", name)
     return weight

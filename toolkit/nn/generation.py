@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.backend import Array, random, to_host
+from toolkit.backend import Array, namespace, random, to_host
 from toolkit.errors import UserError
 from toolkit.settings import Count, NonNegative, checked
 
@@ -31,6 +31,7 @@ def generate(
         raise UserError("expected at least one token to start from.", "prompt")
     window = list(prompt)[-(context or 0) :]
     new_cache = getattr(model, "new_cache", lambda: None)
+    xp = namespace(next(iter(getattr(model, "parameters", dict)().values()), None))
 
     def run() -> Iterator[int]:
         nonlocal window
@@ -38,11 +39,8 @@ def generate(
         for place in range(tokens):
             if context and len(window) > context:
                 window, cache, seen = window[-max(1, context // 2) :], new_cache(), 0
-            logits = (
-                model(np.array([window]))
-                if cache is None
-                else model(np.array([window[seen:]]), cache)
-            )
+            new = xp.asarray([window if cache is None else window[seen:]])
+            logits = model(new) if cache is None else model(new, cache)
             seen = len(window)
             window.append(
                 _choose(

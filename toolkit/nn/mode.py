@@ -1,13 +1,16 @@
 """Training mode. Outside it, dropout is off and batch norm uses its running statistics."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Self
+from typing import Self, TypeAlias
 
-from toolkit.backend import Array, random
+from toolkit.backend import Array, namespace, random
 from toolkit.nn.module import Statistic
+
+Observations: TypeAlias = list[tuple[Statistic, Array, float]]
+"""Each statistic that a layer measured, with the measurement and its momentum."""
 
 _CURRENT: ContextVar["TrainingPass | None"] = ContextVar("training", default=None)
 training_pass = _CURRENT.get
@@ -18,8 +21,7 @@ class TrainingPass:
 
     def __init__(self, seed: int, step: int, first_example: int = 0) -> None:
         self.seed, self.step, self.first_example = seed, step, first_example
-        self.observed: list[tuple[Statistic, Array, float]] = []
-        """Each statistic that a layer measured, with the measurement and its momentum."""
+        self.observed: Observations = []
         self._draws = 0
 
     def __enter__(self) -> Self:
@@ -35,14 +37,21 @@ class TrainingPass:
         return random.key(self.seed, purpose, self.step, self._draws)
 
 
-def update_statistics(passes: Sequence[TrainingPass], shares: Sequence[float]) -> None:
-    """Move each statistic toward what the parts of a batch measured, averaged by their shares."""
-    merged: dict[tuple[int, Statistic, float], Array] = defaultdict(float)
-    for part, share in zip(passes, shares, strict=True):
-        for place, (statistic, value, momentum) in enumerate(part.observed):
-            merged[place, statistic, momentum] += share * value
-    for (_, statistic, momentum), value in merged.items():
-        statistic.data += momentum * (value - statistic.data)
+def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array = None) -> None:
+    """Move each statistic toward what the parts of a batch measured, weighed by their sizes.
+
+    `unless` is a truth on the device.
+    """
+    measured: dict[tuple[Statistic, int, float], list[tuple[int, Array]]] = defaultdict(list)
+    for size, observed in parts:
+        uses: Counter[Statistic] = Counter()
+        for statistic, value, momentum in observed:
+            uses[statistic] += 1
+            measured[statistic, uses[statistic], momentum].append((size, value))
+    for (statistic, _, momentum), values in measured.items():
+        total = sum(size for size, _ in values)
+        move = momentum * (sum(size / total * value for size, value in values) - statistic.data)
+        statistic.data += move if unless is None else namespace(move).where(unless, 0, move)
 
 
 @contextmanager
@@ -50,4 +59,4 @@ def training(seed: int = 0, step: int = 0) -> Iterator[None]:
     """Training mode for one batch. Dropout's masks are a function of `seed` and `step`."""
     with TrainingPass(seed, step) as whole:
         yield
-    update_statistics([whole], [1.0])
+    update_statistics([(1, whole.observed)])

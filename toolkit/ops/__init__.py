@@ -1,6 +1,7 @@
 """Differentiable functions of arrays and tensors. Arrays are batch first and channels last."""
 
 from toolkit.autodiff import value_and_grad as value_and_grad
+from toolkit.ops import gpu as gpu
 from toolkit.ops.activations import gelu, leaky_relu, relu, sigmoid, silu, soft_cap, tanh
 from toolkit.ops.arithmetic import (
     abs,
@@ -39,6 +40,7 @@ from toolkit.ops.reductions import max, mean, min, sum, var
 from toolkit.ops.shapes import (
     broadcast_to,
     concatenate,
+    constant_like,
     expand_dims,
     flatten,
     index,
@@ -63,6 +65,7 @@ __all__ = [
     "causal_softmax",
     "clip",
     "concatenate",
+    "constant_like",
     "conv1d",
     "conv2d",
     "cos",

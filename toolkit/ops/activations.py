@@ -10,6 +10,7 @@ import numpy as np
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels
 from toolkit.backend.arrays import aligned_empty
+from toolkit.backend.cuda.twins import twinned
 from toolkit.backend.device import current_board
 from toolkit.backend.recording import launch
 from toolkit.errors import UserError, suggest
@@ -82,6 +83,7 @@ def activation_named(name: str) -> Activation:
     return ACTIVATIONS[name]
 
 
+@twinned
 def bias_and_activate(z: Array, bias: Array | None, activation: Activation) -> Differentiated:
     """The activation of z + bias. The closure returns the gradients of z and of the bias."""
     z = z if bias is None else z + bias

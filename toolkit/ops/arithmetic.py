@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
 from toolkit.backend.products import plus
@@ -22,8 +24,8 @@ def _for_operand(operand: Array, gradient: Callable[[], Array]) -> Callable[[Any
     return lambda out: sum_to(gradient(), operand)
 
 
-def _library(a: Array, b: Array) -> Any:
-    return namespace(a if hasattr(a, "shape") and a.shape else b)
+def _library(*operands: Array) -> Any:
+    return next((xp for xp in map(namespace, operands) if xp is not np), np)
 
 
 def floating(x: Array) -> Array:
@@ -130,7 +132,8 @@ def abs(x: Operand) -> Differentiated:
 @op
 def where(condition: Array, a: Operand, b: Operand) -> Differentiated:
     """`a` where the condition holds and `b` elsewhere."""
-    xp = namespace(condition)
+    xp = _library(condition, a, b)
+    condition = xp.asarray(condition)
     return xp.where(condition, a, b), lambda dy: (
         None,
         _for_operand(a, lambda: xp.where(condition, dy, 0)),

@@ -19,7 +19,7 @@ from toolkit.ops.activations import (
 from toolkit.ops.patches import NO_POOLING, patches_of, pooling_of
 from toolkit.ops.pooling import pooling_windows, window_max
 from toolkit.ops.shapes import expand_dims, squeeze
-from toolkit.ops.windows import Padding, Size, Windows, windows_over
+from toolkit.ops.windows import Padding, Size, Windows, take_patches, windows_over
 
 
 def conv1d(
@@ -83,7 +83,7 @@ def _check(x: Operand, weight: Operand, bias: Operand, groups: int, rank: int) -
 def convolve(
     x: Operand, weight: Operand, bias: Operand, windows: Windows, groups: int, activation: str
 ) -> Differentiated:
-    patches = windows.gather(x)
+    patches, put_back = take_patches(x, windows)
     places, channels, outputs = patches.shape[3], weight.shape[3], len(weight)
     # [groups, windows, places·channels] against [groups, outputs of a group, places·channels].
     rows = (
@@ -101,7 +101,7 @@ def convolve(
 
         def for_x(out: Array | None) -> Array:
             drows = product(dz, filters).reshape(groups, -1, places, channels)
-            return windows.scatter(drows.transpose(1, 2, 0, 3).reshape(patches.shape), x.shape)
+            return put_back(drows.transpose(1, 2, 0, 3).reshape(patches.shape))[0]
 
         return for_x, lambda out: product(dz.swapaxes(1, 2), rows).reshape(weight.shape), dbias
 

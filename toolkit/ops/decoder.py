@@ -8,7 +8,8 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.backend import Array, kernels, namespace
-from toolkit.backend.arrays import aligned_empty, aligned_zeros
+from toolkit.backend.arrays import aligned_empty, aligned_zeros, beside, may_read
+from toolkit.backend.cuda.twins import twinned
 from toolkit.backend.device import current_board
 from toolkit.backend.products import product_entry
 from toolkit.errors import UserError
@@ -18,42 +19,41 @@ from toolkit.ops.linear import matmul
 from toolkit.ops.shapes import index, split
 from toolkit.ops.softmax import attention_weights
 
-_BASE = 10_000.0
+ROPE_BASE = 10_000.0
 
 
 def embedding(tokens: Array, weight: Operand) -> Operand:
     """The rows of weight [tokens, width] that the tokens name."""
-    tokens = namespace(value_of(weight)).asarray(tokens)
+    tokens = beside(value_of(weight), tokens)
     if tokens.dtype.kind not in "iu" or weight.ndim != 2:
         raise UserError(
             "expected whole numbers as tokens and a weight of shape [tokens, width], "
             f"got {tokens.dtype} and shape {weight.shape}."
         )
-    # On a device the answer would have to be waited for.
-    if namespace(tokens) is np and (wrong := (tokens < 0) | (tokens >= len(weight))).any():
-        raise UserError(
-            f"the token {tokens[wrong].flat[0]} is out of range for {len(weight)} tokens."
-        )
+    if may_read(tokens) and (wrong := (tokens < 0) | (tokens >= len(weight))).any():
+        raise UserError(f"the token {tokens[wrong][0]} is out of range for {len(weight)} tokens.")
     return index(weight, tokens)
 
 
 @functools.lru_cache(maxsize=64)
-def _turns(start: int, length: int, size: int, base: float, dtype: Any, xp: Any) -> Array:
+def _turns(start: int, length: int, size: int, base: float, dtype: Any, xp: Any, gpu: int) -> Array:
     angles = np.arange(start, start + length)[:, None] / base ** (2 * np.arange(size // 2) / size)
     return xp.asarray(np.array([np.cos(angles), np.sin(angles)], dtype))
 
 
-def _turns_for(x: Array, start: int, base: float) -> Array:
+def turns_for(x: Array, start: int, base: float) -> Array:
     if x.ndim != 4 or x.shape[3] % 2:
         raise UserError(f"rope needs shape [N, T, heads, d] with an even d, got {x.shape}.")
-    return _turns(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x))
+    gpu = getattr(x.device, "id", None)
+    return _turns(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x), gpu)
 
 
 @op
-def rope(x: Operand, start: int = 0, base: float = _BASE) -> Differentiated:
+@twinned
+def rope(x: Operand, start: int = 0, base: float = ROPE_BASE) -> Differentiated:
     """Turn each pair (x_j, x_{j+d/2}) of x [N, T, heads, d] by (start + t)/base^(2j/d)."""
     xp, x = namespace(x), floating(x)
-    cos, sin = (each[:, None] for each in _turns_for(x, start, base))
+    cos, sin = (each[:, None] for each in turns_for(x, start, base))
 
     def turn(z: Array, sin: Array) -> Array:
         low, high = xp.split(z, 2, axis=-1)
@@ -63,8 +63,8 @@ def rope(x: Operand, start: int = 0, base: float = _BASE) -> Differentiated:
 
 
 @fused(rope)
-def _rope_fused(x: Array, start: int = 0, base: float = _BASE) -> Differentiated | None:
-    turns = _turns_for(x, start, base)
+def _rope_fused(x: Array, start: int = 0, base: float = ROPE_BASE) -> Differentiated | None:
+    turns = turns_for(x, start, base)
     if not kernels.tiles.VECTOR_BYTES:
         return None
     return _turned(x, turns, 1, x.shape[2]), lambda dy: (_turned(dy, turns, -1, x.shape[2]),)
@@ -177,7 +177,7 @@ def _attend_within_fused(
     if not product_entry(packed.dtype):
         return None
     end, scale, dtype = (packed.shape[2] + heads) // 2, packed.shape[3] ** -0.5, packed.dtype
-    table = _turns_for(packed, 0, _BASE) if turns else None
+    table = turns_for(packed, 0, ROPE_BASE) if turns else None
     whole = np.ascontiguousarray(packed) if table is None else _turned(packed, table, 1, end)
 
     def parts_of(x: Array) -> list[Array]:
@@ -202,16 +202,17 @@ def _check_heads(query: Operand, key: Operand, value: Operand, causal: bool) -> 
         )
 
 
-def _half(u: Array) -> int:
+def half_of(u: Array) -> int:
     if u.ndim == 0 or u.shape[-1] % 2:
         raise UserError(f"the gated GELU needs a last axis of even size, got shape {u.shape}.")
     return int(u.shape[-1] // 2)
 
 
 @op
+@twinned
 def gated_gelu(u: Operand) -> Differentiated:
     """gelu(u[..., :F])·u[..., F:], for a last axis of 2F. Shazeer 2020."""
-    gelu, half = ACTIVATIONS["gelu"], _half(u)
+    gelu, half = ACTIVATIONS["gelu"], half_of(u)
     gate, linear = u[..., :half], u[..., half:]
     opened = gelu.value(gate)
 
@@ -224,7 +225,7 @@ def gated_gelu(u: Operand) -> Differentiated:
 
 @fused(gated_gelu)
 def _gated_gelu_fused(u: Array) -> Differentiated:
-    half = _half(u)
+    half = half_of(u)
     forward, gradient = kernels.activation.compile_gated(*ACTIVATIONS["gelu"], u.dtype)
     rows = np.ascontiguousarray(u).reshape(-1, 2, half)
     y = aligned_empty((len(rows), half), u.dtype)

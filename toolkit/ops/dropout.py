@@ -6,17 +6,19 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace, random
+from toolkit.backend.cuda.twins import twinned
 from toolkit.errors import UserError
 from toolkit.ops.arithmetic import floating
 
 
-def _threshold(p: float) -> np.uint64:
+def threshold_of(p: float) -> np.uint64:
     if not 0 <= p < 1:
         raise UserError(f"expected a number of at least 0 and below 1, got {p}.", "p")
     return np.uint64(int(p * 2**64))
 
 
 @op
+@twinned
 def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Differentiated:
     """Zero each element with probability p, and divide the rest by 1 − p.
 
@@ -24,14 +26,14 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
     """
     x = floating(x)
     draws = random.bits(key, x.size, first_example * math.prod(x.shape[1:]), namespace(x))
-    mask = (draws >= _threshold(p)).reshape(x.shape) * x.real.dtype.type(1 / (1 - p))
+    mask = (draws >= threshold_of(p)).reshape(x.shape) * x.real.dtype.type(1 / (1 - p))
     return x * mask, lambda dy: (dy * mask,)
 
 
 @fused(dropout)
 def _dropout_fused(x: Array, p: float, key: int, first_example: int = 0) -> Differentiated:
     start = first_example * math.prod(x.shape[1:])
-    mask = (np.uint64(key), start, _threshold(p), x.dtype.type(1 / (1 - p)))
+    mask = (np.uint64(key), start, threshold_of(p), x.dtype.type(1 / (1 - p)))
 
     def apply(values: Array) -> Array:
         result = np.empty(x.shape, x.dtype)

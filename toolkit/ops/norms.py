@@ -1,6 +1,7 @@
 """Normalisation. `weight` and `bias` have one entry for each channel, the last axis."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from toolkit.autodiff import Differentiated, Operand, composite, fused, op
 from toolkit.autodiff.op import is_fusable
 from toolkit.backend import Array, kernels, namespace
 from toolkit.backend.arrays import aligned_empty, repeated
+from toolkit.backend.cuda.twins import twinned
 from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
@@ -71,6 +73,7 @@ def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
 
 
 @op
+@twinned
 def normalize(
     x: Operand, weight: Operand, bias: Operand, axes: tuple[int, ...], eps: float, centre: bool
 ) -> Differentiated:
@@ -103,7 +106,7 @@ def _normalize_fused(
     if weight is None or any(each is not None and each.dtype != dtype for each in (weight, bias)):
         return None
     if axes == tuple(range(x.ndim - 1)) and centre:
-        return _by_channel(x, weight, bias, *channel_moments(x), eps, of_batch=True)
+        return by_channel(_ON_CPU, x, weight, bias, *moments_by(_ON_CPU, x), eps, of_batch=True)
     if axes != (x.ndim - 1,):
         return None
     board = current_board()
@@ -141,33 +144,57 @@ def _rescale_fused(
         each is not None and each.dtype != x.dtype for each in (weight, bias, mean, variance)
     ):
         return None
-    return _by_channel(x, weight, bias, mean, variance, eps, of_batch=False)
+    return by_channel(_ON_CPU, x, weight, bias, mean, variance, eps, of_batch=False)
 
 
 def channel_moments(x: Array) -> tuple[Array, Array]:
     """The mean and the variance over all axes but the last, in float64."""
+    if is_fusable(x):
+        return moments_by(_ON_CPU, x)
     rows = x.reshape(-1, x.shape[-1])
-    if not is_fusable(x):
-        return rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+    return rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+
+
+class ChannelKernels(NamedTuple):
+    """What a device needs for batch norm. Each letter but u and v has one entry for each channel.
+
+    `sums(u, v, a, b)` gives Σ(u − a) and Σ(u − a)·(v − b). `combined(u, v, a, b, c, d)` gives
+    (v − a)·b + c + u·d, or with an empty u and no d, the first two terms.
+    """
+
+    sums: Callable[..., Array]
+    combined: Callable[..., Array]
+
+
+def moments_by(by: ChannelKernels, x: Array) -> tuple[Array, Array]:
     # About one of the values, so that a large mean costs the variance no digits.
-    first, second = _channel_sums(rows, rows, rows[0], rows[0]) / len(rows)
+    rows = x.reshape(-1, x.shape[-1])
+    first, second = by.sums(rows, rows, rows[0], rows[0]) / len(rows)
     return rows[0] + first, np.maximum(second - first * first, 0)
 
 
-def _by_channel(
-    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float, of_batch: bool
+def by_channel(
+    by: ChannelKernels,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    mean: Array,
+    variance: Array,
+    eps: float,
+    of_batch: bool,
 ) -> Differentiated:
     """Statistics `of_batch` have a part in the gradient of x. Others get one of their own."""
-    inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros(len(mean))
+    inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros_like(mean)
     scale, count = weight * inverse, x.size // len(mean)
-    y = _combined(x[:0], x, centre, scale, (centre - mean) * scale + (0 if bias is None else bias))
+    shift = (centre - mean) * scale + (0 if bias is None else bias)
+    y = by.combined(x[:0], x, centre, scale, shift)
 
     def backward(dy: Array) -> tuple[Any, ...]:
-        dy = np.asarray(dy, x.dtype)
-        dbias, along = _channel_sums(dy, x, zero, centre)
+        dy = dy.astype(x.dtype, copy=False)
+        dbias, along = by.sums(dy, x, zero, centre)
         dweight = (along + (centre - mean) * dbias) * inverse
         share = -scale / count if of_batch else zero
-        dx = _combined(dy, x, centre, share * inverse * dweight, share * dbias, scale)
+        dx = by.combined(dy, x, centre, share * inverse * dweight, share * dbias, scale)
         given = [] if of_batch else [-scale * dbias, -scale * inverse * dweight / 2]
         return dx, *(each.astype(x.dtype) for each in (dweight, dbias, *given))
 
@@ -187,3 +214,6 @@ def _combined(u: Array, v: Array, *terms: Array) -> Array:
         current_board(), u.ravel(), v.ravel(), repeated(np.array(terms, v.dtype), v.size), y.ravel()
     )
     return y
+
+
+_ON_CPU = ChannelKernels(_channel_sums, _combined)

@@ -7,6 +7,7 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, kernels, namespace
 from toolkit.backend.arrays import Shape, aligned_empty
+from toolkit.backend.cuda.twins import twinned
 from toolkit.backend.device import current_board
 from toolkit.errors import UserError
 from toolkit.ops import reductions
@@ -79,6 +80,7 @@ def pooling_windows(
 
 
 @op
+@twinned
 def window_mean(x: Operand, windows: Windows) -> Differentiated:
     patches = windows.gather(x)
     shape, xp = patches.shape, namespace(x)
@@ -88,6 +90,7 @@ def window_mean(x: Operand, windows: Windows) -> Differentiated:
 
 
 @op
+@twinned
 def window_max(x: Operand, windows: Windows) -> Differentiated:
     xp, patches = namespace(x), windows.gather(x, -np.inf)
     winners = patches.real.argmax(axis=3)[..., None, :]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import OPS, Differentiated, Operand, fused, op, value_of
+from toolkit.autodiff import OPS, Differentiated, Operand, Tensor, fused, op, value_of
 from toolkit.autodiff.check import constant
 from toolkit.backend import Array, kernels, namespace
+from toolkit.backend.arrays import beside
+from toolkit.backend.cuda.twins import twinned
 from toolkit.ops.arithmetic import sum_to
 
 
@@ -37,6 +39,14 @@ def stop_gradient(x: Operand) -> Array:
     return constant(value_of(x).real)
 
 
+def constant_like(values: Any, x: Operand) -> Operand:
+    """Numbers or a NumPy array, on the device of `x` and in its precision. A tensor stays."""
+    if isinstance(values, Tensor):
+        return values
+    data = x.data if isinstance(x, Tensor) else x
+    return beside(data, values, data.dtype if np.iscomplexobj(values) else data.real.dtype)
+
+
 def flatten(x: Operand) -> Operand:
     """One row for each example: [N, ...] becomes [N, features]."""
     return x if x.ndim == 2 else reshape(x, (len(x), -1))
@@ -61,6 +71,7 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Differentiated:
 
 
 @op
+@twinned
 def index(x: Operand, key: Any) -> Differentiated:
     """`x[key]`, for any NumPy index. Values picked twice get both gradients."""
     xp = namespace(x)

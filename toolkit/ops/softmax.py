@@ -4,6 +4,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
+from toolkit.backend.cuda.twins import twinned
 from toolkit.errors import UserError
 
 
@@ -28,13 +29,14 @@ def causal_softmax(x: Operand) -> Operand:
 
 
 @op
+@twinned
 def attention_weights(scores: Operand, scale: float, repeats: int, causal: bool) -> Differentiated:
     """softmax(scale·scores), where each query has `repeats` rows in a run."""
     xp, (rows, keys) = namespace(scores), scores.shape[-2:]
     seen = (
         xp.arange(keys) <= (xp.arange(rows) // repeats + keys - rows // repeats)[:, None]
         if causal
-        else True
+        else xp.ones((), bool)
     )
     peaks = xp.where(seen, scores.real, -np.inf).max(axis=-1, keepdims=True)
     y = xp.where(seen, xp.exp(xp.where(seen, scores - peaks, 0) * scale), 0)

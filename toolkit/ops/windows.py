@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from toolkit.autodiff import Differentiated
 from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import Shape
+from toolkit.backend.cuda.twins import twinned
 from toolkit.errors import UserError
 
 Size: TypeAlias = int | Sequence[int]
@@ -55,6 +57,11 @@ class Windows(NamedTuple):
         for windows, pixels in self.taps(shape):
             x[pixels] += patches[windows]
         return x
+
+
+@twinned
+def take_patches(x: Array, windows: Windows) -> Differentiated:
+    return windows.gather(x), lambda dy: (windows.scatter(dy, x.shape),)
 
 
 def per_axis(value: Size, rank: int, name: str, least: int = 1) -> tuple[int, ...]:

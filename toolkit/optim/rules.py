@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec
 import numpy as np
 
 from toolkit.backend import Array, namespace
-from toolkit.backend.symbols import Symbol, on_numbers
+from toolkit.backend.symbols import Symbol, on_count
 from toolkit.errors import UserError, suggest
 from toolkit.optim.transform import Leaves, Params, State, Transform, cast, plain_number
 from toolkit.settings import annotations, conform, range_checker
@@ -80,7 +80,7 @@ class Stage(Transform):
 
     def settings_at(self, count: Any) -> dict[str, Any]:
         return {
-            name: on_numbers(functools.partial(_read, value), count) if callable(value) else value
+            name: on_count(functools.partial(_read, value), count) if callable(value) else value
             for name, value in self.settings.items()
         }
 
@@ -93,11 +93,16 @@ class Stage(Transform):
                     state.setdefault(name, {})[leaf] = start
         return state
 
+    def _count_for(self, leaf: Array, count: Any) -> Any:
+        """A user's np.where on a host's count would give an array that CuPy refuses to meet."""
+        is_ours = self.rule.__module__.startswith("toolkit.")
+        return count if is_ours or namespace(leaf) is np else namespace(leaf).asarray(count)
+
     def _find_slots(self, leaf: str, param: Array, settings: dict[str, Any]) -> Leaves:
         """Try the rule until the shapes settle, since one slot may be filled from another."""
         starts: Leaves = {}
         for _ in range(_MOST_TRIALS):
-            slots = Slots(1, None)
+            slots = Slots(self._count_for(param, 1), None)
             slots._shaped.update(starts)
             result = self.rule(np.zeros_like(param), param.copy(), slots, **settings)
             before, starts = starts, self._starts(slots, param)
@@ -137,7 +142,7 @@ class Stage(Transform):
             if not update.size:
                 continue
             kept, param = self.slots_of(leaf, state), params.leaves[leaf]
-            slots = Slots(count, kept)
+            slots = Slots(self._count_for(update, count), kept)
             param = _NoParameter(self.name) if param is None else param.copy()
             result = self.rule(update.copy(), param, slots, **settings)
             self._require_update(result, leaf, update)

@@ -9,6 +9,7 @@ import numpy as np
 
 from toolkit import trees
 from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import may_read
 from toolkit.backend.symbols import Symbol
 from toolkit.errors import UserError, listing
 from toolkit.trees import Tree
@@ -132,6 +133,8 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """`np.where` for a condition that is one number. It never widens float32."""
     if isinstance(condition, Symbol):
         return if_true if if_true is if_false else np.where(condition, if_true, if_false)
+    if not may_read(condition):
+        return namespace(condition).where(condition, if_true, if_false)
     return plain_number(if_true if condition else if_false)
 
 

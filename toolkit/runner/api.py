@@ -3,7 +3,10 @@
 import shlex
 from collections.abc import Sequence
 
+from toolkit.backend.ranks import join
+from toolkit.errors import RankError, UserError
 from toolkit.runner.execution import Observer, claim_folder, execute
+from toolkit.runner.following import follow
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
 from toolkit.tracking.courier import Courier
@@ -15,8 +18,23 @@ def run(overrides: Sequence[str] | str = ()) -> Result:
     """Train once, as `toolkit` does with the same overrides, but without printing.
 
     Bad config or input raises `UserError` and leaves no run behind. Divergence does not raise:
-    it is the result's `status`.
+    it is the result's `status`. Under mpiexec every rank must call it, and gets the same.
     """
+    if (ranks := join()).rank:
+        if isinstance(result := follow(), BaseException):
+            raise result
+        assert isinstance(result, Result)
+        return result
+    try:
+        result = _run(overrides)
+    except BaseException as error:
+        ranks.tell(error if isinstance(error, UserError) else RankError(f"rank 0 ended: {error!r}"))
+        raise
+    ranks.tell(result)
+    return result
+
+
+def _run(overrides: Sequence[str] | str) -> Result:
     lines = shlex.split(overrides) if isinstance(overrides, str) else overrides
     plan, observer = Planner().plan([parse(line) for line in lines]), Observer()
     with recovering(), Courier() as courier:

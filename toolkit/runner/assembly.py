@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import Array, Backend, random
+from toolkit.backend.ranks import world
 from toolkit.backend.threads import threads_for
 from toolkit.data import Dataset
 from toolkit.data.augmentation import Augmentation, Augmenter
@@ -13,7 +14,7 @@ from toolkit.data.batches import Batches
 from toolkit.data.dataset import Split
 from toolkit.data.tasks import Classification, Direction
 from toolkit.errors import UserError, listing, suggest, under
-from toolkit.nn.module import Statistic, Weights, members
+from toolkit.nn.module import Weights
 from toolkit.optim.in_place import Optimizer
 from toolkit.runner.chains import ChainBuilder
 from toolkit.runner.fine_tuning import Start
@@ -46,19 +47,27 @@ class Assembly:
 
 
 def assemble(
-    config: Config, data: Dataset, presets: Presets, start: Start | None = None
+    config: Config,
+    data: Dataset,
+    presets: Presets,
+    start: Start | None = None,
+    *,
+    on_host: bool = False,
 ) -> Assembly:
+    """`on_host` validates a run for a GPU that this machine need not have."""
     # The trial passes are tiny: they need no kernels, and on a busy machine threads slow them.
     with Backend(fused=False).active():
-        return _assemble(config, data, presets, start)
+        return _assemble(config, data, presets, start, on_host)
 
 
-def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | None) -> Assembly:
-    seed = conform(config["seed"], int, "seed")
+def _assemble(
+    config: Config, data: Dataset, presets: Presets, start: Start | None, on_host: bool
+) -> Assembly:
+    seed, ranks = conform(config["seed"], int, "seed"), world()
     settings = read_section(TrainerSettings, config, "trainer")
     machine = read_section(BackendSettings, config, "backend")
-    with under("backend"):
-        backend = Backend(machine.name, machine.dtype, fused=machine.fused)
+    here = replace(machine, name="numpy") if on_host else machine
+    backend = here.open()
     data = limited(data, settings)
     with under("trainer"):
         monitor = _monitor(settings, data)
@@ -72,15 +81,20 @@ def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | No
     with under("loss"):
         objective = ObjectiveBuilder(data.task, data.class_counts, selector, presets, backend)
         terms, loss_config = objective.build(config["loss"], config["choices"]["loss"])
-    part_size = -(-min(settings.batch_size, len(data.train)) // settings.micro_batches)
+    part_size = -(
+        -min(settings.batch_size, len(data.train)) // (settings.micro_batches * ranks.size)
+    )
     augmentation = read_section(Augmentation, config, "augment")
     with under("augment"):
         augment = Augmenter(augmentation, data, seed) if augmentation.in_use else None
         require_mixable(augmentation, terms)
     cost = rehearse(model, terms, data, backend, augment)
-    require_memory(weights.params, cost, part_size, backend)
-    threads = machine.threads or threads_for(cost.multiply_adds * part_size)
-    backend = Backend(machine.name, machine.dtype, threads, machine.fused)
+    if machine.name == "numpy":  # A GPU reports its own shortage.
+        require_memory(weights.params, cost, part_size)
+    threads = machine.threads or threads_for(cost.multiply_adds * part_size, ranks.cores)
+    # A count that was settled for fewer ranks would have them fight over the cores.
+    is_crowded = ranks.size > machine.ranks and "ranks" in config["backend"]
+    backend = here.open(min(threads, ranks.cores) if is_crowded else threads)
 
     batches = _batches(settings, data, seed, backend, augment)
     steps = settings.steps or (settings.epochs or 0) * batches.per_epoch
@@ -97,7 +111,7 @@ def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | No
     with under("optimizer"):
         optimizer = Optimizer(chain.transform, weights.params, grads, backend)
 
-    gradient = GradientStep(model, terms, grads, seed, settings.micro_batches)
+    gradient = GradientStep(model, terms, grads, seed, settings.micro_batches, ranks)
     if backend.fused and backend.xp is np:
         gradient.allow_playback()
     learner = Learner(
@@ -125,7 +139,7 @@ def _assemble(config: Config, data: Dataset, presets: Presets, start: Start | No
         "loss": loss_config,
         "optimizer": chain.config,
         "scheduler": chain.scheduler_config or config["scheduler"],
-        "backend": asdict(replace(machine, threads=backend.threads)),
+        "backend": asdict(replace(machine, threads=backend.threads, ranks=ranks.size)),
         "trainer": asdict(replace(settings, monitor=monitor.metric)),
         "augment": augmentation.in_use,
         "seed": seed,
@@ -186,11 +200,11 @@ def _warnings(trainer: Trainer, chain: ChainBuilder, untrained: list[str]) -> li
         warnings.append(
             "every parameter is frozen or in a group, so optimizer.chain itself trains none."
         )
-    if trainer.learner.gradient.parts > 1 and any(
-        True for _ in members(trainer.learner.model, Statistic)
-    ):
+    gradient = trainer.learner.gradient
+    if gradient.parts * gradient.ranks.size > 1 and trainer.learner.weights.statistics.views:
+        part = "micro-batch" if gradient.parts > 1 else "rank's share of a batch"
         warnings.append(
-            "batch norm takes its statistics from each micro-batch, so accumulation differs from "
+            f"batch norm takes its statistics from each {part}, so training differs from that on "
             "one large batch."
         )
     for names in ([link.name for link in group.links] for group in chain.groups):

@@ -9,7 +9,7 @@ import shlex
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from toolkit.errors import Stopped, UserError
 from toolkit.files import shown, write_atomically
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.description import describe
+from toolkit.runner.following import Work, lead
 from toolkit.runner.loader import FOLDER_KEYS, Draft
 from toolkit.runner.planning import Plan
 from toolkit.runner.signals import StopRequest, stopping_gently
@@ -28,13 +29,11 @@ from toolkit.tracking.journal import Journal, LossLog, finite
 from toolkit.tracking.recovery import leave_note, remove_note
 from toolkit.tracking.store import redacted
 from toolkit.train.checkpoint import Checkpoint
-from toolkit.train.loop import Outcome, Sink, Trainer
+from toolkit.train.loop import Outcome, Trainer
 
 _DEFAULT_FOLDER = re.compile(r"outputs/\d{4}-\d\d-\d\d/\d\d-\d\d-\d\d(-sweep)?")
 _PROFILE_ROWS = 40
 _RESERVE_BYTES = 1 << 14
-
-Work = Callable[[Trainer, Sink], Outcome]
 
 
 class Observer:
@@ -145,7 +144,7 @@ def carry_on(
             courier.watch(folder.path, plan.store, new, plan.trusted)
         try:
             with _room_kept(folder):
-                result = _result(folder, _outcome(assembly, folder, observer, work, stop))
+                result = _result(folder, _outcome(plan, assembly, folder, observer, work, stop))
             folder.write_result(result)
         except BaseException as error:
             _record_failure(folder, error, trainer.step)
@@ -164,7 +163,12 @@ def resume_command(path: Path) -> str:
 
 
 def _outcome(
-    assembly: Assembly, folder: RunFolder, observer: Observer, work: Work, stop: StopRequest
+    plan: Plan,
+    assembly: Assembly,
+    folder: RunFolder,
+    observer: Observer,
+    work: Work,
+    stop: StopRequest,
 ) -> Outcome:
     with ExitStack() as stack:
         journal = stack.enter_context(closing(Journal(folder.journal)))
@@ -174,7 +178,8 @@ def _outcome(
             observer.warned(message)
         if assembly.config["trainer"]["profile"]:
             stack.enter_context(_profiled(folder))
-        return work(assembly.trainer, _FolderSink(folder, journal, losses, observer, stop))
+        sink = _FolderSink(folder, journal, losses, observer, stop)
+        return lead(work, plan, assembly.trainer, sink)
 
 
 def _result(folder: RunFolder, outcome: Outcome) -> Result:

@@ -32,6 +32,7 @@ _TRIAL_EXAMPLES = 2
 _COPIES_OF_PARAMETERS = 12
 # Each value, its gradient, and what ops keep for the way back.
 _COPIES_OF_VALUES = 3
+_HOST_MEETS_DEVICE = ("Unsupported type <class 'numpy.ndarray'>", "Implicit conversion to a NumPy")
 _SIZES = ("input_shape", "in_features", "num_tokens", "out_features")
 
 
@@ -101,6 +102,8 @@ def rehearse(
                     )
     with under("model"):
         data.task.check(model, inputs)
+        if backend.gpu is not None:
+            _check_tokens(model, data, backend)
         if any(
             isinstance(term, Fit) and term.function is ctc and not term.settings["zero_infinity"]
             for term in terms
@@ -109,15 +112,14 @@ def rehearse(
     return Cost(work // len(sample), values // len(sample))
 
 
-def require_memory(params: FlatBuffer, cost: Cost, examples: int, backend: Backend) -> None:
-    """Rough figures, which catch what is far too large. A GPU reports its own shortage."""
-    if backend.xp is np:
-        state = _COPIES_OF_PARAMETERS * params.flat.nbytes
-        what = f"training {params.flat.size:,} parameters"
-        require_room(state, what, "Choose a smaller model.", "model")
-        batch = _COPIES_OF_VALUES * cost.values * examples * params.flat.itemsize
-        fix = "Lower it, or cut each batch into parts with trainer.micro_batches."
-        require_room(state + batch, f"a step on {examples:,} examples", fix, "trainer.batch_size")
+def require_memory(params: FlatBuffer, cost: Cost, examples: int) -> None:
+    """Rough figures, which catch what is far too large."""
+    state = _COPIES_OF_PARAMETERS * params.flat.nbytes
+    what = f"training {params.flat.size:,} parameters"
+    require_room(state, what, "Choose a smaller model.", "model")
+    batch = _COPIES_OF_VALUES * cost.values * examples * params.flat.itemsize
+    fix = "Lower it, or cut each batch into parts with trainer.micro_batches."
+    require_room(state + batch, f"a step on {examples:,} examples", fix, "trainer.batch_size")
 
 
 @contextmanager
@@ -136,14 +138,27 @@ def _explained() -> Iterator[None]:
             if module.partition(".")[0] not in ("toolkit", "numpy", "cupy")
         ]
         in_op = any(module.startswith(("toolkit.ops", "toolkit.autodiff")) for module in modules)
-        if not own or not (in_op or isinstance(getattr(error, "obj", None), Tensor)):
+        mixes = any(text in str(error) for text in _HOST_MEETS_DEVICE)
+        if not own or not (mixes or in_op or isinstance(getattr(error, "obj", None), Tensor)):
             raise
         frame, line = own[-1]
-        raise UserError(
-            f"{Path(frame.f_code.co_filename).name}, line {line}: {str(error).rstrip('. ')}. "
-            "Tensors follow NumPy's shapes and names (axis, keepdims, reshape, swapaxes), and "
+        fix = (
+            "A NumPy array cannot meet one on the GPU: pass it through ops.constant_like(array, x)."
+            if mixes
+            else "Tensors follow NumPy's shapes and names (axis, keepdims, reshape, swapaxes), and "
             "toolkit.ops has the rest."
+        )
+        raise UserError(
+            f"{Path(frame.f_code.co_filename).name}, line {line}: {str(error).rstrip('. ')}. {fix}"
         ) from error
+
+
+def _check_tokens(model: Module, data: Dataset, backend: Backend) -> None:
+    """A step on a GPU checks no index, and one out of range would wrap around unnoticed."""
+    for tokens in (split.inputs for split in (data.train, data.val, data.test)):
+        if isinstance(tokens, np.ndarray) and tokens.dtype.kind in "iu" and tokens.size:
+            axes = tuple(range(1, tokens.ndim))
+            model(backend.to_device(tokens[[tokens.min(axes).argmin(), tokens.max(axes).argmax()]]))
 
 
 def _check_frames(frames: int, data: Dataset) -> None:

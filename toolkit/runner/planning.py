@@ -46,6 +46,8 @@ class Plan:
     trusted: bool = True
     """Whether the config is the user's own, or they have vouched for it."""
     warnings: Sequence[str] = ()
+    directory: str = ""
+    """Where the run first started, if that was another command."""
 
     @property
     def name(self) -> str:
@@ -84,6 +86,8 @@ class Planner:
         self.presets = functools.cache(self.loader.preset)
         self._start = functools.cache(_start_from)
         self._datasets: dict[str, Dataset] = {}
+        self.on_host = False
+        """Whether the plans are for other machines, whose GPUs this one need not have."""
 
     def plan(self, overrides: Sequence[Override]) -> Plan:
         """A single run, which must use every override."""
@@ -150,6 +154,11 @@ class Planner:
             raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
         # The quick checks come before the data, which may be slow to read.
         read_section(BackendSettings, config, "backend")
+        if "ranks" in config["backend"]:
+            raise UserError("is a record. Choose the number with mpiexec -n.", "backend.ranks")
+        for key in ("device", "tf32") if config["backend"].get("name") != "cupy" else ():
+            if key in config["backend"]:
+                raise UnknownKeyError("there is no such setting.", f"backend.{key}")
         tracking = read_section(TrackingSettings, config, "tracking")
         store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
         store = store if tracking.enabled else None
@@ -168,7 +177,7 @@ class Planner:
             "data": source.config,
             "tracking": asdict(tracking) | {"uri": tracking.uri and redacted(tracking.uri)},
         }
-        assembly = assemble(config, data, self.presets, start)
+        assembly = assemble(config, data, self.presets, start, on_host=self.on_host)
         idle = _idle(overrides, assembly)
         overrides = [each for each in overrides if each.key not in idle]
         return Plan(
@@ -195,7 +204,7 @@ class Planner:
     def _explained(self, error: UserError, overrides: Sequence[Override]) -> UserError:
         """Point to the options that do have the setting, or to the section that has it."""
         group, _, name = error.key.partition(".")
-        if group in ("data", "model", "loss", "scheduler"):
+        if group in ("data", "model", "loss", "scheduler", "backend"):
             owners = [
                 each for each in self.loader.options(group) if name in self.presets(group, each)
             ]

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from toolkit.data import Dataset
 from toolkit.errors import UserError, listing, under
@@ -26,7 +26,8 @@ LENGTHS = ("trainer.epochs", "trainer.steps")
 # These say where and with what a run is carried out, and not what it is.
 CIRCUMSTANCES = (
     *("tracking.enabled", "tracking.uri", "tracking.wait", "trainer.checkpoint_every"),
-    *("backend.name", "backend.threads", "backend.fused", "trainer.profile"),
+    *("backend.name", "backend.threads", "backend.fused", "backend.device", "backend.tf32"),
+    "trainer.profile",
     *("data.path", "data.val_path", "data.test_path", "data.cache"),
 )
 
@@ -55,9 +56,8 @@ def replan(run: StoredRun, overrides: Sequence[Override], data: Dataset | None =
     with run.building():
         config = assemble(config, data, presets, start).config
     folders = [each for each in overrides if each.is_under("hydra")]
-    return Plan(
-        config, data, folders, {}, store, loader.draft(folders), presets, start, run.trust_code
-    )
+    plan = Plan(config, data, folders, {}, store, loader.draft(folders), presets, start)
+    return replace(plan, trusted=run.trust_code, directory=run.about["directory"])
 
 
 def _tracking(run: StoredRun, config: Config, given: set[str]) -> tuple[Config, Store | None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from toolkit.errors import UserError
 from toolkit.files import shown
 from toolkit.runner.execution import Observer
+from toolkit.runner.following import lead
 from toolkit.runner.overrides import Override
 from toolkit.runner.planning import Plan
 from toolkit.runner.replanning import data_changes, replan
@@ -15,7 +16,7 @@ from toolkit.runner.stored import StoredRun
 from toolkit.tracking.folder import Result
 from toolkit.tracking.journal import NOT_METRICS, finite, journal_lines, last_line, read_losses
 from toolkit.train.checkpoint import Checkpoint
-from toolkit.train.loop import Outcome
+from toolkit.train.loop import Outcome, Trainer
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ def replay(run: StoredRun, overrides: Sequence[Override], observer: Observer) ->
         )
     changes, assembly = _changes(run, plan), plan.assemble()
     observer.started(assembly)
-    outcome = assembly.trainer.fit(comparison)
+    outcome = lead(Trainer.fit, plan, assembly.trainer, comparison)
     if result.status in ENDED:
         comparison.compare(outcome.steps, _ending(result), _ending(outcome))
-    step, difference = comparison.found or (outcome.steps, "")
+    step, difference = comparison.found or (min(outcome.steps, comparison.end), "")
     return Replay(step, difference, changes)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
+from toolkit.backend import Backend
 from toolkit.backend.threads import MAX_THREADS
 from toolkit.errors import UserError, under
 from toolkit.runner.components import check_settings
-from toolkit.settings import Count, Finite, NonNegative, Range
+from toolkit.settings import Count, Finite, Natural, NonNegative, Range
 from toolkit.tracking.courier import USUAL_WAIT
 
 T = TypeVar("T")
@@ -56,6 +57,14 @@ class BackendSettings:
     dtype: Literal["float32", "float64"] = "float32"
     threads: Threads | None = None
     fused: bool = True
+    device: Natural = 0
+    tf32: bool = False
+    ranks: Count = 1
+    """How many processes trained the run. It is a record, and mpiexec decides."""
+
+    def open(self, threads: int = 1) -> Backend:
+        with under("backend"):
+            return Backend(self.name, self.dtype, threads, self.fused, self.device, self.tf32)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ import logging
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from toolkit.backend import Array, Backend
+from toolkit.backend import Array, to_host
+from toolkit.backend.cuda.runtime import explaining_memory
 from toolkit.data.answers import PREDICTION, answers, labels_of
 from toolkit.data.dataset import Deferred, Split
 from toolkit.data.numeric import ArrayPreparation
@@ -26,8 +28,9 @@ from toolkit.runner.loader import Loader
 from toolkit.runner.models import build_model
 from toolkit.runner.objectives import ObjectiveBuilder
 from toolkit.runner.patterns import Selector
+from toolkit.runner.sections import BackendSettings, read_section
 from toolkit.runner.stored import StoredRun, find_run
-from toolkit.settings import checked
+from toolkit.settings import Natural, checked
 from toolkit.train.evaluation import evaluate, evaluation_size
 from toolkit.train.samples import answer
 
@@ -43,12 +46,17 @@ def load(
     *,
     checkpoint: Literal["best", "last"] = "best",
     trust_code: bool = False,
+    backend: Literal["numpy", "cupy"] = "numpy",
+    device: Natural = 0,
 ) -> "TrainedModel":
     """The model of a run folder, or of the run under `outputs/` whose MLflow id starts so.
 
-    A run that names code which is not built in opens only with `trust_code`.
+    A run that names code which is not built in opens only with `trust_code`. It predicts on
+    `backend`, whichever it was trained on.
     """
-    return TrainedModel(StoredRun(find_run(run), trust_code), checkpoint)
+    return TrainedModel(
+        StoredRun(find_run(run), trust_code), checkpoint, backend=backend, device=device
+    )
 
 
 class TrainedModel:
@@ -64,18 +72,24 @@ class TrainedModel:
         checkpoint: str = "best",
         warn: Callable[[str], None] = warnings.warn,
         note: Callable[[str], None] = _LOG.info,
+        *,
+        backend: Literal["numpy", "cupy"] = "numpy",
+        device: int = 0,
     ) -> None:
         self._run, self._warn, self._note, self._task = run, warn, note, run.task
         self.path: Path = run.folder.path
-        self._backend = Backend(dtype=run.config["backend"]["dtype"], fused=False)
+        trained_on = read_section(BackendSettings, run.config, "backend")
+        self._machine = replace(trained_on, name=backend, device=device)
+        self._backend, self._checkpoint = replace(self._machine, fused=False).open(), checkpoint
         kind = np.int64 if isinstance(run.task, NextToken) else self._backend.dtype
         self._example = np.zeros((2, *run.data["input_shape"]), kind)
         with run.building("model"):
             self.module = build_model(run.config["model"], run.task, self._example)[0]
         saved = run.trained(warn, checkpoint)
         self.step = saved.step
-        weights = Weights(self.module, 0, self._backend.dtype)
-        weights.restore(saved.evaluated, saved.section("statistics"))
+        with explaining_memory():
+            weights = Weights(self.module, 0, self._backend.dtype, self._backend.xp)
+            weights.restore(saved.evaluated, saved.section("statistics"))
         for change in run.code_changes():
             warn(change)
 
@@ -134,6 +148,10 @@ class TrainedModel:
         """Write an ONNX file that takes raw examples, or with `prepared` what `prepare` gives."""
         from toolkit.export import export
 
+        if self._backend.gpu is not None:  # Tracing is NumPy's.
+            on_host = TrainedModel(self._run, self._checkpoint, lambda repeated: None)
+            on_host.export(path, prepared=prepared)
+            return
         preparation = None if prepared else self._preparation
         export(
             Path(path),
@@ -146,8 +164,8 @@ class TrainedModel:
 
     def evaluate_split(self, split: Split) -> dict[str, float]:
         """With the run's own kernels, threads and batch size, so its figures come back exactly."""
-        run, config, machine = self._run, self._run.config, self._run.config["backend"]
-        backend = Backend("numpy", machine["dtype"], machine["threads"], machine["fused"])
+        run, config = self._run, self._run.config
+        backend = self._machine.open(self._machine.threads or 1)
         selector = Selector(dict(self.module.named_parameters()))
         with run.building("loss"), under("loss"):
             builder = ObjectiveBuilder(
@@ -161,7 +179,8 @@ class TrainedModel:
     @property
     def _batch_size(self) -> int:
         trainer, examples = self._run.config["trainer"], self._run.data["examples"]["train"]
-        return evaluation_size(min(trainer["batch_size"], examples), trainer["micro_batches"])
+        parts = trainer["micro_batches"] * self._machine.ranks
+        return evaluation_size(min(trainer["batch_size"], examples), parts)
 
     @functools.cached_property
     def _preparation(self) -> Preparation:
@@ -190,7 +209,7 @@ class TrainedModel:
 
     def _answers(self, reading: Reading) -> dict[str, Array]:
         task, size = self._task, self._batch_size
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), explaining_memory():
             if isinstance(task, NextToken):
                 said = [answer(self.module, task, prompt) for prompt in reading.compact]
                 return {PREDICTION: np.array(said, str)}
@@ -198,7 +217,7 @@ class TrainedModel:
             batches = (
                 self._backend.to_device(inputs[k : k + size]) for k in range(0, len(inputs), size)
             )
-            outputs = np.concatenate([self.module(batch) for batch in batches])
+            outputs = np.concatenate([to_host(self.module(batch)) for batch in batches])
         if not (finite := np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)).all():
             raise UserError(
                 f"the model's output for example {finite.argmin() + 1:,} is not finite. Its values "

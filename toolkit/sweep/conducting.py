@@ -12,7 +12,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from toolkit.backend.device import gpus
+from toolkit.backend.cuda.runtime import gpus
+from toolkit.backend.ranks import world
 from toolkit.errors import Stopped, UserError
 from toolkit.files import shown, write_atomically
 from toolkit.runner.components import targets_in
@@ -84,10 +85,13 @@ def begin(
     """Nothing is created until every trial that can be known has been validated."""
     request, freezer = Request.read(kind, lines, planner.loader), Freezer(planner)
     launcher = _launcher(request.controls, planner)
+    _require_one_process()
     design, first = _KINDS[kind][0](request, freezer), freezer.first
     assert first
-    devices = gpus() if first.config["backend"]["name"] == "cupy" else []
+    devices = gpus() if first.config["backend"]["name"] == "cupy" and not planner.on_host else []
     workers, threads = freezer.share_cores(design.expected, request.sweep.workers or len(devices))
+    if planner.on_host:
+        threads = threads and _cores_of_a_job(launcher)
     folder = SweepFolder(
         claim_folder(planner.loader.draft([*request.fixed, *request.controls]), "hydra.sweep.dir")
     )
@@ -123,6 +127,7 @@ def begin(
 def resume_sweep(
     folder: SweepFolder, lines: Sequence[str], trusted: bool, courier: Courier, audience: Audience
 ) -> Conclusion:
+    _require_one_process()
     overrides = [parse(line) for line in lines]
     for each in overrides:
         if not any(map(each.is_under, _ON_RESUME)):
@@ -272,9 +277,26 @@ def _site(folder: SweepFolder, about: Mapping[str, Any], trusted: bool) -> Site:
 
 
 def _launcher(controls: Sequence[Override], planner: Planner) -> DictConfig | None:
-    """Hydra's config, if a launcher other than its basic one is chosen."""
+    """Hydra's config, if a launcher other than its basic one is chosen. The planner is told."""
     hydra: DictConfig = planner.loader.draft(controls).as_omegaconf().hydra
-    return None if hydra.runtime.choices["hydra/launcher"] == "basic" else hydra
+    if hydra.runtime.choices["hydra/launcher"] == "basic":
+        return None
+    planner.on_host = "Slurm" in hydra.launcher._target_
+    return hydra
+
+
+def _cores_of_a_job(hydra: DictConfig | None) -> int:
+    """This machine's say nothing about those of a cluster."""
+    assert hydra
+    return int(hydra.launcher.get("cpus_per_task") or 1)
+
+
+def _require_one_process() -> None:
+    if world().size > 1:
+        raise UserError(
+            "a sweep runs its trials side by side, each in one process. Start it without mpiexec; "
+            "for a cluster, add hydra/launcher=submitit_slurm."
+        )
 
 
 def _executor(

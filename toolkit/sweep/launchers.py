@@ -10,8 +10,9 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,10 +53,8 @@ class Launcher:
     def run(self, trials: Iterable[Trial], wanted: Callable[[], bool]) -> Iterator[Progress]:
         """A launcher gives up on all its jobs when one dies, so the rest are launched again."""
         pending = {trial.number: trial for trial in trials}
-        stamps, attempts = (
-            {n: self._stamp(x) for n, x in pending.items()},
-            dict.fromkeys(pending, 0),
-        )
+        stamps = {number: self._stamp(trial) for number, trial in pending.items()}
+        attempts: Counter[tuple[int, int]] = Counter()
         while pending and wanted():
             faults: list[str] = []
             thread = threading.Thread(
@@ -76,12 +75,14 @@ class Launcher:
                         elif self._site.folder_of(trial).exists():
                             yield trial, 0.0
             for number in sorted(touched & pending.keys() or pending) if wanted() else ():
-                attempts[number] += 1
-                if attempts[number] == _ATTEMPTS:
+                # A trial that is cut off again and again goes on, as long as it gets further.
+                folder = self._site.folder_of(pending[number])
+                attempts[reached := (number, folder.read_if_any("result").get("steps", 0))] += 1
+                if attempts[reached] == _ATTEMPTS:
                     cause = (
                         f"its job ended {_ATTEMPTS} times without a result. {' '.join(faults)}\n"
                     )
-                    record_failure(self._site.folder_of(pending[number]), cause)
+                    record_failure(folder, cause)
                     yield pending.pop(number), None
 
     def close(self) -> None:
@@ -138,17 +139,43 @@ class _Job:
 
         def look(share: float) -> None:
             nonlocal looked
-            if time.monotonic() > looked + _LOOK_SECONDS:
+            if warned or time.monotonic() > looked + _LOOK_SECONDS:
                 looked = time.monotonic()
-                if not is_wanted():
+                if warned or not is_wanted():
                     signal.raise_signal(signal.SIGTERM)
 
         if is_child:
             _follow(self.owner)
-        if is_wanted():
-            with suppress(Stopped):
-                trial = read_trials(folder, config.trial)[-1]
+        if not is_wanted():
+            return
+        trial = read_trials(folder, config.trial)[-1]
+        with _requeue_put_off() as warned:
+            try:
                 run_trial(trial, self.site, _planner(), TrialObserver(look))
+            except Stopped as stop:
+                # With a result, the job would be launched anew beside the one that Slurm requeues.
+                if "SLURM_JOB_ID" in os.environ and not warned and is_wanted():
+                    raise SystemExit(128 + stop.number) from None
+
+
+@contextmanager
+def _requeue_put_off() -> Iterator[list[int]]:
+    """At the warning of a time limit submitit requeues its job at once. The checkpoint comes first.
+
+    The list has the signal, once it has come.
+    """
+    warned: list[int] = []
+    requeue = signal.getsignal(signal.SIGUSR2)
+    if not callable(requeue):
+        yield warned
+        return
+    signal.signal(signal.SIGUSR2, lambda number, frame: warned.append(number))
+    try:
+        yield warned
+    finally:
+        signal.signal(signal.SIGUSR2, requeue)
+    if warned:
+        requeue(signal.SIGUSR2, None)
 
 
 @functools.cache

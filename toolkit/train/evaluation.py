@@ -1,11 +1,13 @@
 """Scoring a model on a split."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from toolkit.backend import Array, Backend
+from toolkit.backend.ranks import ALONE, Ranks
 from toolkit.data.dataset import Split
 from toolkit.data.tasks import Task
 from toolkit.losses.objective import Tally, Term
@@ -17,9 +19,9 @@ class Evaluation(NamedTuple):
     predictions: Array
 
 
-def evaluation_size(batch_size: int, micro_batches: int) -> int:
+def evaluation_size(batch_size: int, parts: int) -> int:
     """Evaluation keeps no tape, so it can take more examples at once in the same memory."""
-    return 4 * -(-batch_size // micro_batches)
+    return 4 * -(-batch_size // parts)
 
 
 def evaluate(
@@ -29,18 +31,24 @@ def evaluate(
     split: Split,
     batch_size: int,
     backend: Backend,
+    ranks: Ranks = ALONE,
+    resident: Split | None = None,
 ) -> Evaluation:
-    """Every example weighs the same, whatever the batch size."""
-    tally, predictions = Tally(terms), []
-    for start in range(0, len(split), batch_size):
-        batch = split[start : start + batch_size]
+    """Every example weighs the same, whatever the batch size. Each batch goes to one rank.
+
+    `resident` is the split's copy on the backend, if it has one.
+    """
+    starts, source, own = range(0, len(split), batch_size), resident or split, []
+    for place in ranks.share(len(starts)):
+        batch = source[starts[place] : starts[place] + batch_size]
         outputs, targets = model(backend.to_device(batch.inputs)), backend.to_device(batch.targets)
         parts = (term.total(outputs, targets, len(batch)) for term in terms)
-        tally.add(
-            [float(value) * factor for value, factor in parts],
-            [term.count(targets) for term in terms],
-        )
-        predictions.append(task.predict(outputs))
+        totals = [float(value) * factor for value, factor in parts]
+        own.append((totals, [term.count(targets) for term in terms], task.predict(outputs)))
+    tally, predictions = Tally(terms), []
+    for totals, counts, predicted in itertools.chain(*ranks.gather(own)):
+        tally.add(totals, counts)
+        predictions.append(predicted)
     joined = np.concatenate(predictions)
     scores = {
         name: value

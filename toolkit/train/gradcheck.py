@@ -11,6 +11,7 @@ import numpy as np
 from toolkit.autodiff import check
 from toolkit.autodiff.check import Agreement
 from toolkit.backend import Array, Backend, FlatBuffer, random, to_host
+from toolkit.backend.arrays import beside
 from toolkit.data.batches import Batches
 from toolkit.nn import Module
 from toolkit.nn.module import Statistic, members
@@ -51,7 +52,7 @@ class GradientCheck:
 
     def __post_init__(self) -> None:
         self._model = self.training.model
-        # Also for a run on a GPU, the check runs on the host.
+        # Also for a run on a GPU, the reference is worked out on the host.
         self.inputs, self.targets = to_host(self.inputs), to_host(self.targets)
         with _held_as(self._model, np.complex128) as weights, Backend(fused=False).active():
             loss = self._loss(weights)
@@ -64,13 +65,12 @@ class GradientCheck:
 
     def against(self, backend: Backend) -> Finding:
         """The tape's gradient in the backend's precision, through its kernels."""
-        with _held_as(self._model, backend.dtype) as weights, backend.active():
-            found = {
-                name: x
-                if self.by_element
-                else [np.vdot(each, x) for each in self._directions(name, x)]
-                for name, x in self._gradient(weights).views.items()
-            }
+        with _held_as(self._model, backend.dtype, backend.xp) as weights, backend.active():
+            whole = {name: to_host(x) for name, x in self._gradient(weights).views.items()}
+        found = {
+            name: x if self.by_element else [np.vdot(each, x) for each in self._directions(name, x)]
+            for name, x in whole.items()
+        }
         atol, rtol = TOLERANCES[backend.dtype.name]
         ours, theirs = (
             np.concatenate([np.ravel(x) for x in each.values()])
@@ -122,7 +122,10 @@ class GradientCheck:
     def _step(self, weights: FlatBuffer) -> tuple[GradientStep, list[Array]]:
         own = self.training
         real = weights.flat.real.dtype
-        batch = [x.astype(real) if x.dtype.kind == "f" else x for x in (self.inputs, self.targets)]
+        batch = [
+            beside(weights.flat, x, real if x.dtype.kind == "f" else None)
+            for x in (self.inputs, self.targets)
+        ]
         return GradientStep(own.model, own.terms, weights.zeros_like(), own.seed, own.parts), batch
 
     def _loss(self, weights: FlatBuffer) -> Callable[[], complex]:
@@ -159,16 +162,16 @@ def check_on_batches(
 
 
 @contextmanager
-def _held_as(model: Module, dtype: Any) -> Iterator[FlatBuffer]:
-    """Give the model host copies of its arrays in another precision, for a while."""
+def _held_as(model: Module, dtype: Any, xp: Any = np) -> Iterator[FlatBuffer]:
+    """Give the model copies of its arrays in another precision, for a while."""
     parameters = dict(model.named_parameters())
     holders: list[Any] = [*parameters.values(), *(each for _, each in members(model, Statistic))]
     originals = [each.data for each in holders]
-    copies = FlatBuffer({name: each.shape for name, each in parameters.items()}, dtype)
+    copies = FlatBuffer({name: each.shape for name, each in parameters.items()}, dtype, xp)
     copies.assign({name: to_host(each.data) for name, each in parameters.items()})
     try:
         for holder in holders[len(parameters) :]:
-            holder.data = to_host(holder.data).astype(copies.flat.real.dtype)
+            holder.data = beside(copies.flat, holder.data).astype(copies.flat.real.dtype)
         for name, parameter in parameters.items():
             parameter.data = copies.views[name]
         yield copies

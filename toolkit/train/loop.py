@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
-from toolkit.backend import Backend
 from toolkit.data.batches import Batches
 from toolkit.data.dataset import Dataset
 from toolkit.data.sequence_tasks import NextToken
@@ -18,6 +17,7 @@ from toolkit.train.gradcheck import check_on_batches
 from toolkit.train.learner import Learner
 from toolkit.train.monitor import Monitor
 from toolkit.train.samples import samples
+from toolkit.train.step import BatchLoss
 
 _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 30.0
@@ -86,6 +86,9 @@ class Trainer:
         # Snapshots stay in memory between writes, so that short epochs do not wait for the disk.
         self._snapshots: dict[Literal["last", "best"], Checkpoint] = {}
         self._written: dict[str, Checkpoint] = {}
+        self.restored: dict[str, Checkpoint] = {}
+        self._unread: list[BatchLoss | None] = []
+        self._loss = math.nan
 
     def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
         """Go on from `last`. Without `best`, the next validation takes its place."""
@@ -100,7 +103,8 @@ class Trainer:
         for (_, schedule), saved in zip(self.listeners, state["schedules"], strict=True):
             schedule.load_state_dict(saved)
         self._snapshots = {"last": last, **({"best": best} if best else {})}
-        self._written = {"last": last, **({"best": best} if best else {})}
+        self.restored = {"last": last, **({"best": best} if best else {})}
+        self._written = dict(self.restored)
         if best is None and state["figures"]:
             self._snapshots["best"] = last
 
@@ -129,46 +133,62 @@ class Trainer:
         timetable, wanted = self.timetable, True
         ends, save_every = {timetable.steps, *timetable.earlier_ends}, timetable.checkpoint_every
         report_at, save_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
+        first, is_prompt, ranks = (
+            self.step,
+            not self.learner.runs_ahead,
+            self.learner.gradient.ranks,
+        )
         while wanted and not self.is_done and not self.monitor.is_behind:
             checked = self._check_gradient() if timetable.checks(self.step) else {}
-            loss = self.learner.update(*self.batches.at(self.step), self.step)
+            self._unread.append(self.learner.update(*self.batches.at(self.step), self.step))
             self.step += 1
-            sink.stepped(self.step, math.nan if loss is None else loss.value)
-            if loss is None:
-                return "diverged"
-            if math.isfinite(loss.value):
-                self._tally.add(loss.totals, loss.counts)
             validating = self.step % timetable.eval_every == 0 or self.step in ends
-            if validating or checked or self.step % timetable.log_every == 0:
+            logging = validating or checked or self.step % timetable.log_every == 0
+            if (is_prompt or logging or self.step == first + 1) and not self._read_losses(sink):
+                return "diverged"
+            if logging:
                 figures = self._validate() if validating else {}
                 if figures is None:
                     return "diverged"
-                figures = {"train/batch_loss": loss.value, **self.learner.applied(), **figures}
+                figures = {"train/batch_loss": self._loss, **self.learner.applied(), **figures}
                 sink.record(self.step, figures | checked)
                 if validating:
                     self._keep(figures)
             if (now := time.monotonic()) >= report_at:
-                sink.progress(self.step, loss.value)
+                sink.progress(self.step, self._loss)
                 report_at = now + _PROGRESS_SECONDS
-            wanted = sink.wants_more()
+            wanted = ranks.all(sink.wants_more())
             if now >= save_at or not wanted or (save_every and self.step % save_every == 0):
+                if not self._read_losses(sink):
+                    return "diverged"
                 if not validating and self.learner.is_finite():
                     self._snapshots["last"] = self.snapshot()
                 self._write(sink)
                 save_at = time.monotonic() + _CHECKPOINT_SECONDS
         return "finished" if self.is_done else "pruned" if self.monitor.is_behind else "interrupted"
 
+    def _read_losses(self, sink: Sink) -> bool:
+        """False if training has diverged. `step` is then the one at which it did."""
+        unread, self._unread = self._unread, []
+        self.step -= len(unread)
+        for loss in self.learner.read(unread, self.step):
+            self.step += 1
+            self._loss = math.nan if loss is None else loss.value
+            sink.stepped(self.step, self._loss)
+            if loss is None:
+                return False
+            if math.isfinite(loss.value):
+                self._tally.add(loss.totals, loss.counts)
+        return True
+
     def _check_gradient(self) -> dict[str, float]:
-        learner, own = self.learner, self.learner.backend
+        learner = self.learner
         if not math.isfinite(
             learner.gradient(*self.batches.at(self.step), self.step, backward=False).value
         ):
             return {}  # The update reports that as divergence.
-        backend = Backend(
-            dtype="float32" if own.dtype.itemsize == 4 else "float64", fused=own.fused
-        )
         finding = check_on_batches(
-            learner.gradient, self.batches, self.step, _CHECKED_EXAMPLES, backend
+            learner.gradient, self.batches, self.step, _CHECKED_EXAMPLES, learner.backend.variant()
         )
         if not finding.holds:
             name, worst = max(finding.parameters.items(), key=lambda item: item[1].excess)

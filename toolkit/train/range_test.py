@@ -19,12 +19,13 @@ def range_test(trainer: Trainer, sink: Sink) -> Outcome:
     diverged = False
     with learner.backend.active():
         while trainer.step < trainer.timetable.steps and not diverged:
-            loss = learner.update(*trainer.batches.at(trainer.step), trainer.step)
+            queued = learner.update(*trainer.batches.at(trainer.step), trainer.step)
+            [loss] = learner.read([queued], trainer.step)
             trainer.step += 1
             if loss is None or not math.isfinite(loss.value):
                 diverged = True
                 break
-            if not sink.wants_more():
+            if not learner.gradient.ranks.all(sink.wants_more()):
                 return Outcome("interrupted", trainer.step)
             if not (rate := learner.optimizer.metrics()["lr"]):
                 continue  # multi_steps has not made its first update.

@@ -2,18 +2,27 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from toolkit.autodiff import Tape, Tensor, value_of
-from toolkit.backend import Array, FlatBuffer
+from toolkit.backend import Array, FlatBuffer, namespace, to_host
+from toolkit.backend.arrays import as_number, beside
+from toolkit.backend.ranks import ALONE, Ranks
 from toolkit.losses.objective import Fit, OutputPenalty, Term
 from toolkit.nn import Module
-from toolkit.nn.mode import TrainingPass, update_statistics
+from toolkit.nn.mode import Observations, TrainingPass, update_statistics
+from toolkit.nn.module import Statistic, members
 from toolkit.train.playback import Playback, is_static, record
 
 
 class BatchLoss(NamedTuple):
-    """The loss that was differentiated, and each term's total and count."""
+    """The loss that was differentiated, and each term's total and count.
+
+    Where a device must not be waited for, any of these may be a scalar on it.
+    """
 
     value: float
     totals: list[float]
@@ -21,25 +30,37 @@ class BatchLoss(NamedTuple):
 
 
 class GradientStep:
-    """Cuts a batch into parts, and sums loss and gradient over them in order, into `grads`."""
+    """Cuts a batch into parts, and sums loss and gradient over them in order, into `grads`.
+
+    Each of the `ranks` takes its share of the batch, and cuts that into `parts`.
+    """
 
     def __init__(
-        self, model: Module, terms: Sequence[Term], grads: FlatBuffer, seed: int, parts: int
+        self,
+        model: Module,
+        terms: Sequence[Term],
+        grads: FlatBuffer,
+        seed: int,
+        parts: int = 1,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.terms, self.grads, self.seed, self.parts = model, terms, grads, seed, parts
         self._homes: dict[Tensor, Array] = {
             parameter: grads.views[name] for name, parameter in model.named_parameters()
         }
-        self._real = grads.flat.dtype.type
-        self._passes: list[TrainingPass] = []
-        self._shares: list[float] = []
+        self.ranks, self._statistics = ranks, [each for _, each in members(model, Statistic)]
+        xp, dtype = namespace(grads.flat), grads.flat.dtype
+        self._real = dtype.type if xp is np else partial(xp.asarray, dtype=dtype)
+        self._measured: list[tuple[int, Observations]] = []
         self._playbacks: dict[tuple[int, ...], Playback | None] = {}
         self.plays_back = False
 
     def allow_playback(self) -> None:
         """Where that is safe. The model's arrays must stay where they are from now on."""
         of_outputs = all(isinstance(term, Fit | OutputPenalty) for term in self.terms)
-        self.plays_back = self.parts == 1 and of_outputs and is_static(self.model)
+        self.plays_back = (
+            self.parts == self.ranks.size == 1 and of_outputs and is_static(self.model)
+        )
 
     def __call__(
         self, inputs: Array, targets: Array, step: int, backward: bool = True
@@ -48,7 +69,7 @@ class GradientStep:
         size = len(inputs)
         counts = [term.count(targets) for term in self.terms]
         weights = [
-            term.scale / (1 if term.summed else count or 1)
+            term.scale / (1 if term.summed else count + (count == 0))
             for term, count in zip(self.terms, counts, strict=True)
         ]
         totals = [0.0] * len(counts)
@@ -61,6 +82,8 @@ class GradientStep:
             playback.backward.play()
         else:
             self._in_parts(inputs, targets, step, backward, weights, totals)
+            if self.ranks.size > 1:
+                totals = self._over_all_ranks(totals, backward)
         return BatchLoss(sum(map(operator.mul, weights, totals)), totals, counts)
 
     def _in_parts(
@@ -72,23 +95,39 @@ class GradientStep:
         weights: list[float],
         totals: list[float],
     ) -> None:
-        size = len(inputs)
-        parts = min(self.parts, size)
+        size, own = len(inputs), self.ranks.share(len(inputs))
+        parts = min(self.parts, len(own))
         if backward:
-            self._passes, self._shares = [], []
+            self._measured = []
+            if not parts:
+                self.grads.flat.fill(0)
         for part in range(parts):
-            start, stop = size * part // parts, size * (part + 1) // parts
+            start, stop = (own.start + len(own) * each // parts for each in (part, part + 1))
             with Tape() as tape, TrainingPass(self.seed, step, start) as mode:
                 outputs = self.model(inputs[start:stop])
                 seeds = self._add_losses(
-                    outputs, targets[start:stop], 0 if part else size, weights, totals
+                    outputs, targets[start:stop], 0 if start else size, weights, totals
                 )
-            if not backward:
-                continue
-            tape.backward(seeds, self._homes, add=part > 0)
-            if mode.observed:
-                self._passes.append(mode)
-                self._shares.append((stop - start) / size)
+            if backward:
+                tape.backward(seeds, self._homes, add=part > 0)
+                self._measured += [(stop - start, mode.observed)] if mode.observed else []
+
+    def _over_all_ranks(self, totals: list[float], backward: bool) -> list[float]:
+        """Every rank adds the same numbers in the same order, so all come to the same decisions."""
+        if not backward:
+            return [sum(each) for each in zip(*self.ranks.gather(totals), strict=True)]
+        known, flat = self._statistics, self.grads.flat
+        measured = [
+            (size, [(known.index(statistic), to_host(x), rate) for statistic, x, rate in observed])
+            for size, observed in self._measured
+        ]
+        heard = self.ranks.gather_and_sum((totals, measured), flat)
+        self._measured = [
+            (size, [(known[place], beside(flat, x), rate) for place, x, rate in observed])
+            for _, theirs in heard
+            for size, observed in theirs
+        ]
+        return [sum(each) for each in zip(*(theirs for theirs, _ in heard), strict=True)]
 
     def _add_losses(
         self, outputs: Tensor, targets: Array, batch: int, weights: list[float], totals: list[float]
@@ -97,7 +136,7 @@ class GradientStep:
         seeds = {}
         for place, term in enumerate(self.terms):
             value, factor = term.total(outputs, targets, batch)
-            totals[place] += value_of(value).item() * factor if factor else 0.0
+            totals[place] += as_number(value_of(value)) * factor if factor else 0.0
             if isinstance(value, Tensor):
                 seeds[value] = self._real(weights[place] * factor)
         return seeds
@@ -107,7 +146,7 @@ class GradientStep:
             self._playbacks[inputs.shape] = record(self.model, inputs, self._homes)
         return self._playbacks[inputs.shape]
 
-    def keep_statistics(self) -> None:
+    def keep_statistics(self, unless: Array = None) -> None:
         """Move running statistics by what the latest batch measured."""
-        if self._passes:
-            update_statistics(self._passes, self._shares)
+        if self._measured:
+            update_statistics(self._measured, unless)

@@ -1,10 +1,5 @@
-"""One planned pass as Numba kernels.
+"""One planned pass as Numba kernels."""
 
-A kernel's source holds only the shape of the maths. Offsets, sizes and every number come from
-tables, so it serves any model and any hyperparameters, and tensors with the same maths share it.
-"""
-
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -14,8 +9,9 @@ from toolkit.backend import jit
 from toolkit.backend.arrays import Array
 from toolkit.backend.formulas import FORMULAS
 from toolkit.backend.kernels.team import ELEMENTS_PER_THREAD
+from toolkit.backend.layout import Layout, tabulate
 from toolkit.backend.passes import Loop, Place
-from toolkit.backend.symbols import Symbol, is_loaded, loop_body
+from toolkit.backend.symbols import Symbol
 
 # Sums are taken chunk by chunk and then added in float64, in order. That bounds their rounding,
 # and makes them the same bits on any number of threads.
@@ -39,51 +35,32 @@ def run({buffers}, rows, numbers, sums, board, parts):
 """
 
 
-class _Printed:
-    """A loop's source, and what its table row holds: the size, places, numbers, then sums."""
-
-    def __init__(self, loop: Loop, results: Mapping[Symbol, Place], buffers: Sequence[str]) -> None:
-        nodes = loop_body(loop.roots, loop.stored)
-        loads = {
-            node: loop.stored.get(node) or results.get(node) or node.payload
-            for node in nodes
-            if is_loaded(node, loop.stored)
-        }
-        worked_out = [node for node in nodes if node not in loads]
-        self.places = list(dict.fromkeys([*loads.values(), *(place for place, _ in loop.writes)]))
-        self.numbers = list(
-            dict.fromkeys(arg for node in worked_out for arg in node.args if not arg.is_array)
-        )
-        arrays = {place: f"a{k}" for k, place in enumerate(self.places)}
-        names = {node: f"t{k}" for k, node in enumerate(nodes)}
-        names |= {node: f"c{k}" for k, node in enumerate(self.numbers)}
-
-        column = (
-            f"row[{k}]" for k in range(1, 1 + len(arrays) + len(self.numbers) + len(loop.sums))
-        )
-        before = [f"{name} = {place.buffer}[{next(column)}:][:n]" for place, name in arrays.items()]
-        before += [f"{names[node]} = real(numbers[{next(column)}])" for node in self.numbers]
-        body = [f"{names[node]} = {arrays[place]}[i]" for node, place in loads.items()]
-        for node in worked_out:
-            formula = FORMULAS[node.op].format(*(names[arg] for arg in node.args))
-            body.append(f"{names[node]} = {formula}")
-        for place, node in loop.writes:
-            value = names[node]
-            if place.buffer == "state":
-                # Moments of idle weights decay into subnormals, on which arithmetic is very slow.
-                value = f"real(0) if abs({value}) < TINY else {value}"
-            body.append(f"{arrays[place]}[i] = {value}")
-        after = []
-        for k, total in enumerate(loop.sums):
-            before.append(f"s{k} = real(0)")
-            body.append(f"s{k} = accumulate(s{k}, {names[total.args[0]]})")
-            after.append(f"sums[{next(column)}] = s{k}")
-        self.source = _SOURCE.format(
-            buffers=", ".join(buffers),
-            before="\n        ".join(before),
-            body="\n            ".join(body),
-            after="\n        ".join(after),
-        )
+def _source(layout: Layout, buffers: Sequence[str]) -> str:
+    arrays, names, loop = layout.arrays, layout.names, layout.loop
+    column = (f"row[{k}]" for k in range(1, layout.columns))
+    before = [f"{name} = {place.buffer}[{next(column)}:][:n]" for place, name in arrays.items()]
+    before += [f"{names[node]} = real(numbers[{next(column)}])" for node in layout.numbers]
+    body = [f"{names[node]} = {arrays[place]}[i]" for node, place in layout.loads.items()]
+    for node in layout.worked_out:
+        formula = FORMULAS[node.op].format(*(names[arg] for arg in node.args))
+        body.append(f"{names[node]} = {formula}")
+    for place, node in loop.writes:
+        value = names[node]
+        if place.buffer == "state":
+            # Moments of idle weights decay into subnormals, on which arithmetic is very slow.
+            value = f"real(0) if abs({value}) < TINY else {value}"
+        body.append(f"{arrays[place]}[i] = {value}")
+    after = []
+    for k, total in enumerate(loop.sums):
+        before.append(f"s{k} = real(0)")
+        body.append(f"s{k} = accumulate(s{k}, {names[total.args[0]]})")
+        after.append(f"sums[{next(column)}] = s{k}")
+    return _SOURCE.format(
+        buffers=", ".join(buffers),
+        before="\n        ".join(before),
+        body="\n            ".join(body),
+        after="\n        ".join(after),
+    )
 
 
 class Pass:
@@ -99,20 +76,13 @@ class Pass:
     ) -> None:
         self.sums = [total for loop in loops for total in loop.sums]
         slots: dict[str, int] = {}
-        tables: dict[str, list[list[int]]] = defaultdict(list)
-        firsts = [0]
-        for loop in loops:
-            printed = _Printed(loop, results, list(buffers))
-            numbers = [slots.setdefault(name_of(node), len(slots)) for node in printed.numbers]
-            starts = range(0, max(loop.size, 1), _CHUNK)
-            bases = [firsts[-1] + k * len(starts) for k in range(len(loop.sums))]
-            firsts += [base + len(starts) for base in bases]
-            for chunk, start in enumerate(starts):
-                offsets = [place.offset + start for place in printed.places]
-                size = min(_CHUNK, loop.size - start)
-                tables[printed.source].append(
-                    [size, *offsets, *numbers, *(b + chunk for b in bases)]
-                )
+        tables, firsts = tabulate(
+            loops,
+            results,
+            _CHUNK,
+            partial(_source, buffers=list(buffers)),
+            lambda node: slots.setdefault(name_of(node), len(slots)),
+        )
         self.arguments = list(slots)
         self._numbers, self._partial_sums = np.zeros(len(slots)), np.zeros(firsts[-1])
         self._firsts = np.array(firsts[:-1], np.intp)

@@ -1,0 +1,148 @@
+"""What can be known of the kernels without a GPU, and that each such check can fail."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.gpu.cases import assert_chain_agrees, assert_row_agrees, bound, chains, update
+from tests.ops.table import ROWS
+from tests.runner.small import planned, presets
+from toolkit import ops
+from toolkit.backend import Backend, to_host
+from toolkit.backend.cuda import launching, printing
+from toolkit.backend.cuda.twins import TWINS, KernelWarning, fault_in
+from toolkit.backend.formulas import FORMULAS
+from toolkit.ops.activations import ACTIVATIONS
+from toolkit.train.checkup import kernel_faults
+
+nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc")
+
+DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
+FILES = sorted(Path(launching.__file__).parent.glob("*.cu"))
+ROW = {row.name: row for row in ROWS}
+
+
+def compile_for_a_gpu(source):
+    """To machine code, with CuPy's own flags."""
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", "-arch=sm_90"])
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    code = nvrtc.getCUBIN(program)
+    nvrtc.destroyProgram(program)
+    for name in re.findall(r"^KERNEL (\w+)", source, re.M):
+        assert f".text.{name}\0".encode() in code
+
+
+@pytest.fixture
+def plant(monkeypatch, fresh):
+    def plant(file, old, new):
+        original = launching.source_in
+        assert old in original(file)
+        changed = original(file).replace(old, new)
+        monkeypatch.setattr(launching, "source_in", lambda x: changed if x == file else original(x))
+
+    return plant
+
+
+@DTYPES
+def test_nvrtc_compiles_the_kernels_of_every_op(dtype):
+    activations = [*ACTIVATIONS.values(), ops.activations._capped(30.0)]
+    for kernels in [
+        *(launching.Kernels(file.read_text(), dtype) for file in FILES),
+        *(printing.activation_kernels(*each, dtype) for each in activations),
+    ]:
+        compile_for_a_gpu(kernels.source)
+
+
+@DTYPES
+def test_nvrtc_compiles_every_preset_chain(stand_in, here, dtype):
+    backend = f"backend=cupy backend.dtype={dtype} model.hidden=[6]"
+    optimizers = [
+        planned(f"optimizer={name} {clipping}", backend).assemble().trainer.learner.optimizer
+        for name in presets("optimizer")
+        for clipping in ["optimizer.clip_norm=1" if name in ("adamw", "sgd") else ""]
+    ]
+    optimizers += [bound(chains()[name], Backend("cupy", dtype)) for name in ("if_finite", "own")]
+    sources = {kernels.source for each in optimizers for kernels in each.program.kernels}
+    assert len(sources) > len(optimizers) > 17
+    for source in sources:
+        compile_for_a_gpu(source)
+
+
+def test_nvrtc_finds_what_the_host_compiler_lets_pass(stand_in, plant):
+    plant("softmax.cu", "-ENDLESS", "-INFINITY")
+    assert_row_agrees(ROW["cross_entropy"], "float32")
+    with pytest.raises(AssertionError, match='"INFINITY" is undefined'):
+        compile_for_a_gpu(launching.kernels_in("softmax", np.ones(1)).source)
+
+
+def test_every_formula_of_the_cpu_has_one_in_cuda():
+    assert printing.IN_C.keys() == FORMULAS.keys()
+    statements = [
+        f"d[2] += {each.format('d[0]', 'd[1]', 'd[2]')};" for each in printing.IN_C.values()
+    ]
+    source = "KERNEL run(real* d) {\n" + "\n".join(statements) + "\n}"
+    compile_for_a_gpu(launching.Kernels(source, "float32").source)
+
+
+@DTYPES
+def test_on_real_threads_every_kernel_equals_the_plain_code(stand_in, dtype):
+    stand_in.machine.real_threads = True
+    stand_in.launched.clear()
+    assert dict(kernel_faults(Backend("cupy", dtype))) == dict.fromkeys(TWINS, "")
+    sources = [*(file.read_text() for file in FILES), printing._ACTIVATION]
+    written = {name for each in sources for name in re.findall(r"^KERNEL (\w+)", each, re.M)}
+    assert {name for _, name in stand_in.launched} == written
+    assert_chain_agrees("clipped", dtype)
+
+
+def test_a_grid_that_is_too_small_for_the_work_goes_round_again(stand_in, monkeypatch):
+    monkeypatch.setattr(launching, "_MOST_BLOCKS", 1)
+    assert dict(kernel_faults(Backend("cupy"))) == dict.fromkeys(TWINS, "")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "culprit"),
+    [
+        ("prelude.cuh", "value;\n    __syncthreads();\n    for", "value;\n    for", "normalize"),
+        ("windows.cu", "at < length ?", "at < length - 1 ?", "take_patches"),
+        ("sequences.cu", "real(sign) * own", "own", "rope"),
+        ("dropout.cu", "EACH(i, size)", "EACH(i, size + 1)", "dropout"),
+        ("softmax.cu", "ACROSS(j, keys) y[j] /= total;", "y[0] /= nothing;", "attention_weights"),
+    ],
+    ids=["no barrier", "an edge", "a sign on the way back", "out of bounds", "no such name"],
+)  # fmt: skip
+def test_a_planted_fault_is_found(stand_in, plant, file, old, new, culprit):
+    plant(file, old, new)
+    backend, twin = Backend("cupy"), TWINS[culprit]
+    with backend.active():
+        assert fault_in(lambda: twin.agrees(backend.dtype, backend.xp))
+
+
+def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(stand_in, plant):
+    plant("sequences.cu", "real(sign) * own", "own")
+    with pytest.warns(KernelWarning, match="float32 kernel for rope disagrees") as caught:  # noqa: PT031
+        assert_row_agrees(ROW["rope"], "float32")
+        assert_row_agrees(ROW["rope"], "float32")
+    assert len(caught) == 1
+
+
+def test_a_wrong_chain_is_warned_of_and_the_plain_code_takes_its_place(
+    stand_in, fresh, monkeypatch
+):
+    monkeypatch.setitem(printing.IN_C, "sqrt", "sqrt({0}) * real(1.01)")
+    found = []
+    for backend in (Backend("cupy"), Backend(fused=False)):
+        optimizer = bound(chains()["adam"], backend)
+        update(optimizer, 0)
+        if backend.gpu:
+            with pytest.warns(KernelWarning, match="for the optimizer disagrees"):
+                optimizer.step()
+        else:
+            optimizer.step()
+        found.append(to_host(optimizer.params.flat))
+    np.testing.assert_array_equal(*found)

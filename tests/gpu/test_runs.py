@@ -1,0 +1,309 @@
+"""Whole runs and commands on the stand-in."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from safetensors.numpy import load_file
+
+import toolkit
+from tests.runner.small import planned, presets, refused, trained
+from toolkit import UserError
+from toolkit.backend import Backend
+from toolkit.backend.cuda import runtime
+from toolkit.cli.main import main
+from toolkit.tracking.folder import RunFolder
+from toolkit.train.learner import Learner
+
+ROOT = Path(__file__).parents[2]
+ABSENT = "hydra omegaconf mlflow yaml rich psutil threadpoolctl scipy pandas pyarrow sklearn PIL"
+ABSENT = [*ABSENT.split(), "hypothesis", "matplotlib", "onnx"]
+BASE = "backend.dtype=float64 trainer.steps=6 trainer.log_every=4 trainer.batch_size=8"
+BASE += " trainer.limit_batches=8"
+MLP = "model.hidden=[6]"
+TEXT = "data=reverse data.examples=64 data.val_examples=4 data.test_examples=4"
+DECODER = f"{TEXT} model.width=8 model.layers=1 model.heads=2 model.dropout=0.1"
+IMAGES = "model=cnn model.channels=[3] model.hidden=[5] model.batch_norm=true"
+RECIPES = [
+    f"{MLP} model.dropout=0.3 optimizer.clip_norm=0.1 trainer.micro_batches=3 loss.weight=balanced",
+    f"{MLP} optimizer.chain=[apply_if_finite,gradient_stats,clip_norm,adam,lr,ema] "
+    "optimizer.clip_norm=0.1",
+    f"{MLP} loss=weighted_sum +loss.terms.nll=1.2 +loss.terms.l1=0.01 optimizer=lamb",
+    f"{MLP} optimizer=muon scheduler=plateau augment.mixup=0.4",
+    f"{MLP} data=diabetes optimizer=schedule_free_adamw",
+    f"{IMAGES} augment.crop=1 augment.noise=0.1 augment.cutmix=1 trainer.sampling=balanced",
+    "model=resnet model.channels=[3,4]",
+    "model=linear",
+    "model=sequential model.layers=[{reshape:[8,8]},{lstm:4},{gru:3},last_step,linear]",
+    "loss=ctc data.examples=64 model=cnn_1d",
+    DECODER,
+    *(f"{MLP} loss={name}" for name in presets("loss") if name not in ("ctc", "weighted_sum")),
+]  # fmt: skip
+
+
+def result_in(path):
+    return RunFolder(path).read_result()
+
+
+def weights(result):
+    return load_file(result.path / "checkpoints/last.safetensors")
+
+
+def assert_alike(ours, theirs, tolerance=1e-9):
+    assert (ours.status, ours.steps) == (theirs.status, theirs.steps)
+    assert ours.metrics == pytest.approx(theirs.metrics, tolerance, tolerance)
+    found, expected = weights(ours), weights(theirs)
+    assert found.keys() == expected.keys()
+    for name, each in expected.items():
+        np.testing.assert_allclose(
+            found[name], each, tolerance, tolerance, err_msg=name, strict=True
+        )
+
+
+class Watch:
+    """A sink that notes what each step adds to the stand-in's counts."""
+
+    def __init__(self, counts):
+        self._counts, self._before, self.steps = counts, counts.copy(), []
+
+    def wants_more(self):
+        self.steps.append(self._counts - self._before)
+        self._before = self._counts.copy()
+        return True
+
+    def record(self, *args):
+        pass
+
+    stepped = save = progress = record
+
+
+def costs_of_steps(stand_in, line):
+    """Without the first, in which kernels are proved, the fourth, which logs, and the last."""
+    watch = Watch(stand_in.counts)
+    planned(f"backend=cupy {line}", BASE).assemble().trainer.fit(watch)
+    assert watch.steps[3]["waits"] > 0
+    return watch.steps[1] + watch.steps[2] + watch.steps[4]
+
+
+@pytest.mark.parametrize("line", RECIPES)
+def test_a_run_equals_that_on_the_cpu_and_no_step_waits_or_transfers(stand_in, here, journal, line):
+    ours, theirs = (trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false"))
+    # Augmentation's noise is float32, and Adam magnifies the rounding of a gradient that is 0.
+    assert_alike(ours, theirs, 1e-6 if "cnn " in line else 1e-9)
+    for name in ("train/batch_loss", "lr"):
+        assert journal(ours, name) == pytest.approx(journal(theirs, name), 1e-6)
+    assert costs_of_steps(stand_in, line) == {}
+
+
+def test_the_plain_code_does_not_wait_either(stand_in, here):
+    assert costs_of_steps(stand_in, f"{RECIPES[0]} backend.fused=false") == {}
+
+
+def test_a_planted_wait_and_a_planted_transfer_are_counted(stand_in, here, write):
+    write(
+        "slow.py",
+        "import numpy as np\nfrom toolkit import losses, ops\n"
+        "def loss(outputs, targets):\n"
+        "    scale = ops.constant_like(np.ones(10), outputs) * float(targets.max())\n"
+        "    return losses.cross_entropy(outputs * scale, targets)\n",
+    )
+    assert costs_of_steps(stand_in, f"{MLP} loss._target_=slow.loss") == {
+        "waits": 3,
+        "transfers": 3,
+    }
+
+
+def test_the_stand_in_refuses_what_cupy_would(stand_in):
+    xp, host = stand_in.cupy, np.ones(3)
+    x = xp.asarray(host)
+    for wrong in [
+        lambda: x + host,
+        lambda: host * x,
+        lambda: np.asarray(x),
+        lambda: x.__setitem__(..., host),
+        lambda: xp.add(x, x, where=x > 0),
+        lambda: x.sum(initial=1),
+        lambda: xp.where(True, x, 0),
+    ]:
+        with pytest.raises(TypeError):
+            wrong()
+    for missing in (lambda: xp.errstate, lambda: np.vecdot(x, x), lambda: x.ctypes):
+        with pytest.raises(AttributeError):
+            missing()
+
+
+def test_data_that_does_not_fit_comes_in_the_background(stand_in, here, monkeypatch):
+    expected = trained(f"backend=cupy {MLP}", BASE)
+    monkeypatch.setattr(runtime, "free_bytes", lambda: 1000)
+    with stand_in.counting() as counted:
+        assert trained(f"backend=cupy {MLP}", BASE).weights_sha256 == expected.weights_sha256
+    assert counted["background transfers"] >= 12
+    assert {"waits", "transfers"}.isdisjoint(costs_of_steps(stand_in, MLP))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "",
+        "trainer.checkpoint_every=2",
+        "optimizer.chain=[apply_if_finite,lr] optimizer.apply_if_finite=1",
+    ],
+)
+def test_divergence_is_found_at_the_step_of_the_cpu(stand_in, here, more):
+    line = f"{MLP} loss=mse optimizer=sgd optimizer.lr=1e30 trainer.steps=20 trainer.log_every=15"
+    ours, theirs = (
+        trained(f"{x} {line} trainer.eval_every=20 {more}", BASE)
+        for x in ("backend=cupy", "backend.fused=false")
+    )
+    assert (ours.status, 1 < ours.steps < 14) == ("diverged", True)
+    assert_alike(ours, theirs)
+
+
+def test_a_line_search_and_the_check_during_training_work(stand_in, here):
+    line = f"{MLP} optimizer=line_search trainer.gradcheck_every=3 loss.weight=balanced"
+    assert_alike(*(trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false")))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("cupy", "cupy"), ("cupy", "numpy"), ("numpy", "cupy")]
+)
+def test_a_checkpoint_moves_between_the_backends(
+    stand_in, here, monkeypatch, capsys, first, second
+):
+    line = f"{RECIPES[1]} model.dropout=0.2 backend={first} backend.fused={first == 'cupy'}"
+    whole, update = trained(line, BASE), Learner.update
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patched.setattr(Learner, "update", lambda *args: 1 / (args[3] - 3) and update(*args))
+        trained(f"{line} trainer.checkpoint_every=1 hydra.run.dir=cut", BASE)
+    assert main(["resume", "cut", f"backend={second}", f"backend.fused={second == 'cupy'}"]) == 0
+    resumed = result_in(here / "cut")
+    assert_alike(resumed, whole)
+    assert ("to rounding only" in capsys.readouterr().err) == (first != second)
+    assert first != second or resumed.weights_sha256 == whole.weights_sha256
+
+
+def test_every_command_runs_on_the_device(stand_in, here, capsys):
+    def said(*words):
+        stand_in.counts.clear()
+        assert main(list(words)) == 0
+        assert bool(stand_in.counts) == (
+            "backend=cupy" in words or words[0] in ("replay", "doctor")
+        )
+        return capsys.readouterr().out
+
+    quiet = [*BASE.split(), "tracking.enabled=false", "backend=cupy"]
+    assert "cupy, float64, GPU 1 (stand-in), fused" in said(
+        *quiet, MLP, "backend.device=1", "hydra.run.dir=a"
+    )
+    assert "identical, over 6 steps" in said("replay", "a")
+    figures = json.loads(said("eval", "a", "--json", "backend=cupy"))["metrics"]
+    assert figures.items() <= result_in(here / "a").metrics.items()
+    np.save("new.npy", np.arange(192.0).reshape(3, 8, 8, 1) % 16)
+    on_both = [said("predict", "a", "new.npy", *more) for more in ([], ["backend=cupy"])]
+    np.testing.assert_allclose(*(np.loadtxt(x.splitlines()[1:], delimiter=",") for x in on_both))
+    toolkit.load("a", backend="cupy").export("a.onnx")
+    assert (here / "a.onnx").exists()
+    said(*quiet, *DECODER.split(), "hydra.run.dir=b")
+    prompt = ["generate", "b", "--prompt", "123", "--temperature", "1"]
+    assert said(*prompt, "backend=cupy") == said(*prompt)
+    assert "gradient is right" in said(
+        "gradcheck", "backend=cupy", MLP, "loss.weight=balanced", "--elements=0"
+    )
+    assert "optimizer.lr=" in said(
+        "lr-find", "backend=cupy", MLP, "tracking.enabled=false", "--steps=40"
+    )
+
+
+def test_the_doctor_tries_every_kernel_on_each_gpu(stand_in, here, capsys, monkeypatch):
+    from toolkit.cli import doctor
+
+    monkeypatch.setattr(doctor, "_mpi", lambda: ())
+    assert main(["doctor", "--gpu"]) == 0
+    assert capsys.readouterr().out.count("kernels and 3 short trainings equal the plain code") == 4
+
+
+def test_tf32_is_on_only_where_it_is_asked_for(stand_in, here):
+    trained(f"backend=cupy {IMAGES} backend.dtype=float32", BASE)
+    assert stand_in.machine.tf32_products == 0
+    result = trained(f"backend=cupy {IMAGES} backend.dtype=float32 backend.tf32=true", BASE)
+    assert stand_in.machine.tf32_products >= 6 * 8
+    assert yaml.safe_load((result.path / "config.yaml").read_text())["backend"]["tf32"]
+
+
+def test_what_a_step_cannot_check_is_refused_before_it(stand_in, here, write):
+    write(
+        "own.py",
+        "import numpy as np\nfrom toolkit import nn\n"
+        "class Short(nn.Module):\n"
+        "    def __init__(self, out_features, rows=11, shift=False):\n"
+        "        self.table, self.shift = nn.Embedding(rows, out_features), shift\n"
+        "    def __call__(self, tokens):\n"
+        "        return self.table(tokens) + (np.ones(12) if self.shift else 0)\n",
+    )
+    with pytest.raises(UserError, match="token 11 is out of range"):
+        planned(f"backend=cupy {TEXT} model._target_=own.Short", BASE)
+    with pytest.raises(UserError, match=r"own.py, line 7: .* ops.constant_like"):
+        planned(
+            f"backend=cupy {TEXT} model._target_=own.Short model.rows=12 model.shift=true", BASE
+        )
+
+
+def test_a_missing_gpu_and_full_memory_are_explained(stand_in, here):
+    assert refused("backend=cupy backend.device=2").startswith("backend.device: there are 2 GPU(s)")
+    assert "belongs to backend=cupy" in refused("backend.tf32=true")
+    stand_in.machine.memory = 100_000
+    assert "trainer.micro_batches" in refused("backend=cupy model.hidden=[999]")
+    with pytest.raises(UserError, match="the GPU's memory is full"):
+        trained("backend=cupy trainer.batch_size=1000")
+
+
+def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, command, here):
+    pytest.importorskip("cupy")
+    done = command("backend=cupy", CUDA_VISIBLE_DEVICES="")
+    assert (done.returncode, "CuPy finds no usable GPU" in done.stderr) == (2, True)
+    assert "nvidia-smi" in done.stderr
+    assert not list(here.glob("outputs/*/*"))
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(UserError, match=r"pip install '.\[cuda12\]'"):
+        Backend("cupy")
+
+
+@pytest.mark.slow
+def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command):
+    write(
+        "sitecustomize.py",
+        "import sys\nfrom tests.gpu import stand_in\nsys.modules['cupy'] = stand_in.cupy",
+    )
+    write(
+        "where.py",
+        "import os, pathlib\nfrom toolkit import losses\n"
+        "def loss(outputs, targets):\n"
+        "    pathlib.Path('gpu' + os.environ['CUDA_VISIBLE_DEVICES']).touch()\n"
+        "    return losses.cross_entropy(outputs, targets)\n",
+    )
+    line = (
+        f"-m seed=0,1,2 backend=cupy {MLP} {BASE} loss._target_=where.loss tracking.enabled=false"
+    )
+    places = os.pathsep.join([str(here), str(ROOT)])
+    done = command(*line.split(), PYTHONPATH=places, CUDA_VISIBLE_DEVICES="4,7")
+    assert done.returncode == 0, done.stderr
+    assert {"gpu4", "gpu7"} <= {file.name for file in here.iterdir()}
+
+
+def test_the_gpu_tests_need_no_other_package(stand_in):
+    code = f"""
+import sys, pytest
+from tests.gpu import stand_in
+sys.modules.update(dict.fromkeys({ABSENT!r}), cupy=stand_in.cupy)
+sys.exit(pytest.main("-q -m gpu -p no:cacheprovider -k training".split()))
+"""
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert "6 passed" in done.stdout, done.stdout + done.stderr

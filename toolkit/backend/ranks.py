@@ -1,0 +1,155 @@
+"""The processes of a job that mpiexec has started, and what they tell each other.
+
+Every exchange begins with `gather`. A rank that fails sends its error there in place of a value,
+so wherever the others are, they hear of it next and none is left waiting.
+"""
+
+import os
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from toolkit import control_groups
+from toolkit.backend.arrays import Array, namespace, to_host
+from toolkit.backend.threads import affinity, usable_cores
+from toolkit.errors import RankError, UserError
+from toolkit.mpi_launch import launched
+
+T = TypeVar("T")
+
+# A wait that outlasts this is not for a step, and should leave the core to others.
+_BUSY_SECONDS, _NAP_SECONDS, _IDLE_SECONDS = 0.2, 0.002, 0.02
+
+
+@dataclass(frozen=True)
+class _Failure:
+    text: str
+
+
+class Ranks:
+    """`local` counts the ranks before this one on its machine. `cores` is each rank's share."""
+
+    def __init__(self, communicator: Any = None) -> None:
+        self._communicator = communicator
+        self.rank: int = communicator.rank if communicator else 0
+        self.size: int = communicator.size if communicator else 1
+        self.local, self._cores = 0, 0
+        if communicator:
+            self._divide_machines()
+
+    @property
+    def cores(self) -> int:
+        return self._cores or usable_cores()
+
+    def share(self, count: int) -> range:
+        """This rank's run of `count` things. It is empty for some if there are too few."""
+        return range(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
+        if self.size == 1:
+            return [value]
+        self._wait(self._communicator.Ibarrier(), _BUSY_SECONDS)
+        values: list[T] = self._communicator.allgather(value)
+        for rank, each in enumerate(values):
+            if isinstance(each, _Failure) and not isinstance(value, _Failure):
+                raise RankError(f"rank {rank} failed: {each.text}")
+        return values
+
+    def gather_and_sum(self, value: T, array: Array) -> list[T]:
+        """`gather`, and the sum of every rank's array in place of each."""
+        from mpi4py import MPI
+
+        on_host = to_host(array)
+        values = self.gather(value)
+        self._wait(self._communicator.Iallreduce(MPI.IN_PLACE, on_host), np.inf)
+        if on_host is not array:
+            array[...] = namespace(array).asarray(on_host)
+        return values
+
+    def all(self, holds: bool) -> bool:
+        return holds if self.size == 1 else all(self.gather(holds))
+
+    def tell(self, order: Any) -> None:
+        """From rank 0 to all the others, which `listen`."""
+        for rank in range(1, self.size):
+            self._communicator.send(order, rank)
+
+    def listen(self) -> Any:
+        while not self._communicator.Iprobe(0):
+            time.sleep(_IDLE_SECONDS)
+        return self._communicator.recv(source=0)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that all ranks leave alike: if one raises, so do the others."""
+        try:
+            yield
+        except RankError:
+            raise
+        except BaseException as error:
+            self.gather(_Failure(_described(error)))
+            raise
+        self.gather(None)
+
+    def _wait(self, request: Any, busy_seconds: float) -> None:
+        """MPI's own wait spins, which starves a rank that shares the core."""
+        start = time.monotonic()
+        while not request.Test():
+            if time.monotonic() - start < busy_seconds:
+                os.sched_yield()
+            else:
+                time.sleep(_NAP_SECONDS)
+
+    def _divide_machines(self) -> None:
+        """A launcher may have bound each rank to cores of its own already."""
+        machine, cores = os.uname().nodename, affinity()
+        everyone = self.gather((machine, cores))
+        neighbours = [theirs for name, theirs in everyone if name == machine]
+        self.local = sum(name == machine for name, _ in everyone[: self.rank])
+        sharers = sum(bool(cores & theirs) for theirs in neighbours)
+        own = min(len(cores) / sharers, control_groups.cpu_quota() / len(neighbours))
+        self._cores = min(self.gather(max(1, int(own))))
+
+
+ALONE = Ranks()
+_joined: list[Ranks] = []
+
+
+def world() -> Ranks:
+    """This process alone, until `join` has found others."""
+    return _joined[0] if _joined else ALONE
+
+
+def join() -> Ranks:
+    """Every rank must call it."""
+    if _joined or (size := launched()[1]) == 1:
+        return world()
+    copies = f"this is one of {size} processes under MPI, and each would train a copy of its own"
+    try:
+        from mpi4py import MPI
+        from mpi4py.util import pkl5
+    except (ImportError, RuntimeError) as error:
+        raise UserError(
+            f"{copies}, since mpi4py cannot be imported ({str(error).splitlines()[0]}). Install "
+            "it with pip install '.[mpi]', or start one process without mpiexec."
+        ) from error
+    if MPI.COMM_WORLD.size != size:
+        raise UserError(
+            f"{copies}, since the launcher belongs to another MPI than mpi4py's, "
+            f"{MPI.get_vendor()[0]}. Use the mpiexec that comes with that."
+        )
+    # pkl5 lifts the limit of 2 GiB on a message, which a checkpoint may pass.
+    _joined.append(Ranks(pkl5.Intracomm(MPI.COMM_WORLD.Dup())))
+    return world()
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return "".join(traceback.format_exception(error)).rstrip()

@@ -1,0 +1,73 @@
+"""Getting examples to a backend: all at once if they fit there, and else a little ahead of need."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array, Backend
+from toolkit.backend.cuda import runtime
+from toolkit.data.dataset import Deferred, Split
+from toolkit.data.statistics import blocks
+
+# The rest is for the model and its steps.
+_SHARE_OF_FREE_MEMORY = 1 / 3
+_STEPS_AHEAD = 2
+
+
+def resident(split: Split, backend: Backend) -> Split | None:
+    """The whole split on the backend, or None if it is too large to stay there."""
+    arrays = split.inputs, split.targets
+    if backend.gpu is None:
+        return (
+            None if isinstance(split.inputs, Deferred) else Split(*map(backend.to_device, arrays))
+        )
+    size = sum(math.prod(x.shape) * backend.dtype_for(x).itemsize for x in arrays)
+    if size > _SHARE_OF_FREE_MEMORY * runtime.free_bytes():
+        return None
+    copies = [backend.xp.empty(x.shape, backend.dtype_for(x)) for x in arrays]
+    for array, copy in zip(arrays, copies, strict=True):
+        for block in blocks(array):
+            copy[block] = backend.to_device(array[block])
+    return Split(*copies)
+
+
+class Prefetcher:
+    """A thread gathers the next batches in pinned memory, and copies them on its own stream."""
+
+    def __init__(self, split: Split, rows: Callable[[int], Array], backend: Backend) -> None:
+        self._arrays, self._rows, self._backend = (split.inputs, split.targets), rows, backend
+        self._stream = backend.xp.cuda.Stream(non_blocking=True)
+        self._thread = ThreadPoolExecutor(1, "prefetch")
+        self._ahead: dict[int, Future[list[Array]]] = {}
+
+    def at(self, step: int) -> list[Array]:
+        wanted = range(step, step + _STEPS_AHEAD + 1)
+        self._ahead = {each: self._ahead.get(each) or self._order(each) for each in wanted}
+        return self._ahead.pop(step).result()
+
+    def _order(self, step: int) -> Future[list[Array]]:
+        """The arrays are made on the stream that uses them, which CuPy's pool counts on.
+
+        Their memory may have served kernels that are still queued, so the copy waits for those.
+        """
+        backend, rows = self._backend, self._rows(step)
+        homes = [
+            backend.xp.empty((len(rows), *x.shape[1:]), backend.dtype_for(x)) for x in self._arrays
+        ]
+        is_free = backend.xp.cuda.get_current_stream().record()
+        return self._thread.submit(self._deliver, rows, homes, is_free)
+
+    def _deliver(self, rows: Array, homes: list[Array], is_free: Any) -> list[Array]:
+        cuda, staged = self._backend.xp.cuda, []
+        with cuda.Device(self._backend.gpu.id):
+            self._stream.wait_event(is_free)
+            for array, home in zip(self._arrays, homes, strict=True):
+                memory = cuda.alloc_pinned_memory(home.nbytes)
+                staged.append(np.frombuffer(memory, home.dtype, home.size).reshape(home.shape))
+                staged[-1][...] = array[rows]
+                home.set(staged[-1], self._stream)
+            self._stream.synchronize()
+        return homes

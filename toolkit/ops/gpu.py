@@ -1,0 +1,245 @@
+"""The twins of the ops on a GPU, each with the samples on which it must first prove itself."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from toolkit.autodiff import Differentiated
+from toolkit.backend import Array, namespace
+from toolkit.backend.cuda.launching import kernels_in
+from toolkit.backend.cuda.printing import activation_kernels
+from toolkit.backend.cuda.twins import Draw, twin
+from toolkit.ops import norms
+from toolkit.ops.activations import ACTIVATIONS, Activation, bias_and_activate
+from toolkit.ops.arithmetic import sum_to
+from toolkit.ops.decoder import ROPE_BASE, gated_gelu, half_of, rope, turns_for
+from toolkit.ops.dropout import dropout, threshold_of
+from toolkit.ops.pooling import window_max, window_mean
+from toolkit.ops.shapes import index
+from toolkit.ops.softmax import attention_weights
+from toolkit.ops.windows import Windows, take_patches, windows_over
+
+# Enough to keep a large GPU busy while it sums columns.
+_COLUMN_THREADS = 1 << 16
+
+
+def _packed(x: Array | None, like: Array | None = None) -> Array:
+    dtype = None if like is None else like.dtype
+    return None if x is None else namespace(x).asarray(x, dtype, "C")
+
+
+def _empty(like: Array, *shape: int) -> Array:
+    return namespace(like).empty(shape or like.shape, like.dtype)
+
+
+def _activations(draw: Draw) -> Iterator[tuple[Any, ...]]:
+    yield draw(301), None, ACTIVATIONS["tanh"]
+    yield from ((draw(9, 37), draw(37), each) for each in ACTIVATIONS.values())
+
+
+@twin(bias_and_activate, _activations)
+def _bias_and_activate(z: Array, bias: Array, activation: Activation) -> Differentiated | None:
+    if bias is None and activation is ACTIVATIONS["identity"]:
+        return None
+    kernels, z, bias = activation_kernels(*activation, z.dtype), _packed(z), _packed(bias)
+    y, sizes = _empty(z), (z.size, 1 if bias is None else bias.size)
+    kernels.over_elements("activate", z.size, z, bias, *sizes, y)
+
+    def backward(dy: Array) -> tuple[Array, Array]:
+        dz = _empty(z)
+        kernels.over_elements("activate_back", z.size, _packed(dy, z), z, bias, y, *sizes, dz)
+        return dz, None if bias is None else dz.reshape(-1, bias.size).sum(axis=0)
+
+    return y, backward
+
+
+@twin(gated_gelu, lambda draw: [(draw(3, 5, 74),)])
+def _gated_gelu(u: Array) -> Differentiated:
+    kernels, half, u = activation_kernels(*ACTIVATIONS["gelu"], u.dtype), half_of(u), _packed(u)
+    y = _empty(u, *u.shape[:-1], half)
+    kernels.over_elements("gate", y.size, u, y.size, half, y)
+
+    def backward(dy: Array) -> tuple[Array]:
+        du = _empty(u)
+        kernels.over_elements("gate_back", y.size, _packed(dy, u), u, y.size, half, du)
+        return (du,)
+
+    return y, backward
+
+
+@twin(dropout, lambda draw: [(draw(7, 43), 0.3, 2**64 - 5, 2)])
+def _dropout(x: Array, p: float, key: int, first_example: int = 0) -> Differentiated:
+    start = first_example * math.prod(x.shape[1:])
+    mask = np.uint64(key), start, threshold_of(p), 1 / (1 - p)
+
+    def apply(values: Array) -> Array:
+        y = _empty(x)
+        kernels_in("dropout", x).over_elements("drop", x.size, _packed(values, x), *mask, x.size, y)
+        return y
+
+    return apply(x), lambda dy: (apply(dy),)
+
+
+@twin(rope, lambda draw: [(draw(2, 7, 5, 10), 3)])
+def _rope(x: Array, start: int = 0, base: float = ROPE_BASE) -> Differentiated:
+    turns, pairs = turns_for(x, start, base), x.size // 2
+
+    def turn(values: Array, sign: float) -> Array:
+        y, sizes = _empty(x), (pairs, *x.shape[1:3], x.shape[3] // 2)
+        kernels_in("sequences", x).over_elements(
+            "turn", pairs, _packed(values, x), turns, sign, *sizes, y
+        )
+        return y
+
+    return turn(x, 1.0), lambda dy: (turn(dy, -1.0),)
+
+
+@twin(index, lambda draw: [(draw(7, 45), (3 * draw(5, 19)).astype(np.int64).clip(-7, 6))])
+def _rows(x: Array, key: Any) -> Differentiated | None:
+    """An embedding. CuPy's `add.at` would sum its gradient in an order that varies."""
+    if not (x.ndim == 2 and type(key) is type(x) and key.dtype == np.int64):
+        return None
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx, given = namespace(x).zeros(x.shape, x.dtype), (_packed(dy, x), _packed(key), key.size)
+        kernels_in("sequences", x).over_rows("add_rows", key.size, x.shape[1], *given, *x.shape, dx)
+        return (dx,)
+
+    return x.take(key, axis=0), backward
+
+
+def _scores(draw: Draw) -> list[tuple[Any, ...]]:
+    return [(draw(2, 6, 5), 0.7, 2, True), (draw(3, 301), 1.0, 1, False)]
+
+
+@twin(attention_weights, _scores)
+def _attention_weights(scores: Array, scale: float, repeats: int, causal: bool) -> Differentiated:
+    kernels, (height, keys), y = kernels_in("softmax", scores), scores.shape[-2:], _empty(scores)
+    scale, sizes = float(scale), (y.size // keys, keys)
+    kernels.over_rows("weigh", *sizes, _packed(scores), scale, *sizes, height, repeats, causal, y)
+
+    def backward(dy: Array) -> tuple[Array]:
+        dx = _empty(y)
+        kernels.over_rows("weigh_back", *sizes, _packed(dy, y), y, scale, *sizes, dx)
+        return (dx,)
+
+    return y, backward
+
+
+def _norms(draw: Draw) -> Iterator[tuple[Any, ...]]:
+    yield draw(3, 301), draw(301), None, (1,), 1e-6, False
+    yield draw(2, 3, 37), draw(37), draw(1, 37)[0], (2,), 1e-5, True
+    yield draw(5, 3, 7), draw(7), draw(1, 7)[0], (0, 1), 1e-5, True
+    yield draw(3, 5, 2, 3), draw(2, 3), None, (1, 3), 1e-5, True
+
+
+@twin(norms.normalize, _norms)
+def _normalize(
+    x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float, centre: bool
+) -> Differentiated | None:
+    if axes == (x.ndim - 1,):
+        return _by_row(x, weight, bias, float(eps), centre)
+    if axes == (1, 3) and x.ndim == 4:
+        return _by_group(x, weight, bias, float(eps), centre)
+    if axes == tuple(range(x.ndim - 1)) and centre and weight is not None:
+        x = _packed(x)
+        moments = norms.moments_by(_CHANNELS, x)
+        return norms.by_channel(_CHANNELS, x, weight, bias, *moments, eps, of_batch=True)
+    return None
+
+
+def _by_row(x: Array, weight: Array, bias: Array, eps: float, centre: bool) -> Differentiated:
+    kernels, (x, weight, bias) = kernels_in("norms", x), map(_packed, (x, weight, bias))
+    sizes = x.size // x.shape[-1], x.shape[-1]
+    y, moments = _empty(x), _empty(x, sizes[0], 2)
+    kernels.over_rows("normalize", *sizes, x, weight, bias, eps, centre, *sizes, y, moments)
+
+    def backward(dy: Array) -> tuple[Array, ...]:
+        dy, dx = _packed(dy, x), _empty(x)
+        kernels.over_rows("normalize_back", *sizes, dy, x, weight, moments, centre, *sizes, dx)
+        if weight is None and bias is None:
+            return (dx,)
+        return dx, *_column_sums("sum_for_weight_and_bias", dy, x, moments).astype(x.dtype)
+
+    return y, backward
+
+
+def _by_group(x: Array, weight: Array, bias: Array, eps: float, centre: bool) -> Differentiated:
+    """x is [N, positions, groups, channels]. Each group of an example becomes a row."""
+    shape = x.swapaxes(1, 2).shape
+    rows, for_rows = _by_row(x.swapaxes(1, 2).reshape(*shape[:2], -1), None, None, eps, centre)
+    unit = rows.reshape(shape).swapaxes(1, 2)
+    y = unit if weight is None else unit * weight
+
+    def backward(dy: Array) -> tuple[Any, ...]:
+        dunit = dy if weight is None else dy * weight
+        dx = for_rows(dunit.swapaxes(1, 2))[0].reshape(shape).swapaxes(1, 2)
+        return dx, lambda out: sum_to(dy * unit, weight), lambda out: sum_to(dy, bias)
+
+    return y if bias is None else y + bias, backward
+
+
+def _column_sums(name: str, u: Array, v: Array, third: Array) -> Array:
+    rows, width = v.size // v.shape[-1], v.shape[-1]
+    parts = max(1, min(rows, _COLUMN_THREADS // width))
+    sums = namespace(v).empty((parts, 2, width))
+    given = _packed(u), _packed(v), third, rows, width, parts
+    kernels_in("norms", v).over_elements(name, parts * width, *given, sums)
+    return sums.sum(axis=0)
+
+
+def _stacked(vectors: tuple[Array, ...], like: Array) -> Array:
+    return _packed(namespace(like).stack(vectors), like)
+
+
+def _combined(u: Array, v: Array, *terms: Array) -> Array:
+    y, given = _empty(v), (_packed(u) if u.size else None, v, _stacked(terms, v))
+    kernels_in("norms", v).over_elements("combine_channels", v.size, *given, v.size, v.shape[-1], y)
+    return y
+
+
+_CHANNELS = norms.ChannelKernels(
+    lambda u, v, *centres: _column_sums("sum_channels", u, v, _stacked(centres, v)), _combined
+)
+
+
+def _images(draw: Draw) -> Iterator[tuple[Array, Windows]]:
+    x = draw(2, 9, 7, 5)
+    yield x, windows_over(x.shape, 2, size=(3, 2), stride=(2, 1), padding=1, dilation=1)
+    yield x, windows_over(x.shape, 2, size=2, stride=3, padding=0, dilation=(1, 2))
+
+
+def _over_windows(name: str, shape: Any, windows: Windows, *arrays: Array) -> Array:
+    """Each thread makes one element of the last array. `shape` is that of the images."""
+    result, geometry = arrays[-1], (int(n) for pair in windows for n in pair)
+    kernels_in("windows", result).over_elements(
+        name, result.size, *arrays, result.size, shape[3], *shape[1:3], *geometry
+    )
+    return result
+
+
+@twin(take_patches, _images)
+def _take_patches(x: Array, windows: Windows) -> Differentiated:
+    patches = _empty(x, len(x), *windows.grid, math.prod(windows.size), x.shape[3])
+    return _over_windows("gather", x.shape, windows, _packed(x), patches), lambda dy: (
+        _over_windows("scatter", x.shape, windows, _packed(dy, x), _empty(x)),
+    )
+
+
+@twin(window_max, _images)
+def _window_max(x: Array, windows: Windows) -> Differentiated:
+    return _pooled(x, windows, namespace(x).empty((len(x), *windows.grid, x.shape[3]), np.int32))
+
+
+@twin(window_mean, _images)
+def _window_mean(x: Array, windows: Windows) -> Differentiated:
+    return _pooled(x, windows, None)
+
+
+def _pooled(x: Array, windows: Windows, winners: Array | None) -> Differentiated:
+    y = _empty(x, len(x), *windows.grid, x.shape[3])
+    return _over_windows("pool", x.shape, windows, _packed(x), winners, y), lambda dy: (
+        _over_windows("pool_back", x.shape, windows, _packed(dy, x), winners, _empty(x)),
+    )
