@@ -1,4 +1,7 @@
-"""The reference pages name everything, and their examples work."""
+"""The manual names everything, its links lead somewhere, and what it claims of examples holds.
+
+test_manual.py runs each page from top to bottom.
+"""
 
 import inspect
 import json
@@ -7,15 +10,20 @@ import shlex
 from pathlib import Path
 
 import pytest
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from tests.runner.small import planner, presets
-from toolkit import losses, optim, schedules
+import toolkit
+from tests.runner.small import CONF, planner, presets
+from toolkit import data, losses, nn, ops, optim, schedules
 from toolkit.cli import lr_find, train
+from toolkit.cli.main import COMMANDS
 from toolkit.runner.overrides import parse
 from toolkit.runner.stages import STAGES
 
 DOCS = Path(__file__).parents[1] / "docs"
+README = DOCS.parent / "README.md"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
 FAMILIES = {"optimizers": optim, "schedules": schedules, "losses": losses}
 GROUPS = {"optimizers": "optimizer", "schedules": "scheduler", "losses": "loss"}
 
@@ -41,6 +49,73 @@ def rows(page, heading):
         for cells in table
         for name in re.findall(r"`(\w+)[`(]", cells[0])
     }
+
+
+def prose(file):
+    return re.sub(r"^```.*?^```", "", file.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def sections(file):
+    """The text under each heading, by the anchor that GitHub gives it."""
+    parts = re.split(r"^#+ (.*)\n", prose(file), flags=re.MULTILINE)
+    anchors = (re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in parts[1::2])
+    return dict(zip(anchors, parts[2::2], strict=True))
+
+
+def links(file):
+    """The file and the anchor of each relative link."""
+    found = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(file))
+    return [((file.parent / path).resolve() if path else file, anchor) for path, anchor in found]
+
+
+def keys(config, prefix=""):
+    for key, value in config.items():
+        yield from keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
+
+
+@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.stem)
+def test_no_link_is_dead(file):
+    dead = [
+        f"{target.name}#{anchor}"
+        for target, anchor in links(file)
+        if not target.exists() or (anchor and anchor not in sections(target))
+    ]
+    assert dead == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", README.read_text(), re.MULTILINE)
+    assert sorted(listed) == [file.name for file in PAGES[1:]]
+
+
+def test_the_reference_has_every_command_and_the_manual_no_other():
+    row = r"^\| `toolkit \[?(\w[\w-]*)"
+    assert set(re.findall(row, text_of("config"), re.MULTILINE)) == COMMANDS.keys()
+    named = re.findall(r"`toolkit (\w[\w-]*)[ `]", "".join(map(prose, PAGES)))
+    assert set(named) <= COMMANDS.keys()
+
+
+def test_every_key_is_in_the_reference_or_in_a_section_that_it_links_to():
+    reference = DOCS / "config.md"
+    linked = (sections(target).get(anchor, "") for target, anchor in links(reference) if anchor)
+    named = set(re.findall(r"`([\w.]+)`", "".join([prose(reference), *linked])))
+    config = yaml.safe_load((CONF / "toolkit.yaml").read_text())
+    groups = {name for each in config.pop("defaults") if isinstance(each, dict) for name in each}
+    backends = (yaml.safe_load(file.read_text()) for file in CONF.glob("backend/*.yaml"))
+    wanted = {*groups, *keys(config), *(key for each in backends for key in keys(each, "backend."))}
+    assert wanted - named == set()
+
+
+@pytest.mark.parametrize(
+    "module",
+    [toolkit, data, nn, nn.init, ops, optim, losses, schedules],
+    ids=lambda module: module.__name__,
+)
+def test_every_public_name_is_in_the_manual(module):
+    package = module.__name__.rpartition(".")[2]
+    code = rf"(`|\b{package}\.){{}}[`(.]"
+    manual = "".join(map(prose, PAGES))
+    assert [name for name in module.__all__ if not re.search(code.format(name), manual)] == []
 
 
 @pytest.mark.parametrize("page", FAMILIES)
