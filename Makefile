@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-peers test-wheel test-slurm lint soak bench bench-sweeps bench-tables bench-journal bench-ranks reproduce interface lock
+.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-slurm lint soak bench bench-sweeps bench-tables bench-journal bench-ranks reproduce interface lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -12,13 +12,17 @@ ui: .venv/ready
 	$(BIN)/toolkit ui $(ARGS)
 
 test: .venv/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" --ignore tests/gpu $(ARGS)
 
 # Kills, outages, servers and a browser, which must be on the PATH as chromium or google-chrome.
 test-slow: .venv/ready
-	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
+	$(BIN)/pytest -q -n 2 -m slow --ignore tests/gpu $(ARGS)
 
-test-peers: .venv/peers
+# The GPU code without a GPU. Needs g++.
+test-cuda: .venv/cuda
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not gpu" tests/gpu $(ARGS)
+
+test-peers: .venv/peers .venv/cuda
 	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/peers $(ARGS)
 
 test-wheel: .venv/ready
@@ -68,4 +72,9 @@ lock:
 
 .venv/peers: .venv/ready requirements-peers.txt
 	$(BIN)/pip install --quiet -r requirements-peers.txt
+	touch $@
+
+# Two builds of CuPy cannot share an environment, so one that is there already stays.
+.venv/cuda: .venv/ready requirements-cuda.txt
+	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet -r requirements-cuda.txt
 	touch $@

@@ -69,7 +69,7 @@ study:
   space: null           # ranges by key, as in {optimizer.lr: "tag(log, interval(1e-4, 0.1))"}
   search_seed: 0
   tuning_seeds: 1       # seeds that each setting is tried on
-  target: null          # for the report's time to a target; null chooses one
+  target_score: null    # for the report's time to a target; null chooses one
   sampler: tpe          # tune: tpe or quasi_random
   prune: false          # tune: stop the trials that fall behind the median
   candidates: null      # compare: lists by key, as in {optimizer: [sgd, adamw]}

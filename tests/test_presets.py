@@ -28,8 +28,7 @@ def test_each_experiment_takes_a_step(train, write, name):
             write(f"copy/{file}", as_idx(array))
         lines = ["data.path=copy"]
     elif name == "shakespeare":
-        # Long enough for the warm-up of the recipe is too long for a test.
-        lines = [f"data.path={write('copy.txt', 'to be or not ' * 99)}", "scheduler.warmup_steps=0"]
+        lines = [f"data.path={write('copy.txt', 'to be or not ' * 99)}"]
     elif name in ("reverse", "digits_ctc"):
         lines = ["data.examples=64"]
     result = train(f"experiment={name}", "debug=one_batch", "backend.fused=false", *lines)

@@ -108,7 +108,7 @@ def test_rank_0_alone_prints_and_logs_and_batch_norm_is_that_of_micro_batches(he
     command(*line, "trainer.micro_batches=2", QUIET, "hydra.run.dir=one")
     assert_alike(here / "two", here / "one")
     assert "identical, over 6 steps" in launch(2, *TOOLKIT, "replay", "two").stdout
-    assert launch(2, *TOOLKIT, "runs").stdout.count("finished") == 1
+    assert launch(2, *TOOLKIT, "runs", "two").stdout.count("finished") == 1
 
 
 @pytest.mark.parametrize("blow", ["raises", "rank 0 raises", "killed", "ctrl-c"])
@@ -181,6 +181,8 @@ def two_hosts():
                 "link set lo up",
             ):
                 subprocess.run(["ip", "-n", host, *line.split()], check=True)
+        state = ["ip", "-n", hosts[0], "link", "show", "cable"]
+        kills.until(lambda: b"state UP" in subprocess.check_output(state), seconds=10)
         yield [["ip", "netns", "exec", host] for host in hosts]
     finally:
         for host in hosts:
@@ -194,7 +196,7 @@ def test_two_ranks_on_two_hosts_talk_over_tcp(here, command, two_hosts):
     over_tcp = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
     done = subprocess.run(
         [*first, MPIEXEC, "-n", "1", *train, ":", "-n", "1", *second, *train],
-        env=os.environ | over_tcp | {"FI_TCP_IFACE": "cable"},
+        env=os.environ | over_tcp,
         capture_output=True,
         text=True,
         timeout=120,

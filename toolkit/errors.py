@@ -1,6 +1,7 @@
 """Mistakes that the user can mend, and the wording that helps to mend them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -61,7 +62,8 @@ def nearest(word: object, options: Iterable[object]) -> str | None:
     folded = str(word).casefold()
     close = difflib.get_close_matches(folded, by_folded, n=1)
     containing = [option for option in by_folded if len(folded) > 2 and folded in option]
-    return next((by_folded[option] for option in close + containing), None)
+    swapped = [option for option in by_folded if sorted(option) == sorted(folded)]
+    return next((by_folded[option] for option in close + containing + swapped), None)
 
 
 def listing(items: Iterable[object], limit: int = 30) -> str:
@@ -69,6 +71,15 @@ def listing(items: Iterable[object], limit: int = 30) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def inert(text: str) -> str:
+    """Without the control characters that a terminal would obey. Line ends and tabs stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def suggest(word: object, options: Iterable[object]) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from toolkit.errors import UserError
+from toolkit.errors import UserError, shortened
 
 Tree: TypeAlias = Any
 
@@ -76,4 +76,4 @@ def differences(old: Mapping[Any, Any], new: Mapping[Any, Any], prefix: str = ""
 
 def _brief(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 80 else f"{text[:79]}…"
+    return shortened(text, 80)

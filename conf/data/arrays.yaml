@@ -16,6 +16,6 @@ fold: null
 split_seed: 0
 sample_weight: null
 task: null          # classification or regression; null guesses
-channel: null       # add a last axis of 1; null does so for bytes of shape [N, height, width]
+add_channel: null   # add a last axis of 1; null does so for bytes of shape [N, height, width]
 scale_inputs: true
 scale_target: true

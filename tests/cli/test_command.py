@@ -9,6 +9,8 @@ import sys
 import pytest
 import yaml
 
+from toolkit.cli.main import main
+
 QUIET = "tracking.enabled=false"
 
 
@@ -170,10 +172,16 @@ def test_cfg_shows_every_stage_and_the_loss_that_the_data_chose(command, here):
         ("model.hid", "model.hidden."),
         ("exper", "experiment"),
         ("loss=huber loss.d", "loss.delta="),
+        ("comp", "compare"),
+        ("compare loss=huber,mse seed=range(3) loss.d", "loss.delta="),
+        ("-m optimizer=adamw,sg", "optimizer=adamw,sgd"),
+        ("resume outp", "\n"),
     ],
 )
-def test_tab_completion(command, line, expected):
-    assert command("-sc", "query=bash", COMP_LINE=f"toolkit {line}").stdout.startswith(expected)
+def test_tab_completion(here, monkeypatch, capsys, line, expected):
+    monkeypatch.setenv("COMP_LINE", f"toolkit {line}")
+    assert main(["-sc", "query=bash"]) == 0
+    assert capsys.readouterr().out.startswith(expected)
 
 
 def test_ui_without_runs_says_how_to_get_one(command):

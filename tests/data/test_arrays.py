@@ -63,7 +63,7 @@ def test_splits_come_from_the_usual_names_or_from_files(write):
 def test_bytes_with_three_axes_are_grey_images(write):
     write("a.npz", npz(images=RANDOM.integers(0, 255, (60, 8, 9), np.uint8), labels=Y))
     assert data.arrays("a.npz").train.inputs.shape == (42, 8, 9, 1)
-    assert data.arrays("a.npz", channel=False).train.inputs.shape == (42, 8, 9)
+    assert data.arrays("a.npz", add_channel=False).train.inputs.shape == (42, 8, 9)
 
 
 def test_a_mapped_file_trains_to_the_same_bits_without_being_loaded(write, train, monkeypatch):

@@ -1,6 +1,5 @@
 """A test that takes `gpu` runs on the stand-in, and under the mark `gpu` on a real one too."""
 
-import shutil
 import sys
 
 import pytest
@@ -27,10 +26,6 @@ def _use(library):
 @pytest.fixture
 def stand_in(monkeypatch):
     """The module, once its `cupy` has taken the real one's place."""
-    if "cupy" not in sys.modules:
-        pytest.importorskip("cupy")
-    if not shutil.which("g++"):
-        pytest.skip("the stand-in builds kernels with g++")
     from tests.gpu import stand_in
 
     monkeypatch.setitem(sys.modules, "cupy", _use(stand_in.cupy))

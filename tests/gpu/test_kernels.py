@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cupy_backends.cuda.libs import nvrtc
 
 from tests.gpu.cases import assert_chain_agrees, assert_row_agrees, bound, chains, update
 from tests.ops.table import ROWS
@@ -16,8 +17,6 @@ from toolkit.backend.cuda.twins import TWINS, KernelWarning, fault_in
 from toolkit.backend.formulas import FORMULAS
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.train.checkup import kernel_faults
-
-nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc")
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 FILES = sorted(Path(launching.__file__).parent.glob("*.cu"))

@@ -247,7 +247,7 @@ def test_what_a_step_cannot_check_is_refused_before_it(stand_in, here, write):
     )
     with pytest.raises(UserError, match="token 11 is out of range"):
         planned(f"backend=cupy {TEXT} model._target_=own.Short", BASE)
-    with pytest.raises(UserError, match=r"own.py, line 7: .* ops.constant_like"):
+    with pytest.raises(UserError, match=r"cannot meet one on the GPU: .* ops.constant_like"):
         planned(
             f"backend=cupy {TEXT} model._target_=own.Short model.rows=12 model.shift=true", BASE
         )
@@ -263,7 +263,6 @@ def test_a_missing_gpu_and_full_memory_are_explained(stand_in, here):
 
 
 def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, command, here):
-    pytest.importorskip("cupy")
     done = command("backend=cupy", CUDA_VISIBLE_DEVICES="")
     assert (done.returncode, "CuPy finds no usable GPU" in done.stderr) == (2, True)
     assert "nvidia-smi" in done.stderr
@@ -273,7 +272,6 @@ def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, com
         Backend("cupy")
 
 
-@pytest.mark.slow
 def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command):
     write(
         "sitecustomize.py",

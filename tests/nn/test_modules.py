@@ -76,8 +76,8 @@ def test_dropout_masks_do_not_depend_on_how_a_batch_is_cut():
 @pytest.mark.parametrize(
     ("initializer", "std"),
     [
-        (nn.init.normal(0.5), 0.5),
-        (nn.init.uniform(3.0), 3**0.5),
+        (nn.init.normal(std=0.5), 0.5),
+        (nn.init.uniform(bound=3.0), 3**0.5),
         (nn.init.truncated_normal(), 0.8796),
         (nn.init.kaiming_normal(), (2 / 300) ** 0.5),
         (nn.init.kaiming_uniform(), (2 / 300) ** 0.5),

@@ -14,6 +14,7 @@ from unittest import mock
 
 from omegaconf import OmegaConf
 
+from toolkit import nn
 from toolkit.cli.main import COMMANDS
 from toolkit.runner.sequential import LAYERS
 from toolkit.runner.stages import STAGES
@@ -23,6 +24,8 @@ SNAPSHOT = Path(__file__).with_name("interface.txt")
 MODULES = ["", ".data", ".losses", ".nn", ".nn.init", ".ops", ".optim", ".schedules"]
 # Users are given these, and do not make them.
 GIVEN = ("Dataset", "Result", "TrainedModel", "Transform", "Slots")
+# The manual has these words for other reasons.
+PRIVATE = ("Dataset.class_counts", "Dataset.preparation", "Dataset.warnings", "Transform.parts")
 
 
 def signature_lines(name, function):
@@ -41,9 +44,11 @@ def member_lines(name, kind, documented):
     fields = (
         [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     )
-    for member in sorted({*dir(kind), *fields}):
+    inherited = dir(nn.Module) if issubclass(kind, nn.Module) and kind is not nn.Module else ()
+    for member in {*dir(kind), *fields} - (set(inherited) - {"__call__"}):
         is_own = not any(hasattr(base, member) for base in (BaseException, type))
-        if (member in documented and is_own) or (member == "__call__" and hasattr(kind, "init")):
+        is_public = is_own and member in documented and not f"{name}.{member}".endswith(PRIVATE)
+        if is_public or (member == "__call__" and hasattr(kind, "init")):
             value = getattr(kind, member, None)
             if inspect.isfunction(value):
                 yield from signature_lines(f"{name}.{member}", value)
@@ -58,7 +63,7 @@ def python_lines():
         for short in module.__all__:
             name, value = f"python {module.__name__}.{short}", getattr(module, short)
             yield name
-            if callable(value) and short not in GIVEN:
+            if (inspect.isfunction(value) or inspect.isclass(value)) and short not in GIVEN:
                 yield from signature_lines(name, value)
             if inspect.isclass(value):
                 yield from member_lines(name, value, documented)

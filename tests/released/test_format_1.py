@@ -76,7 +76,7 @@ def test_a_stopped_sweep_resumes_to_the_same_table(here):
 @pytest.mark.slow
 def test_the_folders_fill_a_new_mlflow_store(here):
     uri = f"sqlite:///{here}/new.db"
-    assert main(["sync", "finished", "stopped", "sweep", "--uri", uri]) == 0
+    assert main(["sync", "finished", "stopped", "sweep", f"tracking.uri={uri}"]) == 0
     client = MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("toolkit").experiment_id])
     assert len(runs) == 1 + len(list(here.rglob("run.json")))

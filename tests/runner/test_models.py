@@ -125,3 +125,9 @@ def test_accumulation_equals_the_whole_batch_with_ignored_tokens_and_with_ctc(tr
         )
         whole, cut = (train(*lines, f"trainer.micro_batches={parts}").metrics for parts in (1, 4))
         assert cut == pytest.approx(whole, rel=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["embedding", "output"])
+def test_the_transformers_tied_table_is_of_both_kinds(plan, kind):
+    planned = plan("data=reverse", "model.layers=1", f"optimizer.freeze=kind:{kind}")
+    assert planned.assemble().chain.frozen == ["embedding"]

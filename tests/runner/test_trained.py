@@ -4,6 +4,8 @@ import csv
 import json
 import logging
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ import toolkit
 from toolkit import UserError
 from toolkit.cli.main import main
 from toolkit.spreadsheets import as_csv
+from toolkit.tracking.folder import RunFolder
 
 PLAIN = "backend.fused=false"
 LINEAR = ("model=linear", "trainer.steps=20", "backend.dtype=float64", PLAIN)
@@ -209,3 +212,29 @@ def test_new_characters_leave_the_others_their_embeddings(train, plan, write):
     )
     b, _, d = toolkit.load(first.path).module.parameters()["embedding"]
     np.testing.assert_array_equal(tuned, [fresh[0], b, d])
+
+
+def test_several_targets_get_a_column_each(train, write):
+    write("t.csv", "x,a,b\n" + "".join(f"{k % 7},{k * 0.37},{k % 5 * 1.5}\n" for k in range(60)))
+    result = train("data=table", "data.path=t.csv", "data.target=[a,b]", "backend.fused=false")
+    frame = toolkit.load(result.path).predict_frame("t.csv")
+    assert list(frame.columns) == ["prediction_a", "prediction_b"]
+
+
+def test_an_id_finds_a_run_wherever_its_folder_is_and_must_be_unique(train, here):
+    names = {"outputs/a": "abc1", "elsewhere": "abc2"}
+    for folder, run_id in names.items():
+        result = train(f"hydra.run.dir={folder}", "backend.fused=false")
+        RunFolder(result.path).write("mlflow", {"run_id": run_id})
+    with closing(sqlite3.connect("outputs/mlflow.db")) as store, store:
+        store.execute("CREATE TABLE tags (key, value, run_uuid)")
+        store.execute("INSERT INTO tags VALUES ('toolkit.folder', ?, 'abc2')", [str(result.path)])
+    assert [toolkit.load(each).path for each in names.values()] == [here / each for each in names]
+    with pytest.raises(toolkit.UserError, match="starts the ids of several runs"):
+        toolkit.load("abc")
+
+
+def test_a_run_that_diverged_at_once_is_not_sent_to_resume(train):
+    result = train("optimizer=sgd", "optimizer.lr=1e30", "loss=mse", "backend.fused=false")
+    with pytest.raises(toolkit.UserError, match="diverged before its first one"):
+        toolkit.load(result.path)

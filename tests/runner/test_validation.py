@@ -51,6 +51,13 @@ import pytest
             "scheduler.warmup_steps",
             "leaves none",
         ),
+        (
+            "scheduler=warmup_cosine scheduler.warmup=0.2 scheduler.warmup_steps=3",
+            "scheduler.warmup",
+            "takes its place",
+        ),
+        ("optimizer.rl=0.1", "optimizer.rl", "Did you mean 'lr'?"),
+        ("backend.ranks=2", "backend.ranks", "mpiexec"),
         ("backend.dtype=float16", "backend.dtype", "float32, float64"),
         ("data=table", "data.path", "is required"),
         ("data=table data.pth=x data.target=y", "data.pth", "Did you mean 'path'?"),

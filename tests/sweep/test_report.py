@@ -73,7 +73,7 @@ class Sweep:
         metric = self._trials[0].monitor
         directions = {"val/accuracy": "max", "val/rmse": "min", "val/loss": "min"}
         names = dict.fromkeys(each.candidate for each in self._trials)
-        study = {"target": target, "margin": None, "confidence": 0.95, "sampler": "tpe"}
+        study = {"target_score": target, "margin": None, "confidence": 0.95, "sampler": "tpe"}
         about = {
             "kind": kind,
             "name": command,

@@ -412,3 +412,17 @@ def test_a_trial_that_submitit_requeues_goes_on_from_the_step_it_had_reached(stu
     assert found["settings"] == study(line)["settings"]
     about = json.loads((here / "requeued/0/run.json").read_text())
     assert [each["step"] for each in about["resumed"]] == [5]
+
+
+def test_a_candidate_without_a_range_is_named_as_untuned(study, write):
+    write("conf/optimizer/mine.yaml", "chain: [adam, lr]")
+    found = study(f"compare optimizer=mine,sgd {TINY}")
+    assert "(optimizer=mine as given)" in found["verdict"]["scope"]
+    assert [x.split()[0] for x in found["warnings"] if "no range" in x] == ["optimizer=mine"]
+
+
+def test_the_search_seed_moves_the_points_and_each_is_tried_on_every_tuning_seed(study):
+    first = study(f"tune {RATES} study.trials=2", "first")["trials"]
+    other = study(f"tune {RATES} study.trials=2 study.search_seed=1 study.tuning_seeds=2")["trials"]
+    assert [each["repeat"] for each in other] == ["seed=0", "seed=1"] * 2
+    assert len({each["lr"] for each in first + other}) == 4

@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
+import psutil
 import pytest
 import yaml
 from mlflow import MlflowClient
@@ -11,6 +12,7 @@ from mlflow.entities import Metric
 
 import toolkit
 from toolkit.tracking.bulk import insert_history
+from toolkit.tracking.courier import Courier
 from toolkit.tracking.dashboard import runs_page, serve
 from toolkit.tracking.journal import read_journal
 from toolkit.tracking.store import Store
@@ -134,3 +136,11 @@ def test_points_go_into_the_table_once_and_an_unknown_table_is_left_to_mlflow(he
     with closing(sqlite3.connect(file)) as store:
         store.execute("ALTER TABLE metrics ADD COLUMN newer")
     assert insert_history(file, run.info.run_id, points) == points
+
+
+def test_the_courier_turns_mlflows_telemetry_off(monkeypatch):
+    """The process is looked at and ended before it is given a store."""
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "TRUE")
+    with Courier() as courier:
+        courier.start()
+        assert psutil.Process(courier._process.pid).environ()["MLFLOW_DISABLE_TELEMETRY"] == "true"

@@ -1,10 +1,13 @@
 import hashlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from toolkit.runner.execution import _FolderSink
+from toolkit.train import loop
 from toolkit.train.checkpoint import Checkpoint
 from toolkit.train.monitor import Monitor
 
@@ -172,3 +175,17 @@ def test_debug_presets(train):
     assert overfit.metrics["train/loss"] < 1e-3
     profile = train("debug=profile", "trainer.epochs=1").path / "profile.txt"
     assert "tottime" in profile.read_text()
+
+
+def test_a_checkpoint_is_written_at_least_once_a_minute(train, monkeypatch):
+    now, saved, save = [0.0], [], _FolderSink.save
+
+    def ten_seconds_later():
+        now[0] += 10
+        return now[0]
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=ten_seconds_later))
+    monkeypatch.setattr(_FolderSink, "save", lambda *args: saved.append(now[0]) or save(*args))
+    train("trainer.steps=18", "trainer.eval_every=18", *EXACT)
+    assert now[0] > 180
+    assert max(np.diff([0, *saved, now[0]])) <= 60

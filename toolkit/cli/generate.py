@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 import time
 import uuid
@@ -13,7 +12,7 @@ from toolkit.cli.arguments import parse_flags
 from toolkit.cli.opening import open_model, open_run, run_parser, take_backend
 from toolkit.cli.terminal import Terminal
 from toolkit.data.sequence_tasks import NextToken
-from toolkit.errors import UserError, under
+from toolkit.errors import UserError, inert, under
 from toolkit.files import shown, write_atomically
 from toolkit.runner.components import require_known
 from toolkit.runner.overrides import parse
@@ -86,7 +85,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _show(text: str) -> None:
     """A terminal must not obey control characters that the model learnt."""
-    safe = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text) if sys.stdout.isatty() else text
+    safe = inert(text) if sys.stdout.isatty() else text
     print(safe, end="", flush=True)
 
 

@@ -1,14 +1,17 @@
 """Hydra's own flags, which show the config in place of running it."""
 
 import argparse
+import functools
 import io
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 
 from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
+from toolkit.cli.completion import completions
 from toolkit.errors import UnknownKeyError, UserError, suggest
 from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
@@ -76,8 +79,12 @@ def _settle_choices(lines: list[str], loader: Loader) -> None:
 
 
 def _complete(hydra: Hydra, loader: Loader, lines: list[str]) -> None:
+    ask = functools.partial(hydra.shell_completion, loader.primary, lines)
     try:
-        with suppress(UserError):  # A line that is half typed has no completions.
-            hydra.shell_completion(loader.primary, lines)
+        if any(line.startswith("query=") for line in lines):
+            between = "\n" if "query=fish" in lines else " "
+            print(between.join(completions(os.environ.get("COMP_LINE", ""), ask)))
+        else:
+            ask()
     except ValueError as error:
         raise UserError("expected install=bash, install=zsh or install=fish.", "-sc") from error

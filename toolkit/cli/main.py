@@ -16,7 +16,7 @@ from types import FrameType
 
 import toolkit
 from toolkit.cli.startup import starting
-from toolkit.errors import RankError, Stopped, UserError, WrongGradientError, suggest
+from toolkit.errors import RankError, Stopped, UserError, WrongGradientError, inert, suggest
 from toolkit.mpi_launch import launched
 
 COMMANDS = {
@@ -123,7 +123,7 @@ def _say(kind: str, message: object) -> None:
     """A message may quote a mistyped tracking URI, or text from someone else's folder."""
     from toolkit.tracking.store import redacted
 
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", redacted(str(message)))
+    text = inert(redacted(str(message)))
     print(f"{kind}: {text}", file=sys.stderr)
 
 

@@ -1,6 +1,5 @@
 """Lines, labelled rows and tables, in which the user's text stays text."""
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -8,6 +7,8 @@ from typing import TypeAlias
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from toolkit.errors import inert
 
 Rows: TypeAlias = list[tuple[str, str]]
 
@@ -22,9 +23,9 @@ def number(value: float, like: float | None = None) -> str:
     return f"{value:.4f}" if 0.01 <= size < 10 else f"{value:.{4 if like is None else 3}g}"
 
 
-def _inert(text: str) -> Text:
+def _as_text(text: str) -> Text:
     """Names from the user's data are shown as they are, and never obeyed as markup or escapes."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text))
+    return Text(inert(text).replace("\t", " "))
 
 
 class Printer:
@@ -32,7 +33,7 @@ class Printer:
         self.console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
 
     def line(self, text: str) -> None:
-        self.console.print(_inert(text), soft_wrap=True)
+        self.console.print(_as_text(text), soft_wrap=True)
 
     def rows(self, rows: Rows) -> None:
         if not self.console.is_terminal:
@@ -43,7 +44,7 @@ class Printer:
         grid.add_column(style="bold cyan", width=_LABEL_WIDTH)
         grid.add_column(overflow="fold")
         for label, text in rows:
-            grid.add_row(label, _inert(text))
+            grid.add_row(label, _as_text(text))
         self.console.print(grid)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], gap: bool = True) -> None:
@@ -52,4 +53,4 @@ class Printer:
         self.line("\n".join([*[""] * gap, *lines, ""]))
 
     def warned(self, message: str) -> None:
-        print(f"warning: {_inert(message)}", file=sys.stderr)
+        print(f"warning: {_as_text(message)}", file=sys.stderr)

@@ -108,13 +108,9 @@ def _value(value: Any) -> str:
         return _named(name, value) if name else f"{{{_settings(value)}}}"
     if isinstance(value, list):
         return f"[{','.join(map(_value, value))}]"
-    return (
-        f"{value:g}"
-        if isinstance(value, float)
-        else str(value).lower()
-        if value is True
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "true" if value is True else str(value)
 
 
 def _named(name: str, settings: Mapping[str, Any]) -> str:

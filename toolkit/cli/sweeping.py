@@ -1,6 +1,5 @@
 """A sweep or a study as the terminal shows it."""
 
-import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from toolkit.runner.execution import resume_command
 from toolkit.sweep.conducting import Conclusion
 from toolkit.sweep.records import cause_of
 from toolkit.sweep.session import Audience
+from toolkit.sweep.summary import command_of
 from toolkit.sweep.trials import Trial
 from toolkit.sweep.verdict import rounded
 from toolkit.tracking.courier import Courier
@@ -139,14 +139,8 @@ def show_summary(summary: Mapping[str, Any], printer: Printer) -> None:
     for warning in summary["warnings"]:
         printer.warned(warning)
     if summary["best"] is not None and summary["kind"] != "compare":
-        repeat = summary["trials"][summary["best"]]["repeat"].split()
-        own = [
-            x
-            for x in summary["best_overrides"]
-            if x not in repeat and not x.startswith("tracking.")
-        ]
         # On one line, whatever the terminal's width, so that it can be pasted.
-        printer.line(f"best       {shlex.join(['toolkit', *own])}")
+        printer.line(f"best       {command_of(summary['trials'][summary['best']])}")
 
 
 def _show_ranking(settings: Sequence[Mapping[str, Any]], metric: str, printer: Printer) -> None:

@@ -126,13 +126,13 @@ def arrays(
     split_by: str | None = None,
     sample_weight: str | None = None,
     task: TaskName | None = None,
-    channel: bool | None = None,
+    add_channel: bool | None = None,
     scale_inputs: bool = True,
     scale_target: bool = True,
 ) -> Dataset:
     """An .npz, or an .npy or IDX file. `target` names an array in it, or a file of its own.
 
-    `channel` adds a last axis of 1. By default bytes of shape [N, height, width] get one.
+    `add_channel` adds a last axis of 1. By default bytes of shape [N, height, width] get one.
     """
     main = ArrayFile(existing(path), inputs, target)
     pairs = {name: main.pair(name) for name in Rows._fields if name == "train" or main.has(name)}
@@ -147,10 +147,10 @@ def arrays(
     first = pairs["train"][0]
     has_planes = first.ndim == 3 and min(first.shape[1:]) >= _SMALLEST_IMAGE
     is_grey = has_planes and first.dtype == np.uint8
-    if channel or first.ndim == 1 or (is_grey and channel is None):
+    if add_channel or first.ndim == 1 or (is_grey and add_channel is None):
         pairs = {name: (x[..., None], y) for name, (x, y) in pairs.items()}
-        if is_grey and not channel:
-            notes.append("taken as grey images; data.channel=false keeps 3 axes")
+        if is_grey and not add_channel:
+            notes.append("taken as grey images; data.add_channel=false keeps 3 axes")
     named_extras = {"split_by": split_by, "sample_weight": sample_weight}
     extras = {key: main.named(name, key) for key, name in named_extras.items() if name is not None}
     examples = _examples(pairs, extras, splitting, task, scale_inputs, scale_target, None)

@@ -17,7 +17,7 @@ def weight_and_bias(
     shape: Sequence[int], bias: bool, initializer: init.Initializer | None
 ) -> tuple[Parameter, Parameter | None]:
     """Both start within ±1/√fan-in, as in PyTorch. With an initialiser, the bias starts at 0."""
-    default = init.uniform(math.prod(shape[1:]) ** -0.5)
+    default = init.uniform(bound=math.prod(shape[1:]) ** -0.5)
     weight = Parameter(shape, initializer or default)
     return weight, Parameter(shape[:1], init.zeros if initializer else default) if bias else None
 

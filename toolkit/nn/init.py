@@ -1,4 +1,7 @@
-"""Initialisers: functions of a random key and a shape. Weights are [out, ...]."""
+"""Initialisers: functions of a random key and a shape. Weights are [out, ...].
+
+Spreads are given by name, since PyTorch's first argument is a mean or a lower end.
+"""
 
 import math
 from collections.abc import Callable
@@ -37,18 +40,18 @@ zeros, ones = constant(0.0), constant(1.0)
 
 
 @checked
-def uniform(bound: NonNegative = 1.0) -> Initializer:
+def uniform(*, bound: NonNegative = 1.0) -> Initializer:
     """Uniform between −bound and bound."""
     return lambda key, shape: bound * (2 * random.uniform(key, shape) - 1)
 
 
 @checked
-def normal(std: NonNegative = 1.0) -> Initializer:
+def normal(*, std: NonNegative = 1.0) -> Initializer:
     return lambda key, shape: std * random.normal(key, shape)
 
 
 @checked
-def truncated_normal(std: NonNegative = 1.0) -> Initializer:
+def truncated_normal(*, std: NonNegative = 1.0) -> Initializer:
     """Normal, with values beyond two standard deviations drawn again."""
 
     def draw(key: int, shape: Shape) -> Array:
@@ -80,7 +83,7 @@ def kaiming_normal(gain: float = math.sqrt(2)) -> Initializer:
 
 
 def kaiming_uniform(gain: float = math.sqrt(2)) -> Initializer:
-    return _scaled(uniform(math.sqrt(3)), gain, _fan_in)
+    return _scaled(uniform(bound=math.sqrt(3)), gain, _fan_in)
 
 
 def lecun_normal() -> Initializer:
@@ -94,7 +97,7 @@ def xavier_normal(gain: float = 1.0) -> Initializer:
 
 
 def xavier_uniform(gain: float = 1.0) -> Initializer:
-    return _scaled(uniform(math.sqrt(3)), gain, _mean_fan)
+    return _scaled(uniform(bound=math.sqrt(3)), gain, _mean_fan)
 
 
 def orthogonal(gain: float = 1.0) -> Initializer:

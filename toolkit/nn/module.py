@@ -20,6 +20,7 @@ class Parameter(Tensor):
     """A trained array, declared by its shape. `Module.init` makes it a view of the flat buffer.
 
     Weights are [out, ...]. `role` is what the patterns `kind:embedding` and `kind:output` select.
+    Both select one that is `tied`.
     """
 
     __slots__ = ("_shape", "initializer", "role")
@@ -28,7 +29,7 @@ class Parameter(Tensor):
         self,
         shape: Sequence[int],
         initializer: Initializer,
-        role: Literal["embedding", "output"] | None = None,
+        role: Literal["embedding", "output", "tied"] | None = None,
     ) -> None:
         if not isinstance(shape, tuple | list) or not all(size >= 1 for size in shape):
             raise UserError(

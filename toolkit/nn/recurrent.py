@@ -17,7 +17,7 @@ class _Recurrent(Module):
 
     @checked
     def __init__(self, input_size: Count, hidden_size: Count) -> None:
-        rows, start = self.gates * hidden_size, init.uniform(hidden_size**-0.5)
+        rows, start = self.gates * hidden_size, init.uniform(bound=hidden_size**-0.5)
         self.weight_ih = Parameter((rows, input_size), start)
         self.weight_hh = Parameter((rows, hidden_size), start)
         self.bias_ih, self.bias_hh = Parameter((rows,), start), Parameter((rows,), start)

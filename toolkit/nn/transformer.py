@@ -140,7 +140,7 @@ class Transformer(Module):
         logit_cap: Positive | None = 30.0,
         init_std: Positive | None = None,
     ) -> None:
-        self.embedding = Parameter((num_tokens, width), init.normal(0.02), "output")
+        self.embedding = Parameter((num_tokens, width), init.normal(std=0.02), "tied")
         self.final_norm = RMSNorm(width, unit_offset=True)
         self.layers = [
             TransformerBlock(width, heads, head_size, kv_heads, hidden, dropout)
@@ -149,7 +149,7 @@ class Transformer(Module):
         self.logit_cap = logit_cap
         if init_std:
             for _, parameter in self.named_parameters():
-                parameter.initializer = init.normal(init_std)
+                parameter.initializer = init.normal(std=init_std)
 
     def new_cache(self) -> list[KeyValueCache]:
         """Pass it to successive calls, each with the new tokens alone."""

@@ -20,7 +20,7 @@ from toolkit.runner.chains import ChainBuilder
 from toolkit.runner.fine_tuning import Start
 from toolkit.runner.layers import Config
 from toolkit.runner.models import build_model, rehearse, require_memory
-from toolkit.runner.objectives import ObjectiveBuilder, class_weights, require_mixable
+from toolkit.runner.objectives import ObjectiveBuilder, require_mixable, weights_by_class
 from toolkit.runner.patterns import Selector
 from toolkit.runner.presets import Presets
 from toolkit.runner.schedulers import Schedulers, Span
@@ -165,7 +165,7 @@ def _batches(
                 )
             labels = data.train.targets
             masses = np.bincount(labels, weights, data.task.outputs).tolist()
-            by_class = class_weights(settings.sampling, data.task.classes, masses)[labels]
+            by_class = weights_by_class(settings.sampling, data.task.classes, masses)[labels]
             weights = by_class if weights is None else by_class * weights
             if not weights.any():
                 raise UserError("every example has a weight of 0. Raise at least one.")

@@ -157,7 +157,7 @@ class ObjectiveBuilder:
         )
         if given is None:
             return None
-        weights = class_weights(given, getattr(self.task, "classes", ()), self.counts)
+        weights = weights_by_class(given, getattr(self.task, "classes", ()), self.counts)
         if given == "balanced" and for_positives:
             counts = np.array(self.counts)
             weights = np.where(counts > 0, (counts.sum() - counts) / np.maximum(counts, 1), 1)
@@ -172,7 +172,7 @@ def require_mixable(augmentation: Augmentation, terms: Sequence[Term]) -> None:
         raise UserError("gives mixed targets, and hinge needs ±1. Choose another loss.", min(names))
 
 
-def class_weights(given: Any, classes: Sequence[str], counts: Sequence[float]) -> Array:
+def weights_by_class(given: Any, classes: Sequence[str], counts: Sequence[float]) -> Array:
     if given == "balanced":
         total = sum(counts) / np.count_nonzero(counts)
         given = [total / count if count else 1 for count in counts]

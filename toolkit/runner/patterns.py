@@ -18,12 +18,15 @@ class Selector:
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = parameters
         matrices = [name for name, each in parameters.items() if each.ndim >= 2]
-        declared = [name for name, each in parameters.items() if each.role == "output"]
+        embeddings, outputs = (
+            [name for name, each in parameters.items() if each.role in (role, "tied")]
+            for role in ("embedding", "output")
+        )
         self._kinds = {
             "matrix": matrices,
             "vector": [name for name in parameters if name not in matrices],
-            "embedding": [name for name, each in parameters.items() if each.role == "embedding"],
-            "output": declared or matrices[-1:],
+            "embedding": embeddings,
+            "output": outputs or matrices[-1:],
         }
 
     def select(self, patterns: Any) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolkit.data import Dataset
 from toolkit.data.adoption import adopted
-from toolkit.errors import UnknownKeyError, UserError, under
+from toolkit.errors import UnknownKeyError, UserError, shortened, under
 from toolkit.runner.assembly import Assembly, assemble
 from toolkit.runner.components import Component, require_known, targets_in
 from toolkit.runner.fine_tuning import Start
@@ -62,7 +62,7 @@ class Plan:
             for each in shown
         ]
         name = self.config["tracking"]["name"] or " ".join(words) or "defaults"
-        return name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…"
+        return shortened(name, _NAME_LENGTH)
 
     @property
     def identity(self) -> str:
@@ -208,7 +208,7 @@ class Planner:
             owners = [
                 each for each in self.loader.options(group) if name in self.presets(group, each)
             ]
-            if owners:
+            if owners and not error.problem.startswith("no run uses"):
                 choices = " or ".join(f"{group}={each}" for each in owners)
                 return UnknownKeyError(
                     f"no run uses this setting. It belongs to {choices}.", error.key
@@ -235,8 +235,10 @@ class Planner:
 
 def from_where_it_started(config: Config, directory: str) -> contextlib.AbstractContextManager[Any]:
     """A relative path that leads nowhere from here starts where the first command did."""
-    path = config["data"].get("path") or config["trainer"].get("init_from")
-    is_elsewhere = isinstance(path, str) and not os.path.exists(path) and os.path.isdir(directory)
+    paths = [config["data"].get(key) for key in ("path", "val_path", "test_path")]
+    paths.append(config["trainer"].get("init_from"))
+    is_lost = any(isinstance(path, str) and not os.path.exists(path) for path in paths)
+    is_elsewhere = is_lost and os.path.isdir(directory)
     return contextlib.chdir(directory) if is_elsewhere else contextlib.nullcontext()
 
 
@@ -266,10 +268,13 @@ def _usual_scheduler(config: Config) -> str:
 
 
 def _idle(overrides: Sequence[Override], assembly: Assembly) -> dict[str, UserError]:
-    """The overrides for optimizer stages that are in no chain."""
+    """The overrides for optimizer stages that are in no chain, and for a share that is replaced."""
     keys = assembly.chain.keys
     idle: dict[str, UserError] = {}
     for each in overrides:
+        if each.key == "scheduler.warmup" and assembly.config["scheduler"].get("warmup_steps"):
+            problem = "no run uses this setting, since scheduler.warmup_steps takes its place."
+            idle[each.key] = UnknownKeyError(f"{problem} Set that to null.", each.key)
         related = (each.is_under(key) or key.startswith(f"{each.key}.") for key in keys)
         removes_group = each.is_under("optimizer.groups") and each.value is None
         if each.key.startswith("optimizer.") and not removes_group and not any(related):

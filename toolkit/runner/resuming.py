@@ -54,10 +54,8 @@ def resume(
 def finish(run: StoredRun, plan: Plan, courier: Courier | None, observer: Observer) -> Result:
     """The folder must be held."""
     if (result := _result_of(run.folder)).status in ENDED:
-        observer.noted(
-            "this run has ended already. For more steps, give a greater trainer.epochs or "
-            "trainer.steps"
-        )
+        more = ". For more steps, give a greater trainer.epochs or trainer.steps"
+        observer.noted(f"this run has ended already{more * (result.status != 'diverged')}")
         if courier and plan.store:
             courier.watch(run.folder.path, plan.store, trusted=plan.trusted)
         return result

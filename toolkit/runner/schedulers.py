@@ -75,9 +75,9 @@ class Schedulers:
         if isinstance(shape, Plateau):
             self.listeners.append((span.first_step, shape))
         schedule = per_epoch(shape, span.per_epoch) if by_epoch else shape
-        return (
-            lambda count: schedule(min(count, span.steps - 1))
-        ) if self.holds else schedule, config
+        if self.holds:
+            return lambda count: schedule(min(count, span.steps - 1)), config
+        return schedule, config
 
     def _parts(
         self, specs: Any, settings: Config, span: Span

@@ -1,5 +1,6 @@
 """Turning Ctrl-C and its like into a request to stop after this step."""
 
+import multiprocessing
 import os
 import select
 import signal
@@ -32,7 +33,8 @@ def stopping_gently(impatient: Callable[[], None]) -> Iterator[StopRequest]:
             request.number = number
             _silence_dead_outputs()
             with suppress(OSError):  # `print` may be what the signal has interrupted.
-                os.write(2, b"\nStopping after this step. Another Ctrl-C leaves at once.\n")
+                if multiprocessing.parent_process() is None:  # A sweep speaks for its workers.
+                    os.write(2, b"\nStopping after this step. Another Ctrl-C leaves at once.\n")
 
     is_main = threading.current_thread() is threading.main_thread()
     heeded = [each for each in SIGNALS if is_main and signal.getsignal(each) != signal.SIG_IGN]

@@ -20,7 +20,7 @@ from toolkit.train.checkpoint import Checkpoint
 
 
 def find_run(name: str | os.PathLike[str]) -> RunFolder:
-    """A run folder, or the one under `outputs/` whose MLflow run id starts with `name`."""
+    """A run folder, or by the start of its MLflow id, one under outputs/ or in the usual store."""
     name = os.fspath(name)
     if isinstance(found := _find(name), RunFolder):
         return found
@@ -33,7 +33,7 @@ def find_run(name: str | os.PathLike[str]) -> RunFolder:
         hint = f"Name a run in it: {listing(inside, 3)}." if inside else "It has no run.json."
         raise UserError(f"{name} is not a run folder. {hint}")
     raise UserError(
-        f"'{name}' is neither a run folder nor the start of the MLflow id of a run under outputs/. "
+        f"'{name}' is neither a run folder nor the start of the MLflow id of a run from here. "
         "toolkit runs lists them."
     )
 
@@ -46,17 +46,21 @@ def _find(name: str) -> RunFolder | SweepFolder | None:
     if not name:
         return None
     if os.path.isdir(path := os.path.expanduser(name)):
-        run, sweep = RunFolder(Path(path).resolve()), SweepFolder(Path(path).resolve())
-        return run if run.exists() else sweep if sweep.exists() else None
-    known = (
-        (each, each.read_if_any("mlflow").get("run_id", ""))
-        for each in folders_under(Path("outputs"))
-    )
-    found = [each for each, run_id in known if run_id.startswith(name)]
+        return _folder_at(Path(path))
+    sent = filter(None, map(_folder_at, Store.named(None).folders_of(name)))
+    known = {each.path.resolve(): each for each in (*folders_under(Path("outputs")), *sent)}
+    found = [
+        x for x in known.values() if x.read_if_any("mlflow").get("run_id", "").startswith(name)
+    ]
     if len(found) > 1:
         paths = listing(shown(each.path) for each in found)
         raise UserError(f"'{name}' starts the ids of several runs: {paths}. Give more of it.")
     return found[0] if found else None
+
+
+def _folder_at(path: Path) -> RunFolder | SweepFolder | None:
+    run, sweep = RunFolder(path.resolve()), SweepFolder(path.resolve())
+    return run if run.exists() else sweep if sweep.exists() else None
 
 
 class StoredRun:
@@ -116,10 +120,10 @@ class StoredRun:
         """If there is no whole best checkpoint, the last."""
         found = self.checkpoint((*(["best"] if name == "best" else []), "last", "previous"), warn)
         if found is None or not found.step:
-            raise UserError(
-                f"{shown(self.folder.path)} has no trained checkpoint. Finish it with toolkit "
-                "resume, or train again."
-            )
+            fix = "Finish it with toolkit resume, or train again."
+            if self.folder.read_if_any("result").get("status") == "diverged":
+                fix = "It diverged before its first one. Train again with a lower optimizer.lr."
+            raise UserError(f"{shown(self.folder.path)} has no trained checkpoint. {fix}")
         return found
 
 

@@ -49,7 +49,7 @@ def load(
     backend: Literal["numpy", "cupy"] = "numpy",
     device: Natural = 0,
 ) -> "TrainedModel":
-    """The model of a run folder, or of the run under `outputs/` whose MLflow id starts so.
+    """The model of a run folder, or of the run whose MLflow id starts so.
 
     A run that names code which is not built in opens only with `trust_code`. It predicts on
     `backend`, whichever it was trained on.

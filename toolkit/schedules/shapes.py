@@ -14,7 +14,8 @@ from toolkit.settings import Count, Fraction, Natural, NonNegative, Positive, Sh
 
 
 def _warmup(steps: int, share: float, exact: int | None) -> int:
-    return min(round(share * steps), steps - 1) if exact is None else exact
+    """A run of one step, as under debug=one_batch, has room for none."""
+    return min(round(share * steps), steps - 1) if exact is None or steps == 1 else exact
 
 
 def positions(steps: int, shares: Sequence[float], name: str) -> list[int]:

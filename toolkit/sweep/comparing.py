@@ -125,7 +125,7 @@ def best_trials(
     best: dict[str, tuple[tuple[float, ...], Trial]] = {}
     losses: dict[str, set[str]] = {}
     for trial in trials:
-        losses.setdefault(trial.candidate, set()).add(trial.loss)
+        losses.setdefault(trial.candidate, set()).add(trial.loss_digest)
     for group in by_setting(zip(trials, results, strict=True)):
         trial, own = group[0][0], [result for _, result in group]
         tie = score(own, "val/loss", "min") if len(losses[trial.candidate]) == 1 else 0.0

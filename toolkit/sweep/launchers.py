@@ -33,6 +33,7 @@ from toolkit.tracking.folder import SweepFolder
 _POLL_SECONDS = 0.3
 _LOOK_SECONDS = 2.0
 _ATTEMPTS = 3
+_NOT_JOBS = (".resource_tracker import", "toolkit.tracking.rounds import")
 _SILENT = {"root": None}
 
 
@@ -90,9 +91,7 @@ class Launcher:
         jobs = [each for each in psutil.Process().children() if each.pid not in self._others]
         for job in jobs:
             with suppress(psutil.NoSuchProcess):
-                if "resource_tracker" not in " ".join(job.cmdline()) and "rounds" not in " ".join(
-                    job.cmdline()
-                ):
+                if not any(name in " ".join(job.cmdline()) for name in _NOT_JOBS):
                     job.terminate()
 
     def _stamp(self, trial: Trial) -> tuple[int, ...]:

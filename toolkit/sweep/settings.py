@@ -26,12 +26,12 @@ class StudySettings:
     tuning_seeds: Count = 1
     margin: NonNegative | None = None
     confidence: Confidence = 0.95
-    target: float | None = None
+    target_score: float | None = None
 
 
-_SEARCH = ("trials", "space", "search_seed", "tuning_seeds", "target")
+_SEARCH = ("trials", "space", "search_seed", "tuning_seeds", "target_score")
 USED_BY = {
-    "sweep": ("target",),
+    "sweep": ("target_score",),
     "tune": (*_SEARCH, "sampler", "prune"),
     "compare": (*_SEARCH, "candidates", "seeds", "margin", "confidence"),
 }

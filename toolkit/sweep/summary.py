@@ -1,6 +1,7 @@
 """summary.json and trials.csv, worked out from a sweep's folder alone."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,10 +28,10 @@ def summarise(folder: SweepFolder) -> dict[str, Any]:
     best = _best(about, settings, runs, verdict)
     warnings = _edges(about, best, verdict)
     if verdict:
-        warnings += small_differences(verdict) + _short_of_tuning(runs)
+        warnings += small_differences(verdict) + _untuned(about) + _short_of_tuning(runs)
     summary = {name: about[name] for name in _COPIED} | {
         "data_digests": list(dict.fromkeys(trial.data_digest for trial in trials)),
-        "target": about["study"]["target"],
+        "target_score": about["study"]["target_score"],
         "spaces": about.get("spaces", {}),
         "best": best and best.number,
         "best_overrides": best and best.overrides,
@@ -49,6 +50,12 @@ def write_summary(folder: SweepFolder, summary: Mapping[str, Any]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     cells = [[row.get(name) for name in columns] for row in rows]
     write_atomically(folder.path / "trials.csv", as_csv([columns, *cells]))
+
+
+def command_of(row: Mapping[str, Any]) -> str:
+    """That trains a trial's setting once more."""
+    own = (x for x in row["overrides"] if x not in row["repeat"].split())
+    return shlex.join(["toolkit", *(x for x in own if not x.startswith("tracking."))])
 
 
 def _row(trial: Trial, result: Result) -> dict[str, Any]:
@@ -80,7 +87,7 @@ def _settings(about: Mapping[str, Any], runs: Runs) -> list[dict[str, Any]]:
     entries = []
     for stage in ("confirm", "tune", "grid"):
         own = [each for each in runs if each[0].stage == stage]
-        one_loss = len({trial.loss for trial, _ in own}) == 1
+        one_loss = len({trial.loss_digest for trial, _ in own}) == 1
         groups = sorted(by_setting(own), key=lambda group: _rank(about, group, one_loss))
         entries += [_setting(about, group) for group in groups]
     return entries
@@ -139,6 +146,16 @@ def _best(
     direction = about["directions"][top["metric"]]
     own: Runs = [runs[number] for number in top["trials"]]
     return max(own, key=lambda x: score([x[1]], top["metric"], direction))[0]
+
+
+def _untuned(about: Mapping[str, Any]) -> list[str]:
+    spaces = about.get("spaces", {})
+    return [
+        f"{name} has no range to search, so it ran as given while the others were tuned. Give it "
+        "one, as in 'optimizer.lr=tag(log,interval(1e-4,1))'."
+        for name, space in spaces.items()
+        if not space and any(spaces.values())
+    ]
 
 
 def _short_of_tuning(runs: Runs) -> list[str]:

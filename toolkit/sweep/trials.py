@@ -33,7 +33,7 @@ class Trial:
     identity: str
     data_digest: str
     monitor: str
-    loss: str
+    loss_digest: str
     lr: float
     setting: str = ""
     repeat: str = ""
@@ -118,7 +118,7 @@ class Freezer:
             identity=checksum([stage, candidate, plan.identity])[:24],
             data_digest=plan.data.digest,
             monitor=config["trainer"]["monitor"],
-            loss=checksum(to_yaml(config["loss"]))[:8],
+            loss_digest=checksum(to_yaml(config["loss"]))[:8],
             lr=config["optimizer"]["lr"],
             setting=" ".join(redacted(each.text) for each in own if each.key not in REPLICATES),
             repeat=" ".join(each.text for each in own if each.key in REPLICATES),
@@ -151,6 +151,6 @@ def distinct(trials: Iterable[Trial]) -> list[Trial]:
 def task_metric(trials: Sequence[Trial], directions: Mapping[str, Direction]) -> str | None:
     """What to rank by in place of the monitor, if that is a loss and the losses differ."""
     goes_by_loss = any(each.monitor.endswith("/loss") for each in trials)
-    if goes_by_loss and len({each.loss for each in trials}) > 1:
+    if goes_by_loss and len({each.loss_digest for each in trials}) > 1:
         return next(name for name in directions if not name.endswith("/loss"))
     return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.errors import listing
 from toolkit.sweep import inference
 from toolkit.sweep.inference import Pair
 from toolkit.sweep.records import Runs, by_setting, score
@@ -145,6 +146,8 @@ def _sampling_error(runs: Runs, metric: str, examples: Mapping[str, int]) -> flo
 
 def _scope(about: Mapping[str, Any], metric: str, unit: str, runs: int, tuned: bool) -> str:
     settings = "these tuned settings" if tuned else "these settings, as given"
+    if tuned and (given := [name for name, own in about.get("spaces", {}).items() if not own]):
+        settings += f" ({listing(given)} as given)"
     over = f"over {runs} seeds on one split of this data"
     other = "other splits, other data"
     if unit == "fold":

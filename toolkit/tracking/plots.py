@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from toolkit.errors import shortened
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import journal_lines
 
@@ -100,7 +101,7 @@ def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int |
 
 def _confusion(content: Mapping[str, Any], split: str) -> Figure:
     counts = np.array(content["counts"])
-    names = [name if len(name) <= 24 else f"{name[:23]}…" for name in content["classes"]]
+    names = [shortened(name, 24) for name in content["classes"]]
     side = min(4.2 + 0.2 * len(names), 16)
     figure, [axes] = _panels(1, side, side)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

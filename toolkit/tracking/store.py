@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext, suppress
+import sqlite3
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,16 @@ class Store:
     @property
     def file(self) -> Path | None:
         return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    def folders_of(self, start_of_id: str) -> list[Path]:
+        """Where the runs with such ids were when they were sent. Only a SQLite store is asked."""
+        if self.file is None:
+            return []
+        query = "SELECT value FROM tags WHERE key = 'toolkit.folder' AND instr(run_uuid, ?) = 1"
+        address = f"{self.file.as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as store:
+            return [Path(folder) for (folder,) in store.execute(query, [start_of_id])]
+        return []
 
     @property
     def is_server(self) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from toolkit.backend import Array
 from toolkit.data.tables.marks import NO_NUMBER, missing_marks
 from toolkit.data.tables.sheet import Sheet, trimmed_text
-from toolkit.errors import UserError
+from toolkit.errors import UserError, shortened
 
 
 class Text(NamedTuple):
@@ -53,7 +53,7 @@ class Cells:
 
     def shown(self, row: int) -> str:
         text = str(self.raw[row].as_py()).strip()
-        return text if len(text) <= 60 else f"{text[:59]}…"
+        return shortened(text, 60)
 
     def at(self, row: int) -> str:
         place = f"{self.sheet.place(row)} of {self.sheet.name}"

@@ -12,7 +12,7 @@ from toolkit.data.tables.sheet import (
     named,
     plain_name,
 )
-from toolkit.errors import UserError
+from toolkit.errors import UserError, shortened
 
 SAMPLE_ROWS = 300
 SAMPLE_CELLS = 100_000
@@ -43,7 +43,7 @@ class Row(NamedTuple):
 
     def __str__(self) -> str:
         text = ", ".join(self.filled)
-        return repr(text if len(text) <= 40 else f"{text[:39]}…")
+        return repr(shortened(text, 40))
 
 
 class Layout:

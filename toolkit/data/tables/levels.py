@@ -10,7 +10,7 @@ from toolkit.backend import Array
 from toolkit.data.tables.cells import Cells
 from toolkit.data.tables.columns import CategoryColumn
 from toolkit.data.targets import folded
-from toolkit.errors import listing
+from toolkit.errors import listing, shortened
 
 _WHOLE = re.compile(r"(-?\d+)[.,]0")
 _NUMBER = re.compile(r"-?\d{1,15}([.,]\d+)?")
@@ -62,7 +62,7 @@ def unseen_warning(cells: Cells, codes: Array) -> list[str]:
 
 
 def shown_levels(levels: Iterable[str]) -> str:
-    short = [" ".join(each.split()) if len(each) <= 30 else f"{each[:29]}…" for each in levels]
+    short = [shortened(" ".join(each.split()), 30) for each in levels]
     return listing([each or "missing" for each in short], 5)
 
 

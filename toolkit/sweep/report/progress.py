@@ -42,7 +42,7 @@ class Progress:
 
 
 def progress_of(study: Study, path: Path) -> Progress:
-    leaders, given = study.leaders(study.metric), study.summary["target"]
+    leaders, given = study.leaders(study.metric), study.summary["target_score"]
     target = usual_target(study, leaders) if given is None else given
     courses = [_course(study, each, path, target) for each in leaders]
     rest = study.contenders(study.metric)[len(leaders) :]

@@ -1,10 +1,11 @@
 """A summary as the report looks at it: who leads, by which metric, and in which colour."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
+
+from toolkit.sweep.summary import command_of
 
 Row: TypeAlias = Mapping[str, Any]
 Setting: TypeAlias = Mapping[str, Any]
@@ -93,10 +94,7 @@ class Study:
         )
 
     def command(self, setting: Setting) -> str:
-        """That trains it once more."""
-        row = self.runs(setting)[0]
-        own = (x for x in row["overrides"] if x not in row["repeat"].split())
-        return shlex.join(["toolkit", *(x for x in own if not x.startswith("tracking."))])
+        return command_of(self.runs(setting)[0])
 
 
 def name_of(setting: Setting) -> str:
