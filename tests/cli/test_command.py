@@ -9,7 +9,8 @@ import sys
 import pytest
 import yaml
 
-from toolkit.cli.main import main
+from toolkit.cli.arguments import parser_of
+from toolkit.cli.main import COMMANDS, main
 
 QUIET = "tracking.enabled=false"
 
@@ -169,19 +170,58 @@ def test_cfg_shows_every_stage_and_the_loss_that_the_data_chose(command, here):
     ("line", "expected"),
     [
         ("optimizer=adamw", "optimizer=adamw"),
-        ("model.hid", "model.hidden."),
-        ("exper", "experiment"),
+        ("model.hid", "model.hidden="),
+        ("exper", "experiment=\n"),
         ("loss=huber loss.d", "loss.delta="),
         ("comp", "compare"),
         ("compare loss=huber,mse seed=range(3) loss.d", "loss.delta="),
         ("-m optimizer=adamw,sg", "optimizer=adamw,sgd"),
-        ("resume outp", "\n"),
+        ("resume outp", "outputs/\n"),
+        ("predict outputs/", "outputs/first/\n"),
+        ("predict run --tr", "--trust-code\n"),
+        ("export run --checkpoint ", "best last\n"),
+        ("compare --", "--help --config-dir\n"),
+        ("--m", "--multirun\n"),
+        ("help pre", "predict\n"),
+        ("data=table data.dr", "data.drop=\n"),
+        ("data=table data.path=hou", "data.path=houses.csv\n"),
+        ("predict run ho", "\n"),
+        ("hydra.", "hydra.launcher. hydra.run.dir= hydra.sweep.dir=\n"),
+        ("hydra/launcher=ba", "hydra/launcher=basic\n"),
+        ("experiment=min", "experiment=mine\n"),
     ],
 )
-def test_tab_completion(here, monkeypatch, capsys, line, expected):
+def test_tab_completion(write, monkeypatch, capsys, line, expected):
+    # Bash would run the command in a name that it is offered.
+    odd = ["ho$(date).csv", "experiments/min$(date).yaml"]
+    for name in ("outputs/first/run.json", "houses.csv", "experiments/mine.yaml", *odd):
+        write(name, "seed: 1")
     monkeypatch.setenv("COMP_LINE", f"toolkit {line}")
     assert main(["-sc", "query=bash"]) == 0
     assert capsys.readouterr().out.startswith(expected)
+
+
+@pytest.mark.parametrize("name", [each for each in COMMANDS if each != "train"])
+def test_help_describes_every_argument_and_keeps_examples_whole(here, monkeypatch, capsys, name):
+    monkeypatch.setenv("COLUMNS", "60")
+    with pytest.raises(SystemExit, match="0"):
+        main(["help", name])
+    said, parser = capsys.readouterr().out, parser_of(name)
+    assert said.startswith(f"usage: toolkit {name}")
+    assert all(each.help or each.choices for each in parser._actions)
+    assert (parser.epilog or "").rpartition("\n")[2] in said
+
+
+@pytest.mark.parametrize("line", ["gradcheck --elements 0", f"lr-find --steps 40 {QUIET}"])
+def test_every_command_that_composes_takes_a_config_dir(write, capsys, line):
+    write("elsewhere/model/small.yaml", "_target_: toolkit.nn.MLP\nhidden: [3]")
+    main([*line.split(), "model=small", "backend.fused=false", "--config-dir", "elsewhere"])
+    assert "235 parameters" in capsys.readouterr().out
+
+
+def test_a_file_of_ones_own_given_as_an_option_is_pointed_to_target(write, refusal):
+    write("mixer.py", "")
+    assert "write model._target_=mixer.NAME" in refusal("model=mixer.Mixer")
 
 
 def test_ui_without_runs_says_how_to_get_one(command):

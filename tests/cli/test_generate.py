@@ -15,6 +15,7 @@ def generated(capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_trained_model_reverses_and_its_samples_reach_mlflow(train, plan, here, capsys):
     lines = (
         "data=reverse",

@@ -3,8 +3,37 @@
 import argparse
 import difflib
 from collections.abc import Sequence
+from importlib import import_module
 
 from toolkit.errors import UserError
+
+_ONLY_THE_PARSER: list[str] = []
+
+
+class _Built(BaseException):
+    """Ends a command as soon as it has its parser."""
+
+
+class _Formatter(argparse.HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """Examples and indented lines stay whole, so that they can be pasted."""
+        fill = super()._fill_text
+        return "\n".join(
+            line if line.startswith(("Example", "  ")) else fill(line, width, indent)
+            for line in text.splitlines()
+        )
+
+
+def parser_of(command: str) -> argparse.ArgumentParser:
+    try:
+        import_module(f"toolkit.cli.{command.replace('-', '_')}").main(_ONLY_THE_PARSER)
+    except _Built as built:
+        parser: argparse.ArgumentParser = built.args[0]
+    return parser
+
+
+def add_config_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="another folder of config files")
 
 
 def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
@@ -13,7 +42,9 @@ def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> ar
     def refuse(message: str) -> None:
         raise UserError(f"{message}. See {parser.prog} --help.")
 
-    vars(parser)["error"] = refuse
+    if arguments is _ONLY_THE_PARSER:
+        raise _Built(parser)
+    vars(parser)["error"], parser.formatter_class = refuse, _Formatter
     # Giving the usage spares argparse from working it out, for which Hydra scans its plugins.
     parser.usage = parser.usage or parser.format_usage().removeprefix("usage: ")
     flags, unknown = parser.parse_known_intermixed_args(arguments)

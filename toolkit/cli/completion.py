@@ -1,32 +1,97 @@
-"""Tab completion. Hydra completes overrides, and knows nothing of commands or comma lists."""
+"""Tab completion. Hydra completes overrides, but not commands, flags, paths or comma lists."""
 
+import argparse
 import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
+from pathlib import Path
 
 from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 
+from toolkit.cli.arguments import parser_of
 from toolkit.cli.main import COMMANDS
 from toolkit.errors import UserError
+from toolkit.runner.loader import Loader
+from toolkit.runner.overrides import parse
 
-# The others start with a run or a file, which the shell completes when it is offered nothing.
+# The others start with a run or a file.
 _COMPOSING = ("train", "tune", "compare", "gradcheck", "lr-find")
+# Hydra's parser has more, which are refused.
+_TRAINING_FLAGS = ("--cfg", "--config-dir", "--help", "--info", "--multirun", "--package")
+_HYDRA_KEYS = ("hydra.run.dir=", "hydra.sweep.dir=", "hydra/launcher=")
+_PATH_KEY = re.compile(r"data\.(val_|test_)?path|trainer\.init_from|hydra\.(run|sweep)\.dir")
+# Bash splits and expands what it is offered, and the names of files are anybody's.
+_PLAIN = re.compile(r"[\w.,/=@+-]+")
 
 
-def completions(line: str, query: Callable[[], None]) -> list[str]:
+def completions(line: str, loader: Loader, query: Callable[[], None]) -> list[str]:
     """For the last word of `line`. `query` prints Hydra's, for the line in COMP_LINE."""
     *earlier, last = re.split(r"\s+", line.lstrip())[1:] or [""]
-    commands = [] if earlier else [name for name in COMMANDS if name.startswith(last)]
-    if last.startswith("-") or (earlier and earlier[0] in COMMANDS.keys() - _COMPOSING):
-        return []
+    command = earlier[0] if earlier and earlier[0] in COMMANDS else "train"
+    key, equals, value = last.partition("=")
+    if earlier == ["help"]:
+        found = list(COMMANDS)
+    elif last.startswith("-"):
+        found = _flags(command) + ["--version"] * (not earlier)
+    elif earlier and (flag := _awaiting_value(command, earlier[-1])):
+        found = list(flag.choices or _paths(last))
+    elif equals and _PATH_KEY.fullmatch(key):
+        found = [f"{key}={path}" for path in _paths(value)]
+    elif command not in _COMPOSING:
+        found = _paths(last)
+    else:
+        found = [*([] if earlier else COMMANDS), *_overrides(earlier, last, loader, query)]
+    return [x for x in dict.fromkeys(found) if x.startswith(last) and _PLAIN.fullmatch(x)]
+
+
+def _flags(command: str) -> list[str]:
+    if command == "train":
+        return list(_TRAINING_FLAGS)
+    shown = (each for each in parser_of(command)._actions if each.help != argparse.SUPPRESS)
+    return [name for each in shown for name in each.option_strings if name.startswith("--")]
+
+
+def _awaiting_value(command: str, word: str) -> argparse.Action | None:
+    actions = parser_of(command)._actions if word.startswith("-") else []
+    return next((x for x in actions if word in x.option_strings and x.nargs != 0), None)
+
+
+def _paths(start: str) -> list[str]:
+    """A folder ends in a slash, so that the next Tab goes into it."""
+    folder, slash, name = start.rpartition("/")
+    with suppress(OSError):
+        inside = sorted(Path(folder + slash).iterdir())
+        wanted = (x for x in inside if x.name.startswith(name) and (name or x.name[0] != "."))
+        paths = [f"{folder}{slash}{each.name}{'/' * each.is_dir()}" for each in wanted]
+        # Offered nothing, the shell completes files itself. Offered some, it would pick wrongly.
+        return paths if all(map(_PLAIN.fullmatch, paths)) else []
+    return []
+
+
+def _overrides(
+    earlier: Sequence[str], last: str, loader: Loader, query: Callable[[], None]
+) -> list[str]:
     # Of a list, the first value settles which keys there are, and the last is being typed.
-    settled = [word.partition(",")[0] for word in earlier if re.fullmatch(r"[\w.]+=[\w/,-]+", word)]
+    settled = [x.partition(",")[0] for x in earlier if re.fullmatch(r"[\w./]+=[\w/,-]+", x)]
     key, equals, values = last.partition("=")
     listed, comma, typed = values.rpartition(",")
     os.environ["COMP_LINE"] = " ".join(["toolkit", *settled, f"{key}{equals}{typed}"])
+    found: list[str] = []
     with redirect_stdout(io.StringIO()) as said, suppress(UserError, HydraException):
         query()
-    found = said.getvalue().split()
-    return commands + [each.replace("=", f"={listed}{comma}", 1) for each in found]
+        found = said.getvalue().split()
+        if equals:
+            return [each.replace("=", f"={listed}{comma}", 1) for each in found]
+        config = loader.draft([parse(each) for each in settled]).as_omegaconf()
+        # Hydra would go on into a list, which is given whole.
+        lists = [x for x in found if x[-1] == "." and _is_list(config, x[:-1])]
+        found = [f"{each[:-1]}=" if each in lists else each for each in found]
+    usable = [x for x in found if not x.startswith("hydra") or x.startswith("hydra.launcher.")]
+    return [*(f"{x}=" if x == "experiment" else x for x in usable), *_HYDRA_KEYS]
+
+
+def _is_list(config: DictConfig, key: str) -> bool:
+    return OmegaConf.is_list(OmegaConf.select(config, key, throw_on_resolution_failure=False))

@@ -10,7 +10,9 @@ from toolkit.cli.printing import Printer
 
 def main(arguments: Sequence[str]) -> int:
     parser = run_parser("export", "Write a trained model as ONNX, for any batch size.", True)
-    parser.add_argument("-o", "--output", metavar="FILE.onnx", required=True)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.onnx", required=True, help="the file to write"
+    )
     parser.add_argument(
         "--prepared", action="store_true", help="the network alone, without the preparation"
     )

@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         help="tracking.uri, the store that has the run; backend=cupy",
         default=[],
     )
-    parser.add_argument("--prompt", required=True)
+    parser.add_argument("--prompt", required=True, help="the text to continue")
     parser.add_argument("--tokens", type=int, default=200, help="the most to add; default: 200")
     manner = parser.add_mutually_exclusive_group()
     manner.add_argument("--temperature", type=float, help="default: 0.8 for text, 0 for answers")
@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         "--greedy", dest="temperature", action="store_const", const=0.0, help="temperature 0"
     )
     parser.add_argument("--top-k", type=int, help="sample among this many likeliest tokens")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="of the sampling; default: 0")
     return parser
 
 

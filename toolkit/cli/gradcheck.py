@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from toolkit.autodiff.check import COSINE_TOLERANCE
 from toolkit.cli import summaries
-from toolkit.cli.arguments import parse_flags
+from toolkit.cli.arguments import add_config_dir, parse_flags
 from toolkit.cli.terminal import Terminal
+from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Planner
 from toolkit.settings import Count, Natural, conform
@@ -26,12 +27,14 @@ def main(arguments: Sequence[str]) -> int:
         default=20_000,
         help="check every element of a model up to this size; default: 20000",
     )
+    add_config_dir(parser)
     flags = parse_flags(parser, arguments)
     examples, limit = (
         conform(flags.examples, Count, "--examples"),
         conform(flags.elements, Natural, "--elements"),
     )
-    assembly = Planner().plan([parse(line) for line in flags.overrides]).assemble()
+    planner = Planner(Loader(config_dir=flags.config_dir))
+    assembly = planner.plan([parse(line) for line in flags.overrides]).assemble()
     learner, batches, terminal = assembly.trainer.learner, assembly.trainer.batches, Terminal()
     params, backend = learner.weights.params, learner.backend
     by_element = params.flat.size <= limit

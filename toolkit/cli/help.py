@@ -17,7 +17,7 @@ Usage: toolkit [COMMAND] [FLAGS] [key=value ...]
   toolkit -m loss=mse,cross_entropy seed=0,1,2
   toolkit compare optimizer=sgd,adamw,muon
 
-Commands:
+Commands (toolkit COMMAND --help describes one):
 {commands}
 
 Groups (choose with group=option; ./conf and ./experiments add your own):
@@ -26,11 +26,12 @@ Groups (choose with group=option; ./conf and ./experiments add your own):
 Flags:
 {flags}
 
-Exit status: 0 done, 1 failed or diverged, 2 bad config or input, 128+N stopped by signal N.\
+Exit status: 0 done, 1 failed or diverged, 2 bad config or input, 128+N signal N.\
 """
 _FLAGS = {
     "-m, --multirun": "Sweep over comma lists and ranges",
     "--cfg job": "Show every setting in place of running; with -p KEY, one part",
+    "--config-dir DIR": "Another folder of config files",
     "--info": "Show how Hydra found and composed the config",
     "-sc install=bash": 'Tab completion: eval "$(toolkit -sc install=bash)"; also zsh, fish',
     "--version": "Show the version",

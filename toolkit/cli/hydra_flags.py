@@ -83,7 +83,7 @@ def _complete(hydra: Hydra, loader: Loader, lines: list[str]) -> None:
     try:
         if any(line.startswith("query=") for line in lines):
             between = "\n" if "query=fish" in lines else " "
-            print(between.join(completions(os.environ.get("COMP_LINE", ""), ask)))
+            print(between.join(completions(os.environ.get("COMP_LINE", ""), loader, ask)))
         else:
             ask()
     except ValueError as error:

@@ -5,12 +5,13 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolkit.cli.arguments import parse_flags
+from toolkit.cli.arguments import add_config_dir, parse_flags
 from toolkit.cli.terminal import Terminal
 from toolkit.errors import UserError
 from toolkit.runner.assembly import Assembly
 from toolkit.runner.execution import claim_folder, execute
 from toolkit.runner.layers import Config
+from toolkit.runner.loader import Loader
 from toolkit.runner.overrides import parse
 from toolkit.runner.planning import Plan, Planner
 from toolkit.runner.stages import Link
@@ -47,9 +48,16 @@ def main(arguments: Sequence[str]) -> int:
         description="Raise the learning rate until the loss climbs, and suggest a rate.",
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="as for training")
-    parser.add_argument("--min-lr", type=float, default=1e-6, help="default: %(default)g")
-    parser.add_argument("--max-lr", type=float, default=100.0, help="default: %(default)g")
-    parser.add_argument("--steps", type=int, default=200, help="default: %(default)d")
+    parser.add_argument(
+        "--min-lr", type=float, default=1e-6, help="the first rate; default: %(default)g"
+    )
+    parser.add_argument(
+        "--max-lr", type=float, default=100.0, help="the last rate; default: %(default)g"
+    )
+    parser.add_argument(
+        "--steps", type=int, default=200, help="from one to the other; default: %(default)d"
+    )
+    add_config_dir(parser)
     flags = parse_flags(parser, arguments)
     plan = _ramped(_plan(flags), flags)
     ends = f"--min-lr={flags.min_lr:g} --max-lr={flags.max_lr:g}"
@@ -75,7 +83,7 @@ def _plan(flags: argparse.Namespace) -> Plan:
             raise UserError(
                 "the range test sets this itself. See --steps, --min-lr and --max-lr.", each.key
             )
-    return Planner().plan(overrides)
+    return Planner(Loader(config_dir=flags.config_dir)).plan(overrides)
 
 
 def _ramped(plan: Plan, flags: argparse.Namespace) -> Plan:

@@ -132,8 +132,8 @@ def _dispatch(arguments: list[str]) -> int:
         print(f"toolkit {toolkit.__version__}")
         return 0
     command = "train"
-    if arguments == ["help"]:
-        arguments = ["--help"]
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
     if arguments and re.fullmatch(r"\w[\w-]*", arguments[0]):
         command = arguments.pop(0)
         if command not in COMMANDS:

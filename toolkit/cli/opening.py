@@ -19,11 +19,16 @@ def run_parser(command: str, description: str, checkpoint: bool = False) -> argp
     parser = argparse.ArgumentParser(f"toolkit {command}", description=description)
     parser.add_argument("run", metavar="RUN", help="a run folder, or the start of an MLflow run id")
     parser.add_argument(
-        "--trust-code", action="store_true", help="let the run name code that is not built in"
+        "--trust-code",
+        action="store_true",
+        help="let the run import code that is not built in, such as your own model",
     )
     if checkpoint:
         parser.add_argument(
-            "--checkpoint", choices=["best", "last"], default="best", help="default: best"
+            "--checkpoint",
+            choices=["best", "last"],
+            default="best",
+            help="the weights to use; default: best",
         )
     return parser
 

@@ -14,13 +14,17 @@ from toolkit.tracking.folder import SweepFolder
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = run_parser("resume", "Finish a run, a sweep or a study, as if it had never stopped.")
+    parser = run_parser(
+        "resume",
+        "Finish a run, a sweep or a study, as if it had never stopped, or make a run longer.",
+    )
     parser.add_argument(
         "overrides",
         nargs="*",
         metavar="key=value",
         default=[],
-        help="a greater trainer.epochs or trainer.steps, a moved data.path, or tracking.uri",
+        help="a greater trainer.epochs or trainer.steps, a moved data.path, backend.…, sweep.… or "
+        "tracking.uri",
     )
     flags = parse_flags(parser, arguments)
     if sweep := find_sweep(flags.run):

@@ -31,7 +31,10 @@ def _parser() -> argparse.ArgumentParser:
         help="where to look (default: outputs), and key=a,b*, key!=a, key<x or key>=x",
     )
     parser.add_argument(
-        "--sort", metavar="KEY", default="started", help="a fact, a metric or a setting"
+        "--sort",
+        metavar="KEY",
+        default="started",
+        help="a metric, a setting, or a column such as status or seconds; default: started",
     )
     parser.add_argument("--desc", action="store_true", help="largest first")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N")

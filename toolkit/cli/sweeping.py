@@ -6,10 +6,9 @@ from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from toolkit.cli.printing import Printer, number
+from toolkit.cli.printing import Printer, Rows, number
 from toolkit.cli.terminal import Terminal
 from toolkit.files import shown
-from toolkit.runner.execution import resume_command
 from toolkit.sweep.conducting import Conclusion
 from toolkit.sweep.records import cause_of
 from toolkit.sweep.session import Audience
@@ -31,14 +30,15 @@ class SweepTerminal(Audience):
         self._counts: dict[str, int] = {}
         self._best: float | None = None
         self._earlier, self._shown_at = 0, 0.0
+        self._first: tuple[float, float] | None = None
 
     def began(self, about: Mapping[str, Any]) -> None:
-        self._about, self._started, terminal = about, time.monotonic(), self._terminal
+        self._about, terminal = about, self._terminal
         sizes = "{train:,} train, {val:,} validation, {test:,} test".format(**about["examples"])
         threads = f", {about['threads']} thread(s) each" if about["threads"] else ""
         plan = f"{about['expected']:,} trials by {about['metric']}{threads}"
         terminal.rows([(about["kind"], plan), ("data", sizes), *_spaces(about.get("spaces", {}))])
-        self._shown_at = self._started
+        self._shown_at = time.monotonic()
         if terminal.console.is_terminal:
             columns = BarColumn(20), TextColumn("{task.description}", markup=False)
             terminal.bar = Progress(
@@ -73,10 +73,14 @@ class SweepTerminal(Audience):
 
     def _show(self) -> None:
         now, bar = time.monotonic(), self._terminal.bar
+        ended, total = sum(self._counts.values()), self._about["expected"]
+        done = ended + sum(self._running.values())
+        # Speed is counted from the first sign of work, before which the kernels are compiled.
+        if self._first is None and done > self._earlier:
+            self._first = now, done - self._earlier
         if now < self._shown_at + (_REFRESH_SECONDS if bar else _SECONDS_BETWEEN_LINES):
             return
-        self._shown_at, ended = now, sum(self._counts.values())
-        done, total = ended + sum(self._running.values()), self._about["expected"]
+        self._shown_at = now
         words = [f"{ended:,}/{total:,} trials"]
         words += [
             f"{count} {status}" for status, count in self._counts.items() if status != "finished"
@@ -84,8 +88,8 @@ class SweepTerminal(Audience):
         words += (
             [] if self._best is None else [f"best {self._about['metric']} {number(self._best)}"]
         )
-        if done > self._earlier:
-            left = (total - done) * (now - self._started) / (done - self._earlier)
+        if self._first and (since := done - self._earlier - self._first[1]) > 0:
+            left = (total - done) * (now - self._first[0]) / since
             words.append("{}:{:02} left".format(*divmod(round(left), 60)))
         if bar:
             bar.update(self._task, completed=done, description="  ".join(words), refresh=True)
@@ -103,7 +107,10 @@ def _spaces(spaces: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str]]:
         name: "; ".join(f"{key} {worded(x)}" for key, x in space.items())
         for name, space in spaces.items()
     }
-    texts = [f"{name}: {text}".removeprefix(": ") for name, text in ranges.items() if text]
+    if not any(ranges.values()):
+        return []
+    untuned = "no range, so it runs as given"
+    texts = [f"{name}: {text or untuned}".removeprefix(": ") for name, text in ranges.items()]
     return [("" if place else "search", text) for place, text in enumerate(texts)]
 
 
@@ -113,13 +120,22 @@ def watch(work: Callable[[Audience], Conclusion], courier: Courier) -> int:
         conclusion = work(SweepTerminal(terminal))
         terminal.clear()
         show_summary(conclusion.summary, terminal)
-        rows = [("report", shown(conclusion.path / "report.html"))]
+        rows = [*_best_run(conclusion), ("report", shown(conclusion.path / "report.html"))]
         # With a verdict, only tuning trials can have failed, and those are not tried again.
         if conclusion.status == "failed" and not conclusion.summary.get("verdict"):
-            rows.append(("retry", resume_command(conclusion.path)))
+            rows.append(("retry", conclusion.resume_command))
         terminal.rows(rows)
         terminal.finish(conclusion.path, conclusion.store)
     return int(conclusion.status == "failed")
+
+
+def _best_run(conclusion: Conclusion) -> Rows:
+    """The folder to predict with."""
+    if (best := conclusion.summary["best"]) is None:
+        return []
+    candidate = conclusion.summary["trials"][best]["candidate"]
+    whose = f", of {candidate}, by validation" if candidate else ""
+    return [("best run", f"{shown(conclusion.path / str(best))}{whose}")]
 
 
 def show_summary(summary: Mapping[str, Any], printer: Printer) -> None:

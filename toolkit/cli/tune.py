@@ -8,8 +8,13 @@ from toolkit.cli.studies import study_command
 def main(arguments: Sequence[str]) -> int:
     return study_command(
         "tune",
-        "Search intervals and choices for the best setting, on validation data.",
-        "toolkit tune 'optimizer.lr=tag(log,interval(1e-4,0.1))' trainer.batch_size=32,64 "
-        "study.trials=32",
+        "Search intervals and choices for the best setting, on validation data. With no range "
+        "given, the optimizer's own are searched.",
+        {
+            "study.trials=16": "settings to try",
+            "study.sampler=tpe": "or quasi_random",
+            "study.prune=false": "true stops the trials that fall behind",
+        },
+        "toolkit tune 'optimizer.lr=tag(log,interval(1e-4,0.1))' trainer.batch_size=32,64",
         arguments,
     )

@@ -1,6 +1,7 @@
 """Hydra's composition, with the rules that keep settings from leaking between choices."""
 
 import functools
+import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -174,6 +175,10 @@ class Loader(ConfigLoaderImpl):
             hint = suggest(name, self.options(group))
             if group == "data" and "." in name:
                 hint = f"For a file, write data=table data.path={name} data.target=COLUMN."
+            elif group in ("data", "model", "loss", "scheduler") and os.path.isfile(
+                f"{(module := name.partition('.')[0])}.py"
+            ):
+                hint = f"For your own code in {module}.py, write {group}._target_={module}.NAME."
             elif group == "hydra/launcher" and name.startswith(("joblib", "submitit")):
                 hint = f"Install it: pip install hydra-{name.partition('_')[0]}-launcher"
             elif group == "scheduler" and name.lower() == "none":

@@ -13,6 +13,7 @@ from toolkit.errors import UserError
 from toolkit.files import BUILT_IN
 
 _GUARDED = ContextVar("guarded", default=False)
+_TARGET = re.compile(r"_target_: ([\w.]+)")
 
 
 @contextmanager
@@ -35,10 +36,15 @@ def require_trusted(target: str) -> None:
         )
 
 
+def names_own_code(config_yaml: str) -> bool:
+    """Whether to advise --trust-code. `require_trusted` is what decides."""
+    return not registered().issuperset(_TARGET.findall(config_yaml))
+
+
 @functools.cache
 def registered() -> frozenset[str]:
     """What the shipped presets name, and the layers. A prefix would admit `toolkit.files.os`."""
     presets = (file.read_text() for file in (BUILT_IN / "conf").rglob("*.yaml"))
-    named = (target for text in presets for target in re.findall(r"_target_: ([\w.]+)", text))
+    named = (target for text in presets for target in _TARGET.findall(text))
     layers = (name for name in nn.__all__ if isinstance(getattr(nn, name), type))
     return frozenset([*named, *(f"toolkit.nn.{name}" for name in layers)])

@@ -320,3 +320,8 @@ def test_the_cache_is_read_without_pyarrow_and_heeds_settings(load, here, monkey
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed == f"{table.digest} set()\n"
     assert load(HOUSES, cache=True, drop=["size"]).train.inputs.shape == (4, 3)
+
+
+def test_many_plain_numbers_are_not_all_named(load):
+    table = load(csv(**{f"x{k}": noise(40, k) for k in range(20)}, price=noise(40, 99)))
+    assert table.notes[0].endswith("x11 and 8 more: numbers")

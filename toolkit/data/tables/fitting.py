@@ -25,6 +25,7 @@ _KINDS: tuple[Kind, ...] = ("numeric", "categorical", "dates")
 _RARE = 5
 _MEDIAN_ROWS = 100_000
 _NOTES = 40
+_PLAIN_NUMBERS = 12  # Their names tell little, and would bury the other notes.
 _EMPTY, _CONSTANT = "empty in the training rows", "constant in the training rows"
 _ID, _TEXT = "ids or row numbers", "ids or free text"
 
@@ -191,7 +192,8 @@ def _notes(fits: dict[str, Fit]) -> list[str]:
         note = fit.note if fit.column else f"left out ({fit.note}{undo})"
         groups.setdefault(note, []).append(name)
     used = [note for note in groups if not note.startswith("left out")]
-    lines = [f"{listing(groups[note], _NOTES)}: {note}" for note in used[:_NOTES]]
+    limits = {"numbers": _PLAIN_NUMBERS}
+    lines = [f"{listing(groups[x], limits.get(x, _NOTES))}: {x}" for x in used[:_NOTES]]
     if rest := sum(len(groups[note]) for note in used[_NOTES:]):
         lines.append(f"and {rest:,} more inputs, each described in the run's preparation")
     lines += [f"{listing(groups[note], _NOTES)}: {note}" for note in groups if note not in used]
