@@ -155,6 +155,34 @@ def test_a_job_ends_with_one_rank_and_resumes_on_another_number(here, write, com
     assert_alike(here / "cut", here / "whole")
 
 
+@pytest.mark.parametrize(("blow", "status"), [("replay", 143), ("twice", 1)])
+def test_a_signal_leaves_no_rank_waiting(here, write, blow, status):
+    """A second Ctrl-C reaches rank 0 while it waits for rank 1, in the middle of an exchange."""
+    write(
+        "cut.py",
+        "import os, time\nfrom toolkit import losses\ncalls = []\n"
+        "def loss(outputs, targets):\n"
+        "    calls.append(1)\n"
+        "    if os.environ.get('PMI_RANK') == '0' and len(calls) == 20:\n"
+        "        open('pid', 'w').write(str(os.getpid()))\n"
+        "    if os.environ.get('PMI_RANK') == '1' and len(calls) == 25:\n"
+        "        for number in os.environ['SIGNALS'].split():\n"
+        "            time.sleep(0.3)\n"
+        "            os.kill(int(open('pid').read()), int(number))\n"
+        "        time.sleep(0.3)\n"
+        "    return losses.cross_entropy(outputs, targets)\n",
+    )
+    line = f"{BASE} loss._target_=cut.loss trainer.steps=60 hydra.run.dir=run"
+    if blow == "replay":
+        assert launch(2, "env", "SIGNALS=", *TOOLKIT, *line.split()).returncode == 0
+        done = launch(2, "env", "SIGNALS=15", *TOOLKIT, "replay", "run", "--trust-code")
+    else:
+        code = f"import toolkit; toolkit.run({line!r})"
+        done = launch(2, "env", "SIGNALS=2 2", sys.executable, "-c", code)
+    assert done.returncode == status, done.stderr
+    assert ("rank 0 ends the job" in done.stderr) == (blow == "twice")
+
+
 def test_mistakes_are_reported_once_and_without_mpi4py_no_copies_are_trained(here, write):
     for line, fault in [("optimizer.lr=-1", "optimizer.lr"), ("-m seed=0,1", "without mpiexec")]:
         done = launch(2, *TOOLKIT, QUIET, *line.split())
@@ -181,8 +209,8 @@ def two_hosts():
                 "link set lo up",
             ):
                 subprocess.run(["ip", "-n", host, *line.split()], check=True)
-        state = ["ip", "-n", hosts[0], "link", "show", "cable"]
-        kills.until(lambda: b"state UP" in subprocess.check_output(state), seconds=10)
+        states = [["ip", "-n", host, "link", "show", "cable"] for host in hosts]
+        kills.until(lambda: all(b"state UP" in subprocess.check_output(each) for each in states))
         yield [["ip", "netns", "exec", host] for host in hosts]
     finally:
         for host in hosts:
@@ -196,7 +224,7 @@ def test_two_ranks_on_two_hosts_talk_over_tcp(here, command, two_hosts):
     over_tcp = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
     done = subprocess.run(
         [*first, MPIEXEC, "-n", "1", *train, ":", "-n", "1", *second, *train],
-        env=os.environ | over_tcp,
+        env=os.environ | over_tcp | {"FI_TCP_IFACE": "cable"},
         capture_output=True,
         text=True,
         timeout=120,

@@ -5,6 +5,7 @@ so wherever the others are, they hear of it next and none is left waiting.
 """
 
 import os
+import sys
 import time
 import traceback
 from collections.abc import Iterator
@@ -54,8 +55,9 @@ class Ranks:
         """Every rank's value, in the order of the ranks."""
         if self.size == 1:
             return [value]
-        self._wait(self._communicator.Ibarrier(), _BUSY_SECONDS)
-        values: list[T] = self._communicator.allgather(value)
+        with self._unbroken():
+            self._wait(self._communicator.Ibarrier(), _BUSY_SECONDS)
+            values: list[T] = self._communicator.allgather(value)
         for rank, each in enumerate(values):
             if isinstance(each, _Failure) and not isinstance(value, _Failure):
                 raise RankError(f"rank {rank} failed: {each.text}")
@@ -66,8 +68,9 @@ class Ranks:
         from mpi4py import MPI
 
         on_host = to_host(array)
-        values = self.gather(value)
-        self._wait(self._communicator.Iallreduce(MPI.IN_PLACE, on_host), np.inf)
+        with self._unbroken():
+            values = self.gather(value)
+            self._wait(self._communicator.Iallreduce(MPI.IN_PLACE, on_host), np.inf)
         if on_host is not array:
             array[...] = namespace(array).asarray(on_host)
         return values
@@ -96,6 +99,17 @@ class Ranks:
             self.gather(_Failure(_described(error)))
             raise
         self.gather(None)
+
+    @contextmanager
+    def _unbroken(self) -> Iterator[None]:
+        """A rank that leaves an exchange half-way can tell the others nothing, so it ends them."""
+        try:
+            yield
+        except RankError:
+            raise
+        except BaseException as error:
+            print(f"rank {self.rank} ends the job: {_described(error)}", file=sys.stderr)
+            self._communicator.Abort(1)
 
     def _wait(self, request: Any, busy_seconds: float) -> None:
         """MPI's own wait spins, which starves a rank that shares the core."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from toolkit.errors import UserError
+from toolkit.errors import Stopped, UserError
 from toolkit.files import shown
 from toolkit.runner.execution import Observer
 from toolkit.runner.following import lead
@@ -12,6 +12,7 @@ from toolkit.runner.overrides import Override
 from toolkit.runner.planning import Plan
 from toolkit.runner.replanning import data_changes, replan
 from toolkit.runner.resuming import ENDED, circumstances
+from toolkit.runner.signals import StopRequest, stopping_gently
 from toolkit.runner.stored import StoredRun
 from toolkit.tracking.folder import Result
 from toolkit.tracking.journal import NOT_METRICS, finite, journal_lines, last_line, read_losses
@@ -37,7 +38,7 @@ class _Comparison:
         self._lines = journal_lines(run.folder.journal)
         self._line = next(self._lines, None)
         self.end = max(steps, len(self._losses), last_line(run.folder.journal)[0])
-        self._step = 0
+        self._step, self.stop = 0, StopRequest()
         self.found: tuple[int, str] | None = None
 
     def compare(self, step: int, then: Mapping[str, object], now: Mapping[str, object]) -> None:
@@ -55,7 +56,7 @@ class _Comparison:
             self.compare(step, {"the loss": then}, {"the loss": now})
 
     def wants_more(self) -> bool:
-        return not self.found and self._step < self.end
+        return not (self.found or self.stop.number) and self._step < self.end
 
     def record(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._line and self._line["step"] <= step:
@@ -80,7 +81,10 @@ def replay(run: StoredRun, overrides: Sequence[Override], observer: Observer) ->
         )
     changes, assembly = _changes(run, plan), plan.assemble()
     observer.started(assembly)
-    outcome = lead(Trainer.fit, plan, assembly.trainer, comparison)
+    with stopping_gently(observer.abandoned) as comparison.stop:
+        outcome = lead(Trainer.fit, plan, assembly.trainer, comparison)
+    if comparison.stop.number:
+        raise Stopped(comparison.stop.number)
     if result.status in ENDED:
         comparison.compare(outcome.steps, _ending(result), _ending(outcome))
     step, difference = comparison.found or (min(outcome.steps, comparison.end), "")
