@@ -32,6 +32,7 @@ def stand_in(monkeypatch):
     before = dict(vars(stand_in.machine))
     yield stand_in
     vars(stand_in.machine).update(before)
+    vars(stand_in._thread).clear()
 
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])

@@ -8,6 +8,7 @@ import functools
 import inspect
 import math
 import operator
+import os
 import re
 import threading
 from collections import Counter
@@ -22,7 +23,8 @@ from tests.gpu import host_kernels
 counts = Counter()
 """`transfers` and `waits` of the main thread, and `prefetches` of any other."""
 
-machine = SimpleNamespace(gpus=2, current=0, memory=1 << 34, real_threads=False, tf32_products=0)
+machine = SimpleNamespace(gpus=2, memory=1 << 34, real_threads=False, tf32_products=0, opened=set())
+_thread = threading.local()
 launched = set()
 """The source and the name of each kernel that has run."""
 
@@ -32,6 +34,17 @@ _WAITING |= {"unique", "compress", "histogram"}
 _FROM_NOTHING = {"zeros", "ones", "empty", "full", "arange", "eye", "linspace"}
 _GUARD = 64
 _GUARD_BYTE = 0x5A
+
+
+def _current():
+    """Each thread starts on GPU 0, and takes memory on every GPU that it touches."""
+    machine.opened.add(device := getattr(_thread, "device", 0))
+    return device
+
+
+def _visible():
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return len(named.split(",")) if named else machine.gpus
 
 
 def _count(what):
@@ -71,7 +84,7 @@ def _down(value):
     if isinstance(value, np.ndarray):
         raise TypeError(f"Unsupported type {type(value)}")
     if isinstance(value, ndarray):
-        if value.device.id != machine.current:
+        if value.device.id != _current():
             raise ValueError("an array is on another GPU than the current one")
         return value._host
     if isinstance(value, list | tuple):
@@ -119,7 +132,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     __array_priority__ = 100
 
     def __init__(self, host):
-        self._host, self.device = np.asarray(host), Device(machine.current)
+        self._host, self.device = np.asarray(host), Device(_current())
         if self._host.dtype.kind not in "biufc":
             raise ValueError(f"Unsupported dtype {self._host.dtype}")
 
@@ -228,18 +241,18 @@ def _asarray(copies):
 
 class Device:
     def __init__(self, device):
-        assert 0 <= device < machine.gpus
+        assert 0 <= device < _visible()
         self.id, self._before = device, []
 
     def use(self):
-        machine.current = self.id
+        _thread.device = self.id
 
     def __enter__(self):
-        self._before.append(machine.current)
+        self._before.append(_current())
         self.use()
 
     def __exit__(self, *exception):
-        machine.current = self._before.pop()
+        _thread.device = self._before.pop()
 
 
 class Stream:
@@ -307,7 +320,6 @@ cupy = _Module(
     array=_asarray(copies=True),
     empty=_Function("empty", real.empty, _empty),
     RawKernel=_raw_kernel,
-    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     linalg=_Module(real.linalg, np.linalg),
     _core=_Module(
         real._core,
@@ -324,7 +336,7 @@ cupy = _Module(
         memory=_Module(real.cuda.memory, OutOfMemoryError=real.cuda.memory.OutOfMemoryError),
         runtime=_Module(
             real.cuda.runtime,
-            getDeviceCount=lambda: machine.gpus,
+            getDeviceCount=_visible,
             getDeviceProperties=lambda device: {"name": b"stand-in"},
             memGetInfo=lambda: (machine.memory, machine.memory),
         ),

@@ -130,6 +130,15 @@ def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(sta
     assert len(caught) == 1
 
 
+def test_each_activation_is_proved_for_itself(stand_in, fresh, monkeypatch):
+    monkeypatch.setitem(printing.IN_C, "tanh", "tanh({0}) * real(1.01)")
+    with Backend("cupy").active():
+        x = stand_in.cupy.asarray([1.0, -2.0], np.float32)
+        assert ops.relu(x).tolist() == [1, 0]
+        with pytest.warns(KernelWarning, match="disagrees"):
+            assert ops.soft_cap(x, 2).tolist() == pytest.approx(2 * np.tanh([0.5, -1]))
+
+
 def test_a_wrong_chain_is_warned_of_and_the_plain_code_takes_its_place(
     stand_in, fresh, monkeypatch
 ):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -140,8 +141,10 @@ def test_the_stand_in_refuses_what_cupy_would(stand_in):
 def test_data_that_does_not_fit_comes_in_the_background(stand_in, here, monkeypatch):
     expected = trained(f"backend=cupy {MLP}", BASE)
     monkeypatch.setattr(runtime, "free_bytes", lambda: 1000)
+    stand_in.machine.opened = set()
     with stand_in.counting() as counted:
-        assert trained(f"backend=cupy {MLP}", BASE).weights_sha256 == expected.weights_sha256
+        found = trained(f"backend=cupy backend.device=1 {MLP}", BASE)
+    assert (found.weights_sha256, stand_in.machine.opened) == (expected.weights_sha256, {1})
     assert counted["background transfers"] >= 12
     assert {"waits", "transfers"}.isdisjoint(costs_of_steps(stand_in, MLP))
 
@@ -272,7 +275,10 @@ def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, com
         Backend("cupy")
 
 
-def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command):
+@pytest.mark.parametrize(
+    ("choice", "used"), [("", {"gpu4", "gpu7"}), ("backend.device=1", {"gpu7"})]
+)
+def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command, choice, used):
     write(
         "sitecustomize.py",
         "import sys\nfrom tests.gpu import stand_in\nsys.modules['cupy'] = stand_in.cupy",
@@ -281,16 +287,40 @@ def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command):
         "where.py",
         "import os, pathlib\nfrom toolkit import losses\n"
         "def loss(outputs, targets):\n"
-        "    pathlib.Path('gpu' + os.environ['CUDA_VISIBLE_DEVICES']).touch()\n"
+        "    if hasattr(targets.device, 'id'):\n"
+        "        visible = os.environ['CUDA_VISIBLE_DEVICES'].split(',')\n"
+        "        pathlib.Path('gpu' + visible[targets.device.id]).touch()\n"
         "    return losses.cross_entropy(outputs, targets)\n",
     )
     line = (
         f"-m seed=0,1,2 backend=cupy {MLP} {BASE} loss._target_=where.loss tracking.enabled=false"
     )
     places = os.pathsep.join([str(here), str(ROOT)])
-    done = command(*line.split(), PYTHONPATH=places, CUDA_VISIBLE_DEVICES="4,7")
+    done = command(*line.split(), *choice.split(), PYTHONPATH=places, CUDA_VISIBLE_DEVICES="4,7")
     assert done.returncode == 0, done.stderr
-    assert {"gpu4", "gpu7"} <= {file.name for file in here.iterdir()}
+    assert {file.name for file in here.glob("gpu*")} == used
+
+
+def test_a_sweep_checks_the_choice_of_gpu_without_opening_one(stand_in, here, capsys):
+    stand_in.machine.opened = set()
+    assert main(["-m", "backend=cupy", "backend.device=1,2"]) == 2
+    assert "backend.device: there are 2 GPU(s)" in capsys.readouterr().err
+    assert not stand_in.machine.opened
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ("CUBLAS_STATUS_ALLOC_FAILED", "trainer.micro_batches"),
+        ("CUDA_ERROR_OUT_OF_MEMORY: out of memory", "trainer.micro_batches"),
+        ("cudaErrorDevicesUnavailable: busy", "holds it exclusively"),
+        ("libcublas.so.13: cannot open shared object file", "pip install"),
+    ],
+)
+def test_a_gpu_that_fails_at_first_use_is_explained(stand_in, fresh, monkeypatch, fault, advice):
+    monkeypatch.setattr(stand_in.ndarray, "__matmul__", Mock(side_effect=RuntimeError(fault)))
+    with pytest.raises(UserError, match=advice):
+        Backend("cupy")
 
 
 def test_the_gpu_tests_need_no_other_package(stand_in):

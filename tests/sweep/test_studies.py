@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -16,10 +17,14 @@ from mlflow import MlflowClient
 from scipy import stats
 
 from tests import kills
+from toolkit.cli import sweeping
 from toolkit.cli.main import main
+from toolkit.cli.terminal import Terminal
 from toolkit.sweep.verdict import rounded
 from toolkit.tracking.folder import SweepFolder
 from toolkit.tracking.journal import read_journal
+
+pytestmark = pytest.mark.slow
 
 SMALL = "model.hidden=[8] trainer.steps=12 trainer.eval_every=2 backend.fused=false"
 QUIET = "tracking.enabled=false"
@@ -91,6 +96,8 @@ def test_a_trial_that_raises_diverges_or_is_killed_does_not_stop_the_rest(study,
     ]
     assert "trial 0 (loss.fault=raises) failed: AssertionError: as planned" in study.err
     assert "trial 1: its process was killed by SIGKILL" in study.out
+    assert "retry      toolkit resume s --trust-code\n" in study.out
+    assert "best run   s/3\n" in study.out
     hasty = study(f"{line} sweep.fail_fast=true sweep.workers=1", "hasty", 1)
     assert [row["status"] for row in hasty["trials"]] == ["failed", "pending", "pending", "pending"]
     write("mended", "")
@@ -336,7 +343,6 @@ def started(here, line):
     return kills.start(here, *words, "sweep.workers=2")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -360,7 +366,6 @@ def test_a_study_that_is_killed_and_stopped_ends_with_the_same_table(here, line)
     assert (here / "moved/trials.csv").read_text() == (here / "whole/trials.csv").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
 def test_every_launcher_gives_the_same_folders_summary_and_parent_run(study, here, write, launcher):
     write("faulty.py", FAULTY)
@@ -394,7 +399,6 @@ def test_every_launcher_gives_the_same_folders_summary_and_parent_run(study, her
         assert ({"plots", "model"} <= attached) == (row["trial"] == found["best"])
 
 
-@pytest.mark.slow
 def test_a_trial_that_submitit_requeues_goes_on_from_the_step_it_had_reached(study, write, here):
     write(
         "cut.py",
@@ -419,6 +423,24 @@ def test_a_candidate_without_a_range_is_named_as_untuned(study, write):
     found = study(f"compare optimizer=mine,sgd {TINY}")
     assert "(optimizer=mine as given)" in found["verdict"]["scope"]
     assert [x.split()[0] for x in found["warnings"] if "no range" in x] == ["optimizer=mine"]
+    assert "optimizer=mine: no range, so it runs as given" in study.out.partition("candidate")[0]
+    assert (
+        f"best run   s/{found['best']}, of {found['verdict']['candidates'][0]['name']},"
+        in study.out
+    )
+
+
+def test_the_time_left_leaves_out_the_wait_for_the_first_step(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(sweeping, "time", clock)
+    now, shown, trial = 0, sweeping.SweepTerminal(Terminal()), SimpleNamespace(number=0)
+    about = {"kind": "sweep", "expected": 2, "metric": "val/loss", "threads": 1}
+    shown.began(about | {"examples": {"train": 1, "val": 1, "test": 1}})
+    now = 60
+    shown.progressed(trial, 0.01)
+    now = 70
+    shown.progressed(trial, 0.51)
+    assert capsys.readouterr().out.endswith("0/2 trials\n0/2 trials  0:30 left\n")
 
 
 def test_the_search_seed_moves_the_points_and_each_is_tried_on_every_tuning_seed(study):

@@ -40,7 +40,7 @@ class Prefetcher:
     def __init__(self, split: Split, rows: Callable[[int], Array], backend: Backend) -> None:
         self._arrays, self._rows, self._backend = (split.inputs, split.targets), rows, backend
         self._stream = backend.xp.cuda.Stream(non_blocking=True)
-        self._thread = ThreadPoolExecutor(1, "prefetch")
+        self._thread = ThreadPoolExecutor(1, "prefetch", initializer=backend.gpu.use)
         self._ahead: dict[int, Future[list[Array]]] = {}
 
     def at(self, step: int) -> list[Array]:
@@ -61,13 +61,12 @@ class Prefetcher:
         return self._thread.submit(self._deliver, rows, homes, is_free)
 
     def _deliver(self, rows: Array, homes: list[Array], is_free: Any) -> list[Array]:
-        cuda, staged = self._backend.xp.cuda, []
-        with cuda.Device(self._backend.gpu.id):
-            self._stream.wait_event(is_free)
-            for array, home in zip(self._arrays, homes, strict=True):
-                memory = cuda.alloc_pinned_memory(home.nbytes)
-                staged.append(np.frombuffer(memory, home.dtype, home.size).reshape(home.shape))
-                staged[-1][...] = array[rows]
-                home.set(staged[-1], self._stream)
-            self._stream.synchronize()
+        self._stream.wait_event(is_free)
+        staged = []
+        for array, home in zip(self._arrays, homes, strict=True):
+            memory = self._backend.xp.cuda.alloc_pinned_memory(home.nbytes)
+            staged.append(np.frombuffer(memory, home.dtype, home.size).reshape(home.shape))
+            staged[-1][...] = array[rows]
+            home.set(staged[-1], self._stream)
+        self._stream.synchronize()
         return homes

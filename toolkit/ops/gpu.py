@@ -34,12 +34,14 @@ def _empty(like: Array, *shape: int) -> Array:
     return namespace(like).empty(shape or like.shape, like.dtype)
 
 
-def _activations(draw: Draw) -> Iterator[tuple[Any, ...]]:
-    yield draw(301), None, ACTIVATIONS["tanh"]
-    yield from ((draw(9, 37), draw(37), each) for each in ACTIVATIONS.values())
+def _activations(draw: Draw, *only: Activation) -> Iterator[tuple[Any, ...]]:
+    for each in only or ACTIVATIONS.values():
+        yield draw(9, 37), draw(37), each
+        if each is not ACTIVATIONS["identity"]:
+            yield draw(301), None, each
 
 
-@twin(bias_and_activate, _activations)
+@twin(bias_and_activate, _activations, formulas=[2])
 def _bias_and_activate(z: Array, bias: Array, activation: Activation) -> Differentiated | None:
     if bias is None and activation is ACTIVATIONS["identity"]:
         return None
@@ -103,8 +105,10 @@ def _rows(x: Array, key: Any) -> Differentiated | None:
         return None
 
     def backward(dy: Array) -> tuple[Array]:
-        dx, given = namespace(x).zeros(x.shape, x.dtype), (_packed(dy, x), _packed(key), key.size)
-        kernels_in("sequences", x).over_rows("add_rows", key.size, x.shape[1], *given, *x.shape, dx)
+        xp, names = namespace(x), key.reshape(-1) % len(x)
+        dx, sizes = xp.zeros(x.shape, x.dtype), (key.size, x.shape[1])
+        given = _packed(dy, x), names, xp.argsort(names, kind="stable")
+        kernels_in("sequences", x).over_rows("add_rows", *sizes, *given, *sizes, dx)
         return (dx,)
 
     return x.take(key, axis=0), backward

@@ -54,7 +54,7 @@ def assemble(
     *,
     on_host: bool = False,
 ) -> Assembly:
-    """`on_host` validates a run for a GPU that this machine need not have."""
+    """`on_host` validates a run for a GPU without opening it."""
     # The trial passes are tiny: they need no kernels, and on a busy machine threads slow them.
     with Backend(fused=False).active():
         return _assemble(config, data, presets, start, on_host)

@@ -87,7 +87,7 @@ class Planner:
         self._start = functools.cache(_start_from)
         self._datasets: dict[str, Dataset] = {}
         self.on_host = False
-        """Whether the plans are for other machines, whose GPUs this one need not have."""
+        """Whether plans are validated without opening the GPU that they name."""
 
     def plan(self, overrides: Sequence[Override]) -> Plan:
         """A single run, which must use every override."""

@@ -12,9 +12,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from toolkit.backend.cuda.runtime import gpus
+from toolkit.backend.cuda.runtime import gpus, require_gpu
 from toolkit.backend.ranks import world
-from toolkit.errors import Stopped, UserError
+from toolkit.errors import Stopped, UserError, under
 from toolkit.files import shown, write_atomically
 from toolkit.runner.components import targets_in
 from toolkit.runner.execution import claim_folder, resume_command
@@ -25,6 +25,7 @@ from toolkit.runner.resuming import ENDED
 from toolkit.runner.sections import TrackingSettings, read_section
 from toolkit.runner.signals import stopping_gently
 from toolkit.runner.stored import store_of
+from toolkit.runner.trust import names_own_code
 from toolkit.sweep.comparing import conduct_comparison, design_comparison
 from toolkit.sweep.designs import Design, conduct_grid, design_grid
 from toolkit.sweep.pool import Pool
@@ -66,6 +67,7 @@ class Conclusion:
     status: str
     summary: dict[str, Any]
     store: Store | None
+    resume_command: str
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,14 @@ def begin(
     _require_one_process()
     design, first = _KINDS[kind][0](request, freezer), freezer.first
     assert first
-    devices = gpus() if first.config["backend"]["name"] == "cupy" and not planner.on_host else []
-    workers, threads = freezer.share_cores(design.expected, request.sweep.workers or len(devices))
-    if planner.on_host:
+    on_cluster = launcher is not None and "Slurm" in launcher.launcher._target_
+    about = _description(request, lines, design, freezer)
+    if freezer.gpus and not on_cluster:
+        with under("backend"):
+            require_gpu(max(each or 0 for each in freezer.gpus))
+    seats = [] if on_cluster else _seats(about)
+    workers, threads = freezer.share_cores(design.expected, request.sweep.workers or len(seats))
+    if on_cluster:
         threads = threads and _cores_of_a_job(launcher)
     folder = SweepFolder(
         claim_folder(planner.loader.draft([*request.fixed, *request.controls]), "hydra.sweep.dir")
@@ -105,11 +112,7 @@ def begin(
         for name, content in sources.items():
             write_atomically(folder.path / "code" / name, content)
         write_trials(folder, with_threads(design.trials, threads), 0)
-        about = _description(request, lines, design, freezer) | {
-            "workers": workers,
-            "threads": threads,
-        }
-        about["wave"] = max(2, workers)
+        about |= {"workers": workers, "threads": threads, "wave": max(2, workers)}
         folder.write("state", {"status": "running"})
         folder.write("sweep", about | provenance(sources))
         courier.wait = first.config["tracking"]["wait"]
@@ -221,11 +224,14 @@ def _conduct(
     if best is not None:
         session.deliver(session.trials[best])
         courier.hurry(site.folder_of(session.trials[best]).path)
+    again = resume_command(folder.path)
+    # A study composes its later trials, for which it must read its --config-dir.
+    reads_again = about["config_dir"] and about["kind"] != "sweep" and how.trusted
+    if reads_again or any(names_own_code(trial.yaml) for trial in session.trials):
+        again += " --trust-code"
     if stop.number:
-        raise Stopped(
-            stop.number, f"with every checkpoint written. Go on with: {resume_command(folder.path)}"
-        )
-    return Conclusion(folder.path, status, summary, how.store)
+        raise Stopped(stop.number, f"with every checkpoint written. Go on with: {again}")
+    return Conclusion(folder.path, status, summary, how.store, again)
 
 
 def _description(
@@ -254,7 +260,8 @@ def _description(
         "store": first.store and str(first.store),
         "experiment": first.config["tracking"]["experiment"],
         "started": time.time(),
-        "backend": first.config["backend"]["name"],
+        "backend": "cupy" if freezer.gpus else "numpy",
+        **({"gpu_chosen": freezer.gpus != {None}} if freezer.gpus else {}),
         "examples": {name: len(getattr(first.data, name)) for name in ("train", "val", "test")},
         "expected": design.expected,
         "metric": design.metric,
@@ -277,11 +284,10 @@ def _site(folder: SweepFolder, about: Mapping[str, Any], trusted: bool) -> Site:
 
 
 def _launcher(controls: Sequence[Override], planner: Planner) -> DictConfig | None:
-    """Hydra's config, if a launcher other than its basic one is chosen. The planner is told."""
+    """Hydra's config, if a launcher other than its basic one is chosen."""
     hydra: DictConfig = planner.loader.draft(controls).as_omegaconf().hydra
     if hydra.runtime.choices["hydra/launcher"] == "basic":
         return None
-    planner.on_host = "Slurm" in hydra.launcher._target_
     return hydra
 
 
@@ -306,10 +312,15 @@ def _executor(
         from toolkit.sweep.launchers import Launcher
 
         return Launcher(site, how.launcher)
-    devices = gpus() if about["backend"] == "cupy" else []
-    return Pool(
-        site, planner, how.settings.workers or min(about["workers"], os.cpu_count() or 1), devices
-    )
+    size = how.settings.workers or min(about["workers"], os.cpu_count() or 1)
+    return Pool(site, planner, size, _seats(about))
+
+
+def _seats(about: Mapping[str, Any]) -> list[str]:
+    """What each worker in turn may see: one GPU, or all if the trials choose for themselves."""
+    if about["backend"] != "cupy":
+        return []
+    return [",".join(gpus())] if about["gpu_chosen"] else gpus()
 
 
 def _require_runnable(folder: SweepFolder, site: Site, planner: Planner) -> None:

@@ -69,10 +69,13 @@ class Freezer:
 
     def __init__(self, planner: Planner, trusted: bool = True) -> None:
         self.planner, self._trusted = planner, trusted
+        planner.on_host = True  # A GPU is for the trials' own processes, which may need all of it.
         self.first: Plan | None = None
         self.directions: dict[str, Direction] = {"train/loss": "min", "val/loss": "min"}
         self.warnings: dict[str, None] = {}
         self.tasks: set[str] = set()
+        self.gpus: set[int | None] = set()
+        """Those that trials ask for. None is whichever is free."""
         self._used: set[str] = set()
         self.unused: dict[str, UserError] = {}
         self._own_threads: set[int] = set()
@@ -89,6 +92,9 @@ class Freezer:
         self.warnings |= dict.fromkeys(plan.warnings)
         self.tasks.add(plan.data.task.name)
         self._used |= {each.key for each in plan.overrides}
+        if (backend := plan.config["backend"])["name"] == "cupy":
+            is_chosen = backend["device"] or "backend.device" in self._used
+            self.gpus.add(backend["device"] if is_chosen else None)
         self.unused |= plan.unused
         if plan.draft and plan.draft.config["backend"].get("threads"):
             self._own_threads.add(plan.config["backend"]["threads"])

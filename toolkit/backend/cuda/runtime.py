@@ -2,8 +2,9 @@
 
 import functools
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +15,10 @@ from toolkit.errors import UserError
 _INSTALL = (
     "Install the extra for the CUDA version that nvidia-smi shows, as in pip install '.[cuda12]' "
     "or '.[cuda13]', or use backend=numpy."
+)
+_TAKEN = (
+    "Another process holds it exclusively. Find a free GPU with nvidia-smi, and name it in "
+    "backend.device."
 )
 
 
@@ -45,13 +50,17 @@ def gpus() -> list[str]:
     return visible.split(",")[:count] if visible else list(map(str, range(count)))
 
 
+def require_gpu(number: int) -> None:
+    if number >= (count := count_gpus()):
+        raise UserError(f"there are {count} GPU(s), numbered from 0. Got {number}.", "device")
+
+
 def open_gpu(first: int, later: int = 0) -> Any:
     """Make current the GPU that comes `later` places after `first`, and return it."""
-    if first >= (count := count_gpus()):
-        raise UserError(f"there are {count} GPU(s), numbered from 0. Got {first}.", "device")
-    device = import_cupy().cuda.Device((first + later) % count)
+    require_gpu(first)
+    device = import_cupy().cuda.Device((first + later) % count_gpus())
     with explaining_memory():
-        device.use()
+        _try(device.use)
         _try_libraries(device.id)
     return device
 
@@ -59,14 +68,22 @@ def open_gpu(first: int, later: int = 0) -> Any:
 @functools.cache
 def _try_libraries(device: int) -> None:
     """CuPy loads the compiler and cuBLAS only when they are first needed."""
-    cupy = import_cupy()
-    try:
-        square = cupy.ones((2, 2), np.float32)
+
+    def multiply() -> None:
+        square = import_cupy().ones((2, 2), np.float32)
         (square @ square + square).get()
-    except MemoryError:
-        raise
+
+    _try(multiply)
+
+
+def _try(first_use: Callable[[], None]) -> None:
+    try:
+        first_use()
     except Exception as error:  # Each missing library has a kind of its own.
-        raise UserError(f"CuPy cannot use this GPU ({_brief(error)}). {_INSTALL}") from error
+        if is_out_of_memory(error):
+            raise
+        fix = _TAKEN if re.search("DevicesUnavailable|DEVICE_UNAVAILABLE", str(error)) else _INSTALL
+        raise UserError(f"CuPy cannot use this GPU ({_brief(error)}). {fix}") from error
 
 
 def name_of(device: Any) -> str:
@@ -74,9 +91,8 @@ def name_of(device: Any) -> str:
 
 
 def free_bytes() -> int:
-    """On the current GPU, with what CuPy keeps for reuse."""
-    cupy = import_cupy()
-    return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+    """On the current GPU. What CuPy keeps for reuse is not free: the next step needs it."""
+    return int(import_cupy().cuda.runtime.memGetInfo()[0])
 
 
 @contextmanager
@@ -93,14 +109,19 @@ def multiplying(tf32: bool) -> Iterator[None]:
         core.set_compute_type(np.float32, before)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """CuPy's pool, the runtime, the driver and cuBLAS each say so in their own way."""
+    if (cupy := sys.modules.get("cupy")) and isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+        return True
+    return bool(re.search("cudaErrorMemoryAllocation|_OUT_OF_MEMORY|_ALLOC_FAILED", str(error)))
+
+
 @contextmanager
 def explaining_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        cupy = sys.modules.get("cupy")
-        is_ours = cupy and isinstance(error, cupy.cuda.memory.OutOfMemoryError)
-        if not (is_ours or "cudaErrorMemoryAllocation" in str(error)):
+        if not is_out_of_memory(error):
             raise
         raise UserError(
             f"the GPU's memory is full ({_brief(error)}). Cut each batch into parts with "

@@ -11,23 +11,17 @@ KERNEL turn(const real* x, const real* turns, double sign, whole pairs, whole le
     }
 }
 
-// As CuPy's indexing does.
-__device__ inline whole wrapped(whole token, whole tokens) {
-    return token >= 0 && token < tokens ? token : (token % tokens + tokens) % tokens;
-}
-
-// The first position of each token sums all its rows in order, so no two threads add to one place.
-KERNEL add_rows(const real* rows, const whole* names, whole count, whole tokens, whole width,
+// `order` sorts `names`. The first place of each token sums all its rows in that order, so no two
+// threads add to one element.
+KERNEL add_rows(const real* rows, const whole* names, const whole* order, whole count, whole width,
                 real* table) {
     ROWS(i, count) {
-        const whole token = wrapped(names[i], tokens);
-        int earlier = 0;
-        ACROSS(k, i) earlier |= wrapped(names[k], tokens) == token;
-        if (block_max(earlier)) continue;
+        const whole token = names[order[i]];
+        if (i && names[order[i - 1]] == token) continue;
         ACROSS(j, width) {
             real total = 0;
-            for (whole k = i; k < count; ++k) {
-                if (wrapped(names[k], tokens) == token) total += rows[k * width + j];
+            for (whole k = i; k < count && names[order[k]] == token; ++k) {
+                total += rows[order[k] * width + j];
             }
             table[token * width + j] = total;
         }

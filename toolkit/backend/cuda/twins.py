@@ -9,7 +9,7 @@ import numpy as np
 
 from toolkit.backend import random
 from toolkit.backend.arrays import Array, namespace, to_host, waiting
-from toolkit.backend.cuda.runtime import multiplying
+from toolkit.backend.cuda.runtime import is_out_of_memory, multiplying
 from toolkit.backend.device import active_backend
 
 P = ParamSpec("P")
@@ -18,7 +18,8 @@ T = TypeVar("T")
 Draw: TypeAlias = Callable[..., Array]
 """`draw(2, 3)` gives normal values of that shape, on the device and in the precision at hand."""
 
-Samples: TypeAlias = Callable[[Draw], Iterable[Sequence[Any]]]
+Samples: TypeAlias = Callable[..., Iterable[Sequence[Any]]]
+"""Arguments to try, made with a `Draw`, and perhaps for the formulas that follow it."""
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-11}
 
@@ -28,13 +29,17 @@ class KernelWarning(UserWarning):
 
 
 class Twin(NamedTuple):
-    """Both forms return a value and a closure for its gradient. `samples` gives arguments."""
+    """Both forms return a value and a closure for its gradient.
+
+    The arguments at `formulas` are printed into the kernel, so each value is proved for itself.
+    """
 
     plain: Callable[..., Any]
     fast: Callable[..., Any]
     samples: Samples
+    formulas: Sequence[int]
 
-    def agrees(self, dtype: Any, xp: Any) -> bool:
+    def agrees(self, dtype: Any, xp: Any, *formulas: Hashable) -> bool:
         def draw(*shape: int) -> Array:
             return xp.asarray(random.normal(random.key(0, "sample", *shape), shape), dtype)
 
@@ -42,7 +47,7 @@ class Twin(NamedTuple):
         return all(
             (ours.shape, ours.dtype) == (reference.shape, reference.dtype)
             and np.allclose(ours, reference, tolerance, tolerance)
-            for args in self.samples(draw)
+            for args in self.samples(draw, *formulas)
             for ours, reference in zip(
                 _results(self.fast, args, draw), _results(self.plain, args, draw), strict=True
             )
@@ -60,21 +65,24 @@ def twinned(plain: Callable[P, T]) -> Callable[P, T]:
     def call(*args: Any, **kwargs: Any) -> T:
         if type(x := args[0]) is not np.ndarray and _suit_a_kernel(args):
             twin, xp = TWINS[plain.__name__], namespace(x)
-            if is_proven(plain.__name__, x, lambda: twin.agrees(x.dtype, xp)):
+            formulas = tuple(args[place] for place in twin.formulas)
+            if is_proven(plain.__name__, x, lambda: twin.agrees(x.dtype, xp, *formulas), formulas):
                 return twin.fast(*args, **kwargs) or plain(*args, **kwargs)
         return plain(*args, **kwargs)
 
     return call
 
 
-def twin(of: Callable[..., Any], samples: Samples) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def twin(
+    of: Callable[..., Any], samples: Samples, formulas: Sequence[int] = ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Register the form that launches kernels. It returns None to leave a call to the plain one."""
 
     def register(fast: Callable[P, T]) -> Callable[P, T]:
         plain: Any = of
         while hasattr(plain, "__wrapped__"):
             plain = plain.__wrapped__
-        TWINS[of.__name__] = Twin(plain, fast, samples)
+        TWINS[of.__name__] = Twin(plain, fast, samples, formulas)
         return fast
 
     return register
@@ -101,9 +109,9 @@ def fault_in(agrees: Callable[[], bool]) -> str:
     try:
         with multiplying(tf32=False), waiting(True):
             return "" if agrees() else "disagrees with the plain code on this GPU"
-    except MemoryError:
-        raise
     except Exception as error:  # The compiler and the driver have many kinds.
+        if isinstance(error, MemoryError) or is_out_of_memory(error):
+            raise
         return f"fails on this GPU ({' '.join(str(error).split())[:300]})"
 
 
