@@ -21,8 +21,8 @@ def test_the_parts_of_a_batch_move_the_statistics_once_by_their_average():
     for rows in (X[:2], X[2:]):
         with TrainingPass(0, 0) as part:
             norm(rows)
-        parts.append(part)
-    update_statistics(parts, [0.5, 0.5])
+        parts.append((len(rows), part.observed))
+    update_statistics(parts)
     np.testing.assert_allclose(
         [norm.running_mean.data, norm.running_var.data], [[0.5], [0.9 + 0.1 * (2 + 18) / 2]]
     )
@@ -33,3 +33,13 @@ def test_a_lone_example_trains_on_the_running_statistics():
     with nn.training():
         assert norm(X[1:2]).item() == 3
     assert norm.running_var.data == 1
+
+
+def test_a_part_of_one_example_does_not_pull_the_statistics_toward_0():
+    norm = nn.BatchNorm(1, momentum=1).init(dtype="float64")
+    with TrainingPass(0, 0) as pair:
+        norm(np.array([[3.0], [5.0]]))
+    with TrainingPass(0, 0) as lone:
+        norm(np.array([[9.0]]))
+    update_statistics([(2, pair.observed), (1, lone.observed)])
+    assert (norm.running_mean.data, norm.running_var.data) == (4, 2)

@@ -119,7 +119,8 @@ def test_a_compiled_random_chain_equals_the_plain_code_and_resumes_on_two_thread
 @pytest.mark.parametrize("tx", [clipped_adamw(), preset("lamb")], ids=["clip", "lamb"])
 def test_one_thread_and_two_give_the_same_bits(tx):
     one, two = (train(bound(tx, "float32", LARGE, threads=n), range(3)) for n in (1, 2))
-    assert two.program._scope["pass0"]._launches[0].args[-1] >= 2  # The work is really shared.
+    first = next(x for name, x in two.program._scope.items() if name.startswith("pass"))
+    assert first._launches[0].args[-1] >= 2  # The work is really shared.
     assert bits(snapshot(one)) == bits(snapshot(two))
     assert_fused_equals_plain(tx, "float32", LARGE, threads=2)
 

@@ -4,7 +4,6 @@ Each line is a promise that stands alone, so an addition changes none that is th
 """
 
 import argparse
-import dataclasses
 import inspect
 import json
 import re
@@ -25,7 +24,13 @@ MODULES = ["", ".data", ".losses", ".nn", ".nn.init", ".ops", ".optim", ".schedu
 # Users are given these, and do not make them.
 GIVEN = ("Dataset", "Result", "TrainedModel", "Transform", "Slots")
 # The manual has these words for other reasons.
-PRIVATE = ("Dataset.class_counts", "Dataset.preparation", "Dataset.warnings", "Transform.parts")
+PRIVATE = (
+    "Dataset.class_counts",
+    "Dataset.preparation",
+    "Dataset.warnings",
+    "Transform.parts",
+    "Transform.name",
+)
 
 
 def signature_lines(name, function):
@@ -41,9 +46,7 @@ def signature_lines(name, function):
 
 
 def member_lines(name, kind, documented):
-    fields = (
-        [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    )
+    fields = inspect.get_annotations(kind)
     inherited = dir(nn.Module) if issubclass(kind, nn.Module) and kind is not nn.Module else ()
     for member in {*dir(kind), *fields} - (set(inherited) - {"__call__"}):
         is_own = not any(hasattr(base, member) for base in (BaseException, type))

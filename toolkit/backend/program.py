@@ -60,15 +60,15 @@ class Program:
         run = kernels.loops.Pass(
             loops, self._plan.results, self._buffers, self._names.__getitem__, self._board
         )
-        name = self._bind(run)
-        self._names |= {total: f"{name}_sum{k}" for k, total in enumerate(run.sums)}
+        name = self._bind(run, "pass")
+        self._names |= {total: f"sum{len(self._lines)}_{k}" for k, total in enumerate(run.sums)}
         self._lines.append(f"[{self._join(run.sums)}] = {name}({', '.join(run.arguments)})")
 
     def _returned(self, numbers: Mapping[Symbol, Symbol]) -> list[Symbol]:
         return list(numbers.values())
 
-    def _bind(self, function: Callable[..., Any]) -> str:
-        self._scope[name := f"f{len(self._scope)}"] = function
+    def _bind(self, function: Callable[..., Any], kind: str = "call") -> str:
+        self._scope[name := f"{kind}{len(self._scope)}"] = function
         return name
 
     def _join(self, nodes: Sequence[Symbol]) -> str:

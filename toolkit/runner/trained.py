@@ -22,7 +22,7 @@ from toolkit.data.targets import encode_target
 from toolkit.data.tasks import Classification
 from toolkit.data.texts import TextPreparation
 from toolkit.errors import UserError, under
-from toolkit.nn.module import Weights
+from toolkit.nn.module import Module, Weights
 from toolkit.runner.components import require_known
 from toolkit.runner.loader import Loader
 from toolkit.runner.models import build_model
@@ -66,6 +66,10 @@ class TrainedModel:
     read a file, such as `delimiter`.
     """
 
+    path: Path
+    module: Module
+    step: int
+
     def __init__(
         self,
         run: StoredRun,
@@ -77,7 +81,7 @@ class TrainedModel:
         device: int = 0,
     ) -> None:
         self._run, self._warn, self._note, self._task = run, warn, note, run.task
-        self.path: Path = run.folder.path
+        self.path = run.folder.path
         trained_on = read_section(BackendSettings, run.config, "backend")
         self._machine = replace(trained_on, name=backend, device=device)
         self._backend, self._checkpoint = replace(self._machine, fused=False).open(), checkpoint
