@@ -68,6 +68,7 @@ lock:
 	@echo "Installing the locked packages into .venv, which takes a minute or two."
 	$(BIN)/pip install --quiet --require-hashes --no-deps -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -q toolkit
 	touch $@
 
 .venv/peers: .venv/ready requirements-peers.txt

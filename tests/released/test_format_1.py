@@ -79,6 +79,6 @@ def test_the_folders_fill_a_new_mlflow_store(here):
     assert main(["sync", "finished", "stopped", "sweep", f"tracking.uri={uri}"]) == 0
     client = MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("toolkit").experiment_id])
-    assert len(runs) == 1 + len(list(here.rglob("run.json")))
+    assert len(runs) == 1 + len(list(STORED.rglob("run.json")))
     run = client.get_run(read("finished/mlflow.json")["run_id"])
     assert run.data.metrics["test/loss"] == read("finished/result.json")["metrics"]["test/loss"]

@@ -45,6 +45,12 @@ def test_an_experiment_that_extends_another_does_not_inherit_for_a_replaced_opti
     assert (config["optimizer"]["lr"], config["loss"]["delta"], config["seed"]) == (3e-3, 0.3, 4)
 
 
+def test_a_file_that_is_edited_between_two_runs_is_read_again(plan, write):
+    for seed in (1, 2):
+        write("experiments/mine.yaml", f"seed: {seed}")
+        assert plan("experiment=mine").config["seed"] == seed
+
+
 def test_the_length_on_the_command_line_wins(plan, write):
     write("experiments/mine.yaml", EXPERIMENT)
     assert plan("experiment=mine").assemble().trainer.timetable.steps == 9

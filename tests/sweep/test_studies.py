@@ -163,7 +163,7 @@ def test_a_search_ends_with_overrides_that_give_its_best_trial(study, train, sam
         row["metrics"].get("val/accuracy", 0) for row in found["trials"]
     )
     [pasted] = [
-        line.split(maxsplit=2)[2] for line in study.out.splitlines() if line.startswith("best ")
+        line.split(maxsplit=2)[2] for line in study.out.splitlines() if line.startswith("best  ")
     ]
     assert train(*SMALL.split(), *shlex.split(pasted)).weights_sha256 == best["weights_sha256"]
 

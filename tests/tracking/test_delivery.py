@@ -61,6 +61,7 @@ def test_a_run_arrives_whole_in_the_default_store(here, journal):
     assert [each.name for each in here.iterdir() if each.name != ".git"] == ["outputs"]
 
 
+@pytest.mark.slow
 def test_a_run_arrives_at_a_real_server(here, journal, monkeypatch):
     with serve(Store.named(f"sqlite:///{here}/server/runs.db"), 0) as (address, server):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)

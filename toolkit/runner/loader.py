@@ -11,7 +11,7 @@ from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import CachingConfigRepository, IConfigRepository
+from hydra._internal.config_repository import IConfigRepository
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.default_element import ResultDefault
 from hydra.core.hydra_config import HydraConfig
@@ -26,7 +26,7 @@ from toolkit import trees
 from toolkit.errors import UnknownKeyError, UserError, nearest, suggest
 from toolkit.runner.layers import Config, overlay, overridden
 from toolkit.runner.overrides import Override, parse
-from toolkit.runner.sources import search_path
+from toolkit.runner.sources import Repository, search_path
 
 COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 GROUPS = (*COMPONENTS, "experiment", "debug")
@@ -99,14 +99,13 @@ class Loader(ConfigLoaderImpl):
         version.setbase("1.3")
         JobRuntime().set("name", "toolkit")
         super().__init__(search_path(config_dir))
-        self.primary = primary
+        self.repository, self.primary = Repository(self.config_search_path), primary
         self.fallback = {
             "data": "digits",
             "model": "mlp",
             "loss": "cross_entropy",
             "scheduler": "cosine",
         }
-        self._files = CachingConfigRepository(self.repository)
         self._choosing: tuple[str, ...] = ()
         self._composed = functools.cache(self._compose)
         self._choices = functools.cache(self._choose)
@@ -127,7 +126,8 @@ class Loader(ConfigLoaderImpl):
                 f"{group}={name}" for group, name in self.fallback.items() if not chosen.get(group)
             )
             config, hydra = self._composed(lines, tuple(self.fallback.items()))
-        choices = {group: self._choices(lines).get(group) for group in GROUPS}
+        made = _plain(hydra.runtime.choices)
+        choices = {group: made.get(group) for group in GROUPS}
         return Draft(overridden(config, values), choices, hydra, overrides)
 
     def load_configuration(
@@ -153,8 +153,8 @@ class Loader(ConfigLoaderImpl):
         with _as_user_errors(), warnings.catch_warnings():
             # Hydra takes the option for a primary config, of which alone it asks a `_self_`.
             warnings.filterwarnings("ignore", ".*missing `_self_`")
-            listed = create_defaults_list(self._files, f"{group}/{name}", [], False, False)
-            layers = [self._layer(each, self._files) for each in listed.defaults]
+            listed = create_defaults_list(self.repository, f"{group}/{name}", [], False, False)
+            layers = [self._layer(each, self.repository) for each in listed.defaults]
         settings: Config = functools.reduce(overlay, layers).get(group, {})
         return settings
 

@@ -2,9 +2,11 @@
 
 import codecs
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.object_type import ObjectType
@@ -18,6 +20,7 @@ from toolkit.errors import UserError
 from toolkit.files import BUILT_IN
 
 _WHOLE_CONFIG = ("experiment/", "debug/")
+_PARSED: dict[tuple[str, str, str], tuple[bytes, ConfigResult | None]] = {}
 
 
 class ProjectSource(ConfigSource):
@@ -32,15 +35,16 @@ class ProjectSource(ConfigSource):
         experiments = [Path(self.path, "experiments", rest)] if group == "experiment" else []
         return [*experiments, Path(self.path, "conf", config_path)]
 
-    def _file(self, config_path: str) -> Path | None:
+    def _files(self, config_path: str) -> Iterator[Path]:
         stem = config_path.removesuffix(".yaml")
         files = (place for suffix in (".yaml", ".yml") for place in self._places(stem + suffix))
-        return next((file for file in files if file.is_file()), None)
+        return filter(Path.is_file, files)
+
+    def file(self, config_path: str) -> Path:
+        return next(self._files(config_path))
 
     def load_config(self, config_path: str) -> ConfigResult:
-        file = self._file(config_path)
-        assert file is not None
-        text, config = _read(file)
+        text, config = _read(self.file(config_path))
         header = self._get_header_dict(text)
         if header["package"] is None and config_path.startswith(_WHOLE_CONFIG):
             header["package"] = "_global_"
@@ -53,7 +57,7 @@ class ProjectSource(ConfigSource):
         return any(place.is_dir() for place in self._places(config_path))
 
     def is_config(self, config_path: str) -> bool:
-        return self._file(config_path) is not None
+        return any(self._files(config_path))
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         entries = [each for place in self._places(config_path) for each in place.glob("[!._]*")]
@@ -64,6 +68,25 @@ class ProjectSource(ConfigSource):
             names |= {each.name for each in entries if each.is_dir()}
             names |= {"experiment"} if not config_path and self.is_group("experiment") else set()
         return sorted(names)
+
+
+class Repository(ConfigRepository):
+    """Parses a file once for each content that it has, where Hydra does so several times a run."""
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        source = self._find_object_source(config_path, ObjectType.CONFIG)
+        is_hydras = config_path.startswith("hydra/")
+        if is_hydras and source and source.provider in ("hydra", "schema"):
+            content = b""
+        # Hydra merges a user's own `hydra/` files without copying them, and so changes them.
+        elif not is_hydras and isinstance(source, ProjectSource):
+            content = source.file(config_path).read_bytes()
+        else:
+            return super().load_config(config_path)
+        key = source.provider, source.path, config_path
+        if key not in _PARSED or _PARSED[key][0] != content:
+            _PARSED[key] = content, super().load_config(config_path)
+        return _PARSED[key][1]
 
 
 def search_path(extra: str | None = None) -> ConfigSearchPathImpl:
