@@ -20,7 +20,7 @@ VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if {"+avx2", "+fma"} <= set
 
 # Vectors across and rows down, for each tile. The sums must leave a few registers free.
 SHAPES = ((4, 6), (2, 8), (1, 8)) if VECTOR_BYTES == 64 else ((2, 6), (2, 6), (1, 8))
-DEPTH = 128
+DEPTH = 128 if VECTOR_BYTES == 64 else 256
 """The rows of a packed panel, which stays in the first-level cache."""
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -83,9 +83,18 @@ class Vectors:
         return self._call("llvm.masked.load.{}.p0", self.type, pointer, _I32(1), mask, otherwise)
 
     def store(self, value: Any, address: Any, mask: Any) -> None:
-        self._call(
-            "llvm.masked.store.{}.p0", ir.VoidType(), value, self.pointer(address), _I32(1), mask
-        )
+        builder, pointer = self.builder, self.pointer(address)
+        masked = "llvm.masked.store.{}.p0", ir.VoidType(), value, pointer, _I32(1), mask
+        if VECTOR_BYTES == 64:
+            self._call(*masked)
+            return
+        # On AMD's processors with AVX2 alone, a masked store takes as long as twenty others.
+        bits = builder.bitcast(mask, ir.IntType(self.lanes))
+        with builder.if_else(builder.icmp_signed("==", bits, bits.type(-1)), True) as (whole, part):
+            with whole:
+                builder.store(value, pointer, align=1)
+            with part:
+                self._call(*masked)
 
     def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
         return self._call("llvm.fma.{}", self.type, a, b, c)
