@@ -74,9 +74,8 @@ def test_light_stays_between_black_and_white():
 
 
 def test_noise_is_normal():
-    assert (
-        stats.kstest((augmented(noise=0.02)[0] - RAW[1:]).ravel(), "norm", (0, 0.02)).pvalue > 0.01
-    )
+    noise = (augmented(noise=0.02)[0] - RAW[1:]).ravel()
+    assert stats.kstest(noise, stats.norm(0, 0.02).cdf).pvalue > 0.01
 
 
 def test_blur_is_the_gaussian_filter_of_scipy():

@@ -109,7 +109,7 @@ class _Parts:
         day = self.number("first" if day_first else "next", self.number("day", 1))
         months = (12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
         start = months.astype("datetime64[D]").astype(np.int64)
-        end = (months + 1).astype("datetime64[D]").astype(np.int64)
+        end = (months + np.timedelta64(1, "M")).astype("datetime64[D]").astype(np.int64)
         exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
         return np.where(exists, (start + day - 1) * DAY + self._clock(), np.nan)
 
