@@ -142,7 +142,10 @@ def test_a_job_ends_with_one_rank_and_resumes_on_another_number(here, write, com
         assert ("rank 1 failed" in said) == (blow == "raises")
         assert "as planned" in (here / "cut/traceback.txt").read_text()
     elif blow == "ctrl-c":
-        assert (status, said.count("Go on with: toolkit resume cut")) == ("interrupted", 1)
+        assert (status, said.count("Go on with: toolkit resume cut --trust-code")) == (
+            "interrupted",
+            1,
+        )
     else:
         assert job.returncode
     for name in ("slow", "broken0", "broken1"):

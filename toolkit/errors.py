@@ -15,7 +15,8 @@ class UserError(ValueError):
         self.key = key
 
     def __str__(self) -> str:
-        return f"{self.key}: {self.problem}" if self.key else self.problem
+        is_subject = self.problem.startswith(("is ", "has ", "must ", "would "))
+        return f"{self.key}{':' * (not is_subject)} {self.problem}" if self.key else self.problem
 
 
 class UnknownKeyError(UserError):

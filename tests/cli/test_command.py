@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from toolkit.cli.arguments import parser_of
+from toolkit.cli.completion import USUAL_CHOICES
 from toolkit.cli.main import COMMANDS, main
 
 QUIET = "tracking.enabled=false"
@@ -171,6 +172,9 @@ def test_cfg_shows_every_stage_and_the_loss_that_the_data_chose(command, here):
     [
         ("optimizer=adamw", "optimizer=adamw"),
         ("model.hid", "model.hidden="),
+        ("data=reverse model.wi", "model.width=\n"),
+        ("data=reverse model=mlp model.hi", "model.hidden=\n"),
+        ("model._target_=own.Model model.hi", "\n"),
         ("exper", "experiment=\n"),
         ("loss=huber loss.d", "loss.delta="),
         ("comp", "compare"),
@@ -199,6 +203,12 @@ def test_tab_completion(write, monkeypatch, capsys, line, expected):
     monkeypatch.setenv("COMP_LINE", f"toolkit {line}")
     assert main(["-sc", "query=bash"]) == 0
     assert capsys.readouterr().out.startswith(expected)
+
+
+@pytest.mark.parametrize("name", USUAL_CHOICES)
+def test_completion_assumes_the_choices_that_a_run_makes(plan, write, name):
+    path = [f"data.path={write('a.txt', 'to be, or not ' * 99)}"] * (name == "text")
+    assert plan(f"data={name}", *path).config["choices"].items() >= USUAL_CHOICES[name].items()
 
 
 @pytest.mark.parametrize("name", [each for each in COMMANDS if each != "train"])

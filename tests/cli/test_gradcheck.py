@@ -157,7 +157,16 @@ def test_a_gradient_lost_through_data_fails(gradcheck, formula, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["h.view(-1, 3)", "zero.view(3)", "h.mean(dim=1)", "h + np.ones(5)", "h[:, 7]"]
+    "text",
+    [
+        "h.view(-1, 3)",
+        "zero.view(3)",
+        "h.mean(dim=1)",
+        "h + np.ones(5)",
+        "h[:, 7]",
+        "h.data.mean(dim=1)",
+        "h.data.unsqueeze(0)",
+    ],
 )
 def test_a_misused_tensor_is_one_message_with_its_line(formula, here, capsys, text):
     assert main(["gradcheck", *formula(text)]) == 2

@@ -79,7 +79,7 @@ def test_the_suggestion_is_a_tenth_of_the_rate_at_the_lowest_loss():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--min-lr 1 --max-lr 0.1", "--min-lr: must be below --max-lr"),
+        ("--min-lr 1 --max-lr 0.1", "--min-lr must be below --max-lr"),
         ("--min-lr 0", "--min-lr: expected a number above 0"),
         ("--steps 5", "--steps: expected at least 20"),
         ("scheduler=cosine", "scheduler: the range test sets this itself"),

@@ -96,7 +96,7 @@ def test_examples_that_training_has_seen_are_counted(write):
         (npz(x=X, y=Y)[:-9], "damaged or cut short"),
         (idx(X, 0x0D, ">f4")[:-9], "not a whole IDX file"),
         (npz(x=X, y=np.array([{}] * 60)), "pickled"),
-        (npy(X), "target: is required for a. Name another file"),
+        (npy(X), "target is required for a. Name another file"),
         (npz(p=X, q=Y), "Name one of p, q"),
         (npz(x=X, y=0 * Y), "1 distinct value"),
         (npz(x=X, y=Y[1:]), r"\(60, 4\) and \(59,\)"),

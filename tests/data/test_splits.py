@@ -68,7 +68,7 @@ def test_a_split_from_its_own_file_is_kept_whole():
         ({"fold": 5}, "expected 0 to 4"),
         ({"folds": 1}, "at least 2"),
         ({"folds": 200}, "too few or too uneven for 200 folds"),
-        ({"split": "group"}, "split_by: is required"),
+        ({"split": "group"}, "split_by is required"),
         ({"split": "grup"}, "Did you mean 'group'"),
         ({"split_by": np.arange(100)}, "needs data.split=group"),
         ({"split": "group", "split_by": np.arange(100) % 2}, "2 groups are too few"),

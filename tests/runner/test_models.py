@@ -97,7 +97,7 @@ def test_sequential_infers_every_size(plan, write):
         (["model=cnn", "data=diabetes"], "needs images"),
         (
             ["model=transformer", "model.kv_heads=3", "data=reverse", *FEW],
-            "model.kv_heads: must divide",
+            "model.kv_heads must divide",
         ),
     ],
 )

@@ -71,7 +71,7 @@ import pytest
 )
 def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice):
     message = refusal(*lines.split())
-    assert message.startswith(f"{key}: ")
+    assert message.startswith((f"{key}: ", f"{key} is "))
     assert advice in message
 
 
@@ -91,7 +91,7 @@ def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice
         ("optimizer:\n\tlr: 1", "not tabs"),
         ("epochs: 1", "Did you mean 'trainer.epochs'?"),
         ("loss: {delta: 1}", "belongs to loss=huber"),
-        ("hydra: {sweeper: {params: {seed: '1,2'}}}", "hydra.sweeper.params.seed: would have no"),
+        ("hydra: {sweeper: {params: {seed: '1,2'}}}", "hydra.sweeper.params.seed would have no"),
         ("defaults: [override /optimizer: sgdd]", "Did you mean 'sgd'?"),
         ("seed: 1\ntrainer: [", "mine.yaml, line"),
         ("seed: 1\nseed: 2", "duplicate key"),
@@ -121,6 +121,6 @@ def test_a_folder_in_use_is_never_overwritten(train, write):
 
 
 def test_a_sweeps_folder_is_refused_for_a_single_run(train, here):
-    with pytest.raises(ValueError, match=r"hydra\.sweep\.dir: is for sweeps"):
+    with pytest.raises(ValueError, match=r"hydra\.sweep\.dir is for sweeps"):
         train("hydra.sweep.dir=mine")
     assert not any(here.iterdir())

@@ -430,6 +430,13 @@ def test_a_candidate_without_a_range_is_named_as_untuned(study, write):
     )
 
 
+def test_a_sweep_says_what_it_took_the_target_for(study, write, here):
+    write("t.csv", "x,<b>\n" + "".join(f"{k**0.5},{k % 3}\n" for k in range(60)))
+    study("-m seed=0,1 data=table data.path=t.csv data.target=<b>")
+    assert "<b>: taken as classes; data.task=regression" in study.out
+    assert "&lt;b&gt;: taken as classes" in (here / "s/report.html").read_text()
+
+
 def test_the_time_left_leaves_out_the_wait_for_the_first_step(monkeypatch, capsys):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(sweeping, "time", clock)

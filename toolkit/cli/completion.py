@@ -23,6 +23,12 @@ _COMPOSING = ("train", "tune", "compare", "gradcheck", "lr-find")
 _TRAINING_FLAGS = ("--cfg", "--config-dir", "--help", "--info", "--multirun", "--package")
 _HYDRA_KEYS = ("hydra.run.dir=", "hydra.sweep.dir=", "hydra/launcher=")
 _PATH_KEY = re.compile(r"data\.(val_|test_)?path|trainer\.init_from|hydra\.(run|sweep)\.dir")
+USUAL_CHOICES = {
+    **{name: {"model": "transformer"} for name in ("reverse", "text", "random_text")},
+    "digit_lines": {"model": "cnn_1d", "loss": "ctc"},
+}
+"""What follows from the data's task. To load the data, or to download it, would take too long."""
+
 # Bash splits and expands what it is offered, and the names of files are anybody's.
 _PLAIN = re.compile(r"[\w.,/=@+-]+")
 
@@ -75,7 +81,11 @@ def _overrides(
     earlier: Sequence[str], last: str, loader: Loader, query: Callable[[], None]
 ) -> list[str]:
     # Of a list, the first value settles which keys there are, and the last is being typed.
-    settled = [x.partition(",")[0] for x in earlier if re.fullmatch(r"[\w./]+=[\w/,-]+", x)]
+    settled = [x.partition(",")[0] for x in earlier if re.fullmatch(r"[\w./]+=[\w./,-]+", x)]
+    chosen = dict(x.split("=") for x in settled)
+    settled = [
+        f"{k}={x}" for k, x in (USUAL_CHOICES.get(chosen.get("data", ""), {}) | chosen).items()
+    ]
     key, equals, values = last.partition("=")
     listed, comma, typed = values.rpartition(",")
     os.environ["COMP_LINE"] = " ".join(["toolkit", *settled, f"{key}{equals}{typed}"])

@@ -75,8 +75,8 @@ def main(arguments: Sequence[str]) -> int:
     ]
     summary.append(
         (
-            "difference",
-            f"a central one is off by {nudged:.1e}, relative: {'ok' if near else 'WRONG'}",
+            "control",
+            f"a central difference is off by {nudged:.1e}, relative: {'ok' if near else 'WRONG'}",
         )
     )
     terminal.rows([*summary, ("result", "the gradient is right" if passed else _advice(near))])

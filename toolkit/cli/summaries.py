@@ -41,7 +41,8 @@ def composition(assembly: Assembly) -> Rows:
     rows += [("", f"{len(chain.frozen)} tensor(s) frozen")] if chain.frozen else []
     steps, epochs = trainer.timetable.steps, trainer.timetable.steps / trainer.batches.per_epoch
     passes = f"{epochs:.3g}" if epochs < 100 else f"{epochs:,.0f}"
-    length = f"{steps:,} steps of {trainer.batches.size} examples ({passes} epochs)"
+    passes += " epoch" if passes == "1" else " epochs"
+    length = f"{steps:,} steps of {trainer.batches.size} examples ({passes})"
     rows.append(("schedule", f"{_named(choices['scheduler'], config['scheduler'])} over {length}"))
     path = "fused" if trainer.learner.optimizer.program else "plain"
     means = f"{backend.threads} thread(s)"

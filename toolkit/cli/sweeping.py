@@ -37,7 +37,8 @@ class SweepTerminal(Audience):
         sizes = "{train:,} train, {val:,} validation, {test:,} test".format(**about["examples"])
         threads = f", {about['threads']} thread(s) each" if about["threads"] else ""
         plan = f"{about['expected']:,} trials by {about['metric']}{threads}"
-        terminal.rows([(about["kind"], plan), ("data", sizes), *_spaces(about.get("spaces", {}))])
+        data = [("data", sizes), *(("", note) for note in about.get("data_notes", ()))]
+        terminal.rows([(about["kind"], plan), *data, *_spaces(about.get("spaces", {}))])
         self._shown_at = time.monotonic()
         if terminal.console.is_terminal:
             columns = BarColumn(20), TextColumn("{task.description}", markup=False)

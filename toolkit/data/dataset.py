@@ -124,8 +124,8 @@ class Examples:
         count = repeated_rows(self.compact, self.target.values, rows)
         warning = (
             f"{count:,} of the {len(rows.val) + len(rows.test):,} held-out examples are duplicates "
-            "of training examples, which flatters the scores. Remove the copies, or keep them "
-            "together with data.split=group."
+            "of training examples, which flatters the scores. Remove the copies, or if a column "
+            "tells which belong together, set data.split=group data.split_by=COLUMN."
         )
         return (warning,) if count else ()
 

@@ -83,7 +83,9 @@ class Splitting:
             return _runs(-(np.arange(len(targets)) if by is None else _ranks(by)))
         if self.split == "group":
             if by is None:
-                raise UserError("is required by data.split=group. Name the groups.", "split_by")
+                raise UserError(
+                    "is required by data.split=group. Name the groups' column.", "split_by"
+                )
             groups = _ranks(by)
             return _runs(random.permutation(key, groups.max() + 1)[groups])
         if by is not None:

@@ -120,7 +120,8 @@ def locate(path: str) -> Callable[..., Any]:
         if inner is None and hasattr(found, "__path__"):
             inner = _import(".".join(parts[: depth + 1]))
         if inner is None:
-            public = [each for each in dir(found) if not each.startswith("_")]
+            members = vars(found) if inspect.ismodule(found) else {}
+            public = [x for x in dir(found) if x[0] != "_" and not inspect.ismodule(members.get(x))]
             raise UserError(f"{'.'.join(parts[:depth])} has no '{name}'. {suggest(name, public)}")
         found = inner
     if not callable(found):

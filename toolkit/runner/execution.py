@@ -18,11 +18,13 @@ from typing import Any
 from toolkit.errors import Stopped, UserError
 from toolkit.files import shown, write_atomically
 from toolkit.runner.assembly import Assembly
+from toolkit.runner.components import targets_in
 from toolkit.runner.description import describe
 from toolkit.runner.following import Work, lead
 from toolkit.runner.loader import FOLDER_KEYS, Draft
 from toolkit.runner.planning import Plan
 from toolkit.runner.signals import StopRequest, stopping_gently
+from toolkit.runner.trust import registered
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import Result, RunFolder, claim
 from toolkit.tracking.journal import Journal, LossLog, finite
@@ -133,6 +135,7 @@ def carry_on(
     A signal raises `Stopped`, once the step is done and the checkpoint written.
     """
     trainer = assembly.trainer
+    again = resume_command(folder.path, not registered().issuperset(targets_in(plan.config)))
     with stopping_gently(observer.abandoned) as stop:
         if courier:
             leave_note(folder.path, plan.store)
@@ -148,18 +151,18 @@ def carry_on(
             folder.write_result(result)
         except BaseException as error:
             _record_failure(folder, error, trainer.step)
-            error.add_note(f"Go on with: {resume_command(folder.path)}")
+            error.add_note(f"Go on with: {again}")
             raise
     if courier and not stop.number:
         courier.hurry(folder.path)
     if stop.number:
-        advice = f"at step {result.steps:,}. Go on with: {resume_command(folder.path)}"
+        advice = f"at step {result.steps:,}. Go on with: {again}"
         raise Stopped(stop.number, advice if result.status == "interrupted" else "")
     return result
 
 
-def resume_command(path: Path) -> str:
-    return f"toolkit resume {shlex.quote(shown(path))}"
+def resume_command(path: Path, needs_trust: bool) -> str:
+    return f"toolkit resume {shlex.quote(shown(path))}{' --trust-code' * needs_trust}"
 
 
 def _outcome(

@@ -1,6 +1,7 @@
 """The model from config, and a trial pass that shows its faults before any run is begun."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -139,7 +140,10 @@ def _explained() -> Iterator[None]:
         ]
         in_op = any(module.startswith(("toolkit.ops", "toolkit.autodiff")) for module in modules)
         mixes = any(text in str(error) for text in _HOST_MEETS_DEVICE)
-        if not own or not (mixes or in_op or isinstance(getattr(error, "obj", None), Tensor)):
+        # The batch itself is a plain array, on which PyTorch's names fail inside NumPy.
+        of_array = isinstance(getattr(error, "obj", None), Tensor | np.ndarray)
+        of_pytorch = re.search(r"keyword argument '(keep)?dim'", str(error))
+        if not own or not (mixes or in_op or of_array or of_pytorch):
             raise
         frame, line = own[-1]
         fix = (

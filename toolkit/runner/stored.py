@@ -89,12 +89,11 @@ class StoredRun:
         """A warning, if the user's modules that are in use are not those of the run."""
         now = code_digests(own_sources(targets_in(self.config)))
         edited = [name for name, digest in now.items() if self.about["code"].get(name) != digest]
-        kept = shown(self.folder.code)
-        return (
-            [f"{listing(edited)} changed since this run. Its own copy is in {kept}."]
-            if edited
-            else []
+        warning = (
+            f"{listing(edited)} changed since this run, and the changed code is in use. For the "
+            f"run's own, copy it back from {shown(self.folder.code)}, or work in another folder."
         )
+        return [warning] if edited else []
 
     def store(self, uri: str | None) -> Store:
         """The one that `uri` names, or else the one that has this run."""

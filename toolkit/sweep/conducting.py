@@ -224,11 +224,10 @@ def _conduct(
     if best is not None:
         session.deliver(session.trials[best])
         courier.hurry(site.folder_of(session.trials[best]).path)
-    again = resume_command(folder.path)
     # A study composes its later trials, for which it must read its --config-dir.
     reads_again = about["config_dir"] and about["kind"] != "sweep" and how.trusted
-    if reads_again or any(names_own_code(trial.yaml) for trial in session.trials):
-        again += " --trust-code"
+    has_own_code = any(names_own_code(trial.yaml) for trial in session.trials)
+    again = resume_command(folder.path, bool(reads_again or has_own_code))
     if stop.number:
         raise Stopped(stop.number, f"with every checkpoint written. Go on with: {again}")
     return Conclusion(folder.path, status, summary, how.store, again)
@@ -263,6 +262,7 @@ def _description(
         "backend": "cupy" if freezer.gpus else "numpy",
         **({"gpu_chosen": freezer.gpus != {None}} if freezer.gpus else {}),
         "examples": {name: len(getattr(first.data, name)) for name in ("train", "val", "test")},
+        "data_notes": [first.data.task.describe(), *first.data.notes],
         "expected": design.expected,
         "metric": design.metric,
         "direction": freezer.directions[design.metric],
