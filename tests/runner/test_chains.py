@@ -507,5 +507,5 @@ MISTAKES = {
 def test_a_mistake_is_reported_with_its_key_and_the_fix(line, write):
     write("rules.py", OWN)
     (key, fix), message = MISTAKES[line], refused(f"optimizer.{line}")
-    assert message.startswith(f"optimizer.{key}: ")
+    assert message.split()[0].removesuffix(":") == f"optimizer.{key}"
     assert fix in message

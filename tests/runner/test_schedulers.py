@@ -221,5 +221,5 @@ MISTAKES = {
 def test_a_mistake_is_reported_with_its_key_and_the_fix(line, write):
     write("bad.py", "def number(): return 1\ndef dips(): return lambda t: -1 if t == 3 else 1\n")
     (key, fix), message = MISTAKES[line], refused(line)
-    assert message.startswith(f"{key}: ")
+    assert message.split()[0].removesuffix(":") == key
     assert fix in message

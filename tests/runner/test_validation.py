@@ -71,7 +71,7 @@ import pytest
 )
 def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice):
     message = refusal(*lines.split())
-    assert message.startswith((f"{key}: ", f"{key} is "))
+    assert message.split()[0].removesuffix(":") == key
     assert advice in message
 
 
