@@ -274,6 +274,13 @@ def test_a_comparison_starts_with_its_verdict_scope_and_margin(sweep):
     assert -0.005 in chart.scale
 
 
+def test_a_narrow_interval_is_told_apart_from_its_difference(sweep):
+    # The leads are 0.400, 0.399 and 0.401, so the interval is 0.4 ± 4.303 × 0.001 / √3.
+    sweep.confirm("o=a", [0.5, 0.502, 0.501])
+    sweep.confirm("o=b", [0.9, 0.901, 0.902])
+    assert "0.400 0.398 to 0.402" in sweep.conclude("compare").text
+
+
 def test_a_candidate_that_always_diverged_stays_in_the_report(sweep):
     sweep.confirm("o=a", [0.5, 0.52, 0.51])
     sweep.confirm("o=b", [None] * 3)
