@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric
 
 import toolkit
+from tests.kills import until
 from toolkit.tracking.bulk import insert_history
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.dashboard import runs_page, serve
@@ -144,4 +145,6 @@ def test_the_courier_turns_mlflows_telemetry_off(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "TRUE")
     with Courier() as courier:
         courier.start()
-        assert psutil.Process(courier._process.pid).environ()["MLFLOW_DISABLE_TELEMETRY"] == "true"
+        process = psutil.Process(courier._process.pid)
+        until(process.environ)  # It reads as empty until the kernel has loaded the program.
+        assert process.environ()["MLFLOW_DISABLE_TELEMETRY"] == "true"
