@@ -1,176 +1,42 @@
+"""Chains from config: stages, masks, groups, and mistakes in them."""
+
 import inspect
-from unittest import mock
 
 import numpy as np
 import pytest
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from tests.optim.cases import OPTIMIZERS, bits, draw, interpreted, snapshot
+from tests.optim.cases import OPTIMIZERS, bits, interpreted, snapshot
+from tests.runner.chains import (
+    HEAD,
+    IN_HEAD,
+    MATRICES,
+    NAMES,
+    OWN,
+    SGD,
+    advance,
+    assert_close,
+    assert_trains_as,
+    built,
+    copied,
+    first_step,
+    own,
+)
 from tests.runner.small import (
     CONF,
     assert_the_stored_config_gives_the_same_run,
-    grid,
     planned,
-    planner,
-    presets,
     refused,
     trained,
 )
 from toolkit import optim, schedules
-from toolkit.backend import jit
 from toolkit.runner.components import check_settings
 from toolkit.runner.stages import STAGES, SUPPLIED
-
-NAMES = [
-    f"{layer}.{kind}" for layer in ("hidden.0", "hidden.1", "output") for kind in ("weight", "bias")
-]
-MATRICES = {name: name.endswith("weight") for name in NAMES}
-HEAD = "optimizer.groups.head.match=output"
-IN_HEAD = "optimizer.groups.head.schedules"
-SGD = "optimizer.chain=[lr] optimizer.lr=1 scheduler=constant"
-OWN = """
-import numpy as np
-from toolkit import optim
-
-@optim.stage
-def signum(update, param, state, beta=0.9):
-    state.mean = beta * state.mean + (1 - beta) * update
-    return np.sign(state.mean)
-
-@optim.stage
-def by_rate(update, param, state, learning_rate):
-    return update * learning_rate
-
-def bare(update, param, state):
-    return update
-
-def accumulate(inner, every: int = 2):
-    return optim.multi_steps(inner, every)
-
-def number():
-    return 3
-"""
-
-
-def own(name):
-    return f"optimizer.chain=[mine,lr] optimizer.custom.mine._target_=rules.{name}"
-
-
-def built(line):
-    return planned(line).assemble().trainer.learner.optimizer
-
-
-def gradient(optimizer, step):
-    return draw(step, shapes={name: view.shape for name, view in optimizer.grads.views.items()})
-
-
-def advance(optimizer, steps):
-    for step in steps:
-        optimizer.grads.assign(gradient(optimizer, step))
-        optimizer.step()
-    return optimizer
-
-
-def copied(optimizer):
-    return {name: view.copy() for name, view in optimizer.params.views.items()}
-
-
-def first_step(line):
-    """The weights, the gradient and the change that one update makes."""
-    optimizer = built(line)
-    before = copied(optimizer)
-    after = copied(advance(optimizer, [0]))
-    return before, gradient(optimizer, 0), {name: after[name] - before[name] for name in NAMES}
-
-
-def assert_close(found, expected):
-    assert found.keys() == expected.keys()
-    for name in expected:
-        np.testing.assert_allclose(found[name], expected[name], 1e-10, 1e-12, False, name)
-
-
-def assert_trains_as(line, tx):
-    optimizer = built(line)
-    params = copied(optimizer)
-    state = tx.init(params)
-    for step in range(10):
-        updates, state = tx.update(gradient(optimizer, step), state, params)
-        params = optim.apply_updates(params, updates)
-    advance(optimizer, range(10))
-    assert_close(optimizer.params.views, params)
-    averaged = optimizer.transform.eval_params(optimizer.state, optimizer.params.views)
-    assert_close(averaged, tx.eval_params(state, params))
 
 
 def norm(arrays):
     return np.sqrt(sum(np.sum(each**2) for each in arrays))
-
-
-def test_every_python_optimizer_has_a_preset():
-    assert presets("optimizer") == sorted([*OPTIMIZERS, "line_search"])
-
-
-@pytest.mark.parametrize("name", presets("optimizer"))
-def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
-    result = trained(f"optimizer={name}", "trainer.epochs=3 backend.fused=false")
-    assert result.status == "finished"
-    assert result.metrics["val/accuracy"] > 0.7
-
-
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_preset_is_the_python_optimizer_of_its_name(name):
-    peak = planned(f"optimizer={name}").config["optimizer"]["lr"]
-    rate = peak if name == "schedule_free_adamw" else schedules.cosine_decay(peak, 10)
-    options = {"mask": MATRICES} if name in ("adamw", "lamb", "lion") else {}
-    options |= {"sgd": {"momentum": 0.9}, "muon": {"output_axis": 0}}.get(name, {})
-    tx = getattr(optim, name)(rate, **options)
-    if name == "muon":
-        labels = {"hidden": "muon", "output": "adamw"}
-        tx = optim.multi_transform({"muon": tx, "adamw": optim.adam(rate, nesterov=True)}, labels)
-    assert_trains_as(f"optimizer={name}", tx)
-
-
-@pytest.mark.parametrize("name", presets("optimizer"))
-def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
-    line = f"optimizer={name} optimizer.clip_norm=1 optimizer.weight_decay=0.1"
-    plain = snapshot(advance(built(line), range(6)))
-    line += " backend.fused=true"
-    with interpreted(), mock.patch.object(jit, "load", wraps=jit.load) as load:
-        fused = advance(built(line), range(3))
-        sources = {call.args for call in load.call_args_list}
-        resumed = built(line)
-        resumed.params.assign(fused.params.views)
-        resumed.state = optim.restore_state(resumed.state, optim.save_state(fused.state))
-        assert_close(snapshot(advance(fused, range(3, 6))), plain)
-        assert bits(snapshot(advance(resumed, range(3, 6)))) == bits(snapshot(fused))
-        advance(built(f"{line} optimizer.lr=0.123 optimizer.weight_decay=0.2"), [0])
-    assert sources
-    assert {call.args for call in load.call_args_list} == sources
-
-
-@pytest.mark.parametrize("name", presets("optimizer"))
-def test_search_ranges_are_sweeps_of_used_keys_around_the_defaults(name):
-    search = planner().loader.preset("optimizer", name)["search"]
-    config = planned(f"optimizer={name}").config["optimizer"]
-    assert "lr" in search
-    for key, text in search.items():
-        sweep = OverridesParser.create().parse_override(f"{key}={text}").value()
-        assert sweep.start < config[key] < sweep.end
-        assert (
-            planned(f"optimizer={name} optimizer.{key}={sweep.end}").config["optimizer"][key]
-            == sweep.end
-        )
-
-
-@pytest.mark.parametrize("name", presets("optimizer"))
-def test_a_preset_decays_only_tensors_of_rank_two_and_up(name):
-    def after(decay):
-        return copied(advance(built(f"optimizer={name} optimizer.weight_decay={decay}"), [0]))
-
-    without, decayed = after(0), after(5)
-    assert {each: not np.array_equal(without[each], decayed[each]) for each in NAMES} == MATRICES
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -235,41 +101,6 @@ def test_a_stage_gets_its_settings(name):
         stage = kind.make(*numbers, **({"output_axis": 0} if name == "muon" else {}))
         line += f" optimizer.masks.{name}=kind:matrix"
         assert_trains_as(line, optim.chain(optim.masked(stage, MATRICES), lr))
-
-
-def test_muon_takes_its_fans_from_the_layer_and_leaves_the_rest_to_adamw(write):
-    write(
-        "shapes.py",
-        """
-from toolkit import nn
-
-class Model(nn.Module):
-    def __init__(self, in_features, out_features):
-        self.table = nn.Parameter((7, 3), nn.init.zeros, role="embedding")
-        self.kernel = nn.Parameter((8, 1, 2, 1), nn.init.zeros)
-        self.wide = nn.Parameter((2, 8), nn.init.zeros)
-        self.output = nn.Linear(in_features, out_features)
-
-    def __call__(self, x):
-        return self.output(x.reshape(len(x), -1))
-""",
-    )
-    line = "optimizer=muon optimizer.lr=1 model._target_=shapes.Model backend.fused=false"
-    assembly = planned(line, "backend.dtype=float64").assemble()
-    groups = {group.name: group.parameters for group in assembly.chain.groups}
-    assert groups == {
-        "default": ["kernel", "wide"],
-        "adamw": ["table", "output.weight", "output.bias"],
-    }
-    optimizer = assembly.trainer.learner.optimizer
-    matrix = np.random.default_rng(0).normal(size=(8, 2))
-    optimizer.grads.views["kernel"][...] = matrix.reshape(8, 1, 2, 1)
-    optimizer.grads.views["wide"][...] = matrix.T
-    optimizer.step()
-    # The same matrix both ways up: √(8/2) for 2 → 8, and 1 for 8 → 2.
-    kernel, wide = optimizer.params.views["kernel"], optimizer.params.views["wide"]
-    np.testing.assert_allclose(kernel.reshape(8, 2), 2 * wide.T, 1e-10)
-    assert np.linalg.svd(wide, compute_uv=False) == pytest.approx([1, 1], abs=0.35)
 
 
 @pytest.mark.parametrize(
@@ -369,54 +200,6 @@ def test_apply_if_finite_skips_a_bad_gradient_and_counts_it():
     optimizer.step()
     assert bits(copied(optimizer)) == before
     assert optimizer.transform.metrics(optimizer.state)["non_finite_gradients"] == 1
-
-
-def test_an_own_stage_is_compiled_and_checkpointed(write):
-    write("rules.py", OWN)
-    line = f"{own('signum')} optimizer.custom.mine.beta=0.5"
-    fused, plain = built(f"{line} backend.fused=true"), built(line)
-    assert fused.program
-    assert_close(snapshot(advance(fused, range(2))), snapshot(advance(plain, range(2))))
-    saved = planned(line).assemble().trainer.learner
-    advance(saved.optimizer, range(2))
-    first, second = (gradient(plain, step)["output.bias"] for step in range(2))
-    mean = saved.arrays()["optimizer/chain/0_signum/mean/output.bias"]
-    np.testing.assert_allclose(mean, first / 4 + second / 2)
-
-
-def test_an_own_stage_is_swept_where_it_is_in_the_chain(write):
-    write("rules.py", OWN)
-    lines = [
-        "optimizer.chain=[mine,lr],[lr]",
-        own("signum").split()[1],
-        "optimizer.custom.mine.beta=0.1,0.2",
-    ]
-    configs = [
-        plan.config["optimizer"] for plan in grid([*lines, "backend.fused=false"], planner())
-    ]
-    assert [each.get("custom", {}).get("mine", {}).get("beta") for each in configs] == [
-        0.1,
-        0.2,
-        None,
-    ]
-
-
-def test_an_own_stage_that_takes_the_rate_gets_that_of_its_group(write):
-    write("rules.py", OWN)
-    _, grads, change = first_step(f"{SGD} {own('by_rate')} {HEAD} optimizer.groups.head.lr=3")
-    assert_close(change, {name: -grads[name] * (9 if "output" in name else 1) for name in NAMES})
-
-
-def test_an_own_stage_that_takes_inner_wraps_those_after_it(write):
-    write("rules.py", OWN)
-    assert_trains_as(f"{SGD} {own('accumulate')}", optim.multi_steps(optim.sgd(1.0), 2))
-
-
-def test_an_own_setting_without_an_annotation_takes_a_schedule(write):
-    write("rules.py", OWN)
-    line = f"{own('signum')} optimizer.custom.mine.beta=1 optimizer.schedules.mine.beta=polynomial"
-    optimizer = advance(built(line), range(3))
-    assert optimizer.transform.metrics(optimizer.state)["mine.beta"] == pytest.approx(0.8)
 
 
 @pytest.mark.parametrize(

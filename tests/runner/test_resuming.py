@@ -8,19 +8,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
-import yaml
 
-import toolkit
-from tests.runner.small import SMALL, planned, presets
+from tests.runner.small import SMALL, presets
+from tests.runner.stopped import BASE, forge, run_until
 from toolkit import UserError
-from toolkit.cli.main import main
-from toolkit.errors import Stopped
 from toolkit.formats import read_record, write_record
-from toolkit.runner.execution import Observer, claim_folder, execute
 from toolkit.tracking.courier import Courier
 from toolkit.tracking.folder import RunFolder
 from toolkit.tracking.journal import read_journal
@@ -28,25 +23,7 @@ from toolkit.tracking.recovery import leave_note
 from toolkit.tracking.store import Store
 from toolkit.train.checkpoint import Checkpoint
 
-BASE = f"{SMALL} trainer.steps=30 trainer.log_every=1 trainer.eval_every=4"
 pytestmark = pytest.mark.usefixtures("here")
-
-
-class Interrupter(Observer):
-    def __init__(self, step):
-        self.step = step
-
-    def recorded(self, step, metrics):
-        if step == self.step:
-            signal.raise_signal(signal.SIGINT)
-
-
-def run_until(step, line="", name="run"):
-    plan = planned(f"{line} hydra.run.dir={name}", BASE)
-    path = claim_folder(plan.draft, "hydra.run.dir")
-    with Courier() as courier, pytest.raises(Stopped) if step else nullcontext():
-        execute(plan, path, courier, Interrupter(step))
-    return RunFolder(path)
 
 
 def record(folder):
@@ -62,16 +39,6 @@ def record(folder):
 def flip_a_bit(file):
     content = file.read_bytes()
     file.write_bytes(content[:-9] + bytes([content[-9] ^ 1]) + content[-8:])
-
-
-@pytest.fixture
-def says(capsys):
-    def says(status, *arguments):
-        capsys.readouterr()
-        assert main(arguments) == status
-        return "".join(capsys.readouterr())
-
-    return says
 
 
 @pytest.mark.parametrize(
@@ -192,46 +159,6 @@ def test_replay_names_the_very_step_and_the_code_that_changed(train, write, says
     assert "threads: backend.threads was 1 and is 2" in output
 
 
-def forge(folder, change):
-    """As someone would who knows the format."""
-    config = folder.read_config()
-    change(config)
-    folder.describe(config, folder.read("run"))
-
-
-@pytest.mark.parametrize(
-    ("section", "values"),
-    [
-        ("model", {"_target_": "own.loss"}),
-        ("model", {"_target_": "toolkit.files.os.system", "command": "touch ran"}),
-        ("model", {"_target_": "toolkit.nn.Sequential", "layers": [{"_target_": "own.loss"}]}),
-        ("data", {"_target_": "toolkit.files.write_atomically"}),
-        ("loss", {"_target_": "toolkit.losses.weighted_sum", "terms": {"planted": 1}}),
-        ("scheduler", {"_target_": "own.loss"}),
-    ],
-)
-def test_a_stored_config_runs_no_code_without_the_flag(write, says, here, section, values):
-    folder = run_until(5)
-    for place in (".", "run/code"):
-        write(f"{place}/own.py", "import pathlib\npathlib.Path('ran').touch()")
-    write("conf/loss/planted.yaml", "_target_: own.loss")
-    forge(folder, lambda config: config.update({section: values}))
-    commands = ["resume", "replay", *(["eval"] if section != "scheduler" else [])]
-    for command in commands:
-        assert "add --trust-code" in says(2, command, "run")
-    if section == "model":
-        with pytest.raises(UserError, match="not built in"):
-            toolkit.load("run")
-    assert not (here / "ran").exists()
-
-
-def test_a_stored_run_puts_no_folder_on_the_import_path(says, here, monkeypatch):
-    run_until(5)
-    monkeypatch.chdir("run")
-    says(0, "replay", ".")
-    assert str(here / "run") not in sys.path
-
-
 def test_a_wait_that_is_cut_short_keeps_what_was_to_follow_it(here, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -242,13 +169,6 @@ def test_a_wait_that_is_cut_short_keeps_what_was_to_follow_it(here, monkeypatch)
         courier.afterwards(pytest.fail)
         with pytest.raises(KeyboardInterrupt):
             courier.finish()
-
-
-def test_a_stored_interpolation_is_only_text(says, monkeypatch):
-    monkeypatch.setenv("SECRET", "relu")
-    forge(run_until(5), lambda config: config["model"].update(activation="${oc.env:SECRET}"))
-    for command in ("resume", "replay", "eval"):
-        assert "got '${oc.env:SECRET}'" in says(2, command, "run")
 
 
 @pytest.mark.parametrize(
@@ -294,45 +214,6 @@ def test_a_diverged_run_keeps_a_finite_checkpoint_and_valid_json(says):
         json.loads(text, parse_constant=pytest.fail)
     assert f"diverged at step {result.steps}" in says(1, "resume", "run")
     assert "identical" in says(0, "replay", "run")
-
-
-def test_runs_are_listed_filtered_and_sorted(says):
-    rates = {"a": 0.001, "b": 0.1, "c": 0.01}
-    folders = {
-        name: run_until(None, f"optimizer.lr={lr} tracking.name==1+{name}", f"outputs/{name}")
-        for name, lr in rates.items()
-    }
-    run_until(5, "optimizer=sgd", "outputs/d").path.joinpath("data.json").unlink()
-
-    def listed(*words):
-        return [row["folder"][-1] for row in json.loads(says(0, "runs", "--json", *words))]
-
-    assert listed() == list("abcd")
-    assert listed("optimizer=adam*", "--sort", "optimizer.lr", "--desc") == list("bca")
-    assert listed("optimizer.lr>=1e-2", "status!=interrupted,failed") == list("bc")
-    best = min(folders, key=lambda name: folders[name].read_result().metrics["val/loss"])
-    assert listed("--sort", "val/loss", "--limit", "1") == [best]
-    assert (
-        says(0, "runs", "outputs/a", "--csv", "--columns", "name,model.hidden")
-        == 'name,model.hidden\n\'=1+a,"[6,5]"\n'
-    )
-    assert "outputs/d  interrupted  5" in says(0, "runs")
-    assert "Did you mean 'val/accuracy'" in says(2, "runs", "val/acuracy>1")
-    assert yaml.safe_load(folders["a"].config.read_text())["format"] == 1
-
-
-def test_a_run_in_two_of_the_folders_given_is_listed_once(says):
-    run_until(5, name="outputs/a")
-    assert len(json.loads(says(0, "runs", "outputs", "outputs/a", "--json"))) == 1
-
-
-@pytest.mark.parametrize("name", ["metrics.jsonl", "losses.bin", ".lock"])
-def test_resume_writes_through_no_link(says, write, name):
-    link, own = run_until(5).path / name, write("notes.txt", "one line")
-    link.unlink()
-    link.symlink_to(own)
-    assert "link" in says(2, "resume", "run")
-    assert own.read_text() == "one line"
 
 
 def test_resume_does_not_append_to_losses_of_a_newer_format(says):
