@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -273,11 +274,15 @@ def test_an_error_shows_no_password_and_no_escape_code(says):
     assert "\x1b" not in says(2, "resume", "run")
 
 
+def endless_run():
+    words = f"{BASE} trainer.steps=9999999 tracking.enabled=false hydra.run.dir=run".split()
+    return [sys.executable, "-m", "toolkit", *{x.partition("=")[0]: x for x in words}.values()]
+
+
 def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
     window, terminal = os.openpty()
-    words = f"{BASE} trainer.steps=9999999 tracking.enabled=false hydra.run.dir=run".split()
     process = subprocess.Popen(
-        [sys.executable, "-m", "toolkit", *{x.partition("=")[0]: x for x in words}.values()],
+        endless_run(),
         preexec_fn=lambda: os.login_tty(terminal),
         pass_fds=[terminal],
         env=os.environ | {"TERM": "xterm"},
@@ -291,3 +296,16 @@ def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
     folder = RunFolder(here / "run")
     result, last = folder.read_result(), Checkpoint.read(folder.checkpoint("last"))
     assert (result.status, result.steps) == ("interrupted", last.step)
+
+
+def test_a_run_under_nohup_does_not_hear_a_hangup(here):
+    process = subprocess.Popen(["nohup", *endless_run()], stdout=subprocess.DEVNULL)
+    folder = RunFolder(here / "run")
+    while process.poll() is None and not (
+        folder.journal.exists() and read_journal(folder.journal)[0]
+    ):
+        time.sleep(0.05)
+    process.send_signal(signal.SIGHUP)
+    process.terminate()
+    assert process.wait(60) == 128 + signal.SIGTERM  # The first signal heard sets the status.
+    assert folder.read_result().status == "interrupted"
