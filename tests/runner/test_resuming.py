@@ -8,11 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 
+from tests.kills import steps_done, until
 from tests.runner.small import SMALL, presets
 from tests.runner.stopped import BASE, forge, run_until
 from toolkit import UserError
@@ -300,12 +300,8 @@ def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
 
 def test_a_run_under_nohup_does_not_hear_a_hangup(here):
     process = subprocess.Popen(["nohup", *endless_run()], stdout=subprocess.DEVNULL)
-    folder = RunFolder(here / "run")
-    while process.poll() is None and not (
-        folder.journal.exists() and read_journal(folder.journal)[0]
-    ):
-        time.sleep(0.05)
+    until(lambda: steps_done(here / "run"), process)
     process.send_signal(signal.SIGHUP)
     process.terminate()
     assert process.wait(60) == 128 + signal.SIGTERM  # The first signal heard sets the status.
-    assert folder.read_result().status == "interrupted"
+    assert RunFolder(here / "run").read_result().status == "interrupted"
