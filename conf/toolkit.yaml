@@ -1,6 +1,6 @@
 # Later entries override earlier ones. A null model or loss follows from the data's task.
 # Null data is digits: but digit_lines for loss=ctc, and diabetes for a loss that is only for numbers.
-# A null scheduler is cosine, or constant for a chain with schedule_free or line_search.
+# A null scheduler is cosine, or constant for a chain that finds the length of its steps itself.
 defaults:
   - _self_
   - stages

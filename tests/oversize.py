@@ -23,7 +23,7 @@ import threadpoolctl
 
 from toolkit.backend.settings import BackendSettings
 from toolkit.build.sections.sequential import _SUPPLIED, LAYERS
-from toolkit.build.sections.stages import STAGES
+from toolkit.build.sections.stage_specs import STAGES
 from toolkit.cli import running, studies
 from toolkit.cli.commands import train
 from toolkit.cli.main import main

@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 import toolkit
 from tests.runner.small import CONF, presets, resolver
 from toolkit import data, losses, nn, ops, optim, schedules
-from toolkit.build.sections.stages import STAGES
+from toolkit.build.sections.stage_specs import STAGES
 from toolkit.cli.commands import lr_find, train
 from toolkit.cli.main import COMMANDS
 from toolkit.config.overrides import parse

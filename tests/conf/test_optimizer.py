@@ -24,35 +24,58 @@ from tests.runner.small import (
 )
 from toolkit import optim, schedules
 from toolkit.backend.cpu import jit
+from toolkit.settings import dotted
+
+COMPOSED = {
+    "adamw_ema": lambda rate: optim.with_ema(python_optimizer("adamw", rate), 0.99),
+    "muon_ema": lambda rate: optim.with_ema(python_optimizer("muon", rate), 0.99),
+    "sam": lambda rate: optim.sam(python_optimizer("sgd", rate)),
+}
+# Where a Gram matrix is singular, rounding decides its eigenvectors.
+FULL_RANK = {
+    "soap": " optimizer.soap.max_precondition_dim=6",
+    "shampoo": " optimizer.shampoo.matrix_eps=0.01",
+}
+DECAYING = ("adamw", "nadamw", "cautious_adamw", "lamb", "lion", "soap", "shampoo")
 
 
-def test_every_python_optimizer_has_a_preset():
-    assert presets("optimizer") == sorted([*OPTIMIZERS, "line_search"])
-
-
-@pytest.mark.parametrize("name", presets("optimizer"))
-def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
-    result = trained(f"optimizer={name}", "trainer.epochs=3 backend.fused=false")
-    assert result.status == "finished"
-    assert result.metrics["val/accuracy"] > 0.7
-
-
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_preset_is_the_python_optimizer_of_its_name(name):
-    peak = resolved(f"optimizer={name}").config["optimizer"]["lr"]
-    rate = peak if name == "schedule_free_adamw" else schedules.cosine_decay(peak, 10)
-    options = {"mask": MATRICES} if name in ("adamw", "lamb", "lion") else {}
+def python_optimizer(name, rate):
+    if name in COMPOSED:
+        return COMPOSED[name](rate)
+    options = {"mask": MATRICES} if name in DECAYING else {}
     options |= {"sgd": {"momentum": 0.9}, "muon": {"output_axis": 0}}.get(name, {})
     tx = getattr(optim, name)(rate, **options)
     if name == "muon":
         labels = {"hidden": "muon", "output": "adamw"}
         tx = optim.multi_transform({"muon": tx, "adamw": optim.adam(rate, nesterov=True)}, labels)
-    assert_trains_as(f"optimizer={name}", tx)
+    return tx
+
+
+def test_every_python_optimizer_has_a_preset():
+    assert presets("optimizer") == sorted([*OPTIMIZERS, *COMPOSED, "line_search"])
+
+
+@pytest.mark.parametrize("name", presets("optimizer"))
+def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
+    length = "trainer.batch_size=2000 trainer.steps=20" if name == "lbfgs" else "trainer.epochs=3"
+    result = trained(f"optimizer={name}", f"{length} backend.fused=false")
+    assert result.status == "finished"
+    assert result.metrics["val/accuracy"] > 0.7
+
+
+@pytest.mark.parametrize("name", [*OPTIMIZERS, *COMPOSED])
+def test_a_preset_is_the_python_optimizer_of_its_name(name):
+    peak = resolved(f"optimizer={name}").config["optimizer"]["lr"]
+    is_constant = name in ("schedule_free_adamw", "polyak_sgd", "lbfgs")
+    rate = peak if is_constant else schedules.cosine_decay(peak, 10)
+    assert_trains_as(f"optimizer={name}", python_optimizer(name, rate))
 
 
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
-    line = f"optimizer={name} optimizer.clip_norm=1 optimizer.weight_decay=0.1"
+    own = "lbfgs.scale_init_precond=true" if name == "lbfgs" else "weight_decay=0.1"
+    line = f"optimizer={name} optimizer.{own}" + " optimizer.clip_norm=1" * (name != "lbfgs")
+    line += FULL_RANK.get(name, "")
     plain = snapshot(advance(built(line), range(6)))
     line += " backend.fused=true"
     with interpreted(), mock.patch.object(jit, "load", wraps=jit.load) as load:
@@ -63,7 +86,7 @@ def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
         resumed.state = optim.restore_state(resumed.state, optim.save_state(fused.state))
         assert_close(snapshot(advance(fused, range(3, 6))), plain)
         assert bits(snapshot(advance(resumed, range(3, 6)))) == bits(snapshot(fused))
-        advance(built(f"{line} optimizer.lr=0.123 optimizer.weight_decay=0.2"), [0])
+        advance(built(f"{line.replace('decay=0.1', 'decay=0.2')} optimizer.lr=0.123"), [0])
     assert sources
     assert {call.args for call in load.call_args_list} == sources
 
@@ -71,18 +94,16 @@ def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_search_ranges_are_sweeps_of_used_keys_around_the_defaults(name):
     search = resolver().composer.presets("optimizer", name)["search"]
-    config = resolved(f"optimizer={name}").config["optimizer"]
-    assert "lr" in search
+    config = dotted(resolved(f"optimizer={name}").config["optimizer"])
+    assert "lr" in search or (search and name in ("polyak_sgd", "lbfgs"))
     for key, text in search.items():
         sweep = OverridesParser.create().parse_override(f"{key}={text}").value()
         assert sweep.start < config[key] < sweep.end
-        assert (
-            resolved(f"optimizer={name} optimizer.{key}={sweep.end}").config["optimizer"][key]
-            == sweep.end
-        )
+        highest = resolved(f"optimizer={name} optimizer.{key}={sweep.end}").config["optimizer"]
+        assert dotted(highest)[key] == sweep.end
 
 
-@pytest.mark.parametrize("name", presets("optimizer"))
+@pytest.mark.parametrize("name", sorted({*presets("optimizer")} - {"lbfgs", "polyak_sgd"}))
 def test_a_preset_decays_only_tensors_of_rank_two_and_up(name):
     def after(decay):
         return copied(advance(built(f"optimizer={name} optimizer.weight_decay={decay}"), [0]))

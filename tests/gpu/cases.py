@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.optim.cases import OPTIMIZERS, RATE, SHAPES, draw, preset, snapshot
+from tests.optim.cases import OPTIMIZERS, RATE, SHAPES, batch_of, draw, preset, snapshot
 from toolkit import optim, schedules
 from toolkit.backend import Backend, FlatBuffer, to_host
 from toolkit.backend.arrays import waiting
@@ -48,6 +48,8 @@ def chains():
             optim.multi_transform({True: preset("lamb"), False: preset("lion")}, halves),
             optim.freeze({name: name == "gain" for name in SHAPES}),
         ),
+        "sam": optim.sam(optim.cautious_adamw(RATE)),
+        "noise": optim.apply_if_finite(optim.chain(optim.add_noise(), optim.sgd(0.1))),
         "own": optim.chain(own_stage(schedules.constant(0.2)), optim.sgd(0.1)),
     }
 
@@ -72,7 +74,7 @@ def assert_chain_agrees(name, dtype, **backend):
             for step in range(6):
                 update(optimizer, step, spoilt=name.startswith("if_finite") and step in (1, 2))
                 with waiting(False):
-                    optimizer.step()
+                    optimizer.step(batch_of(optimizer))
             assert bool(optimizer.program) == each.fused
             found.append(snapshot(optimizer))
     assert found[0].keys() == found[1].keys()

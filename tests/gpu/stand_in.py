@@ -95,7 +95,9 @@ def _down(value):
 def _up(value):
     if isinstance(value, np.ndarray | np.generic):
         return ndarray(value)
-    return type(value)(map(_up, value)) if type(value) in (list, tuple) else value
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_up, value))
+    return value
 
 
 def _call(name, theirs, ours, args, kwargs):

@@ -9,7 +9,8 @@ import numpy as np
 from toolkit import optim, schedules
 from toolkit.backend import Backend, FlatBuffer, trees
 from toolkit.backend.cpu import jit
-from toolkit.optim.in_place import Optimizer
+from toolkit.optim import optimizers
+from toolkit.optim.in_place import Batch, Optimizer
 
 SHAPES = {"layer.weight": (6, 4), "layer.bias": (4,), "kernel": (3, 2, 5), "gain": ()}
 RATE = schedules.cosine_decay(0.05, 10, 0.1)
@@ -17,13 +18,17 @@ OPTIONS = {
     "sgd": {"momentum": 0.9},
     "rmsprop": {"momentum": 0.5, "centered": True},
     "adafactor": {"min_dim_size_to_factor": 3},
+    "soap": {"precondition_frequency": 3, "max_precondition_dim": 4},
+    "shampoo": {"precondition_frequency": 3, "max_precondition_dim": 4},
+    "lbfgs": {"memory_size": 3},
+    "prodigy": {"estim_lr0": 0.1, "weight_decay": 0.1},
 }
-OPTIMIZERS = sorted(
-    name for name in optim.__all__ if getattr(optim, name).__module__.endswith(".optimizers")
-)
+OPTIMIZERS = optimizers.__all__
 
 
 def preset(name, rate=RATE):
+    if name == "polyak_sgd":
+        return optim.polyak_sgd(scaling=rate)
     return getattr(optim, name)(rate, **OPTIONS.get(name, {}))
 
 
@@ -59,8 +64,25 @@ def train(optimizer, steps):
         for step in steps:
             optimizer.grads.assign(draw(step, shapes=shapes))
             optimizer.grads.flat[:] *= step != 2
-            optimizer.step()
+            optimizer.step(batch_of(optimizer))
     return optimizer
+
+
+LOSS = 0.7
+
+
+def batch_of(optimizer):
+    """A made-up batch, on which a further gradient is the sine of the parameters."""
+
+    def backward():
+        for name, view in optimizer.grads.views.items():
+            view[...] = np.sin(optimizer.params.views[name])
+
+    return Batch(LOSS, backward)
+
+
+# The same batch, for `update`.
+BATCH = {"value": LOSS, "grad_fn": lambda params: {k: np.sin(x) for k, x in params.items()}}
 
 
 def snapshot(optimizer):

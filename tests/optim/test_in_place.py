@@ -165,7 +165,7 @@ def test_a_chain_takes_one_pass_and_one_more_for_each_norm(tx, passes):
 def test_nan_reaches_the_weights_and_stays(name, fused):
     optimizer = bound(clipped_adamw() if name == "clip" else preset(name), "float32", fused=fused)
     optimizer.grads.flat[:] = np.nan
-    optimizer.step()
+    optimizer.step(batch_of(optimizer))
     assert np.isnan(train(optimizer, range(1)).params.flat).all()
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.optim.cases import OPTIMIZERS, bits, draw, preset
+from tests.optim.cases import BATCH, OPTIMIZERS, bits, draw, preset
 from toolkit import UserError, optim
 from toolkit.backend import trees
 
@@ -12,11 +12,12 @@ def test_updates_keep_their_dtype_and_state_is_float32_or_wider(name, dtype):
     tx, params = preset(name, np.float64(0.01)), draw(0, dtype)
     state = tx.init(params)
     for step in range(7):
-        updates, state = tx.update(draw(step, dtype), state, params)
+        updates, state = tx.update(draw(step, dtype), state, params, **BATCH)
     results = trees.flatten([updates, tx.eval_params(state, params)]).values()
     assert {(type(each), each.dtype.name) for each in results} == {(np.ndarray, dtype)}
     slots = [each for each in trees.flatten(state).values() if not isinstance(each, int | float)]
-    assert {each.dtype for each in slots} == {np.promote_types(dtype, "float32")}
+    assert {each.dtype for each in slots} <= {np.promote_types(dtype, "float32")}
+    assert slots or name == "polyak_sgd"
 
 
 @pytest.mark.parametrize("size", [1e-6, 6e4])
@@ -28,9 +29,9 @@ def test_float16_gradients_whose_squares_do_not_fit_give_the_right_update(size):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_no_argument_is_changed(name):
     tx, params, grads = preset(name), draw(0), draw(1)
-    _, state = tx.update(grads, tx.init(params), params)
+    _, state = tx.update(grads, tx.init(params), params, **BATCH)
     before = bits([params, grads, state])
-    tx.update(grads, state, params)
+    tx.update(grads, state, params, **BATCH)
     tx.eval_params(state, params)
     assert bits([params, grads, state]) == before
 
@@ -50,7 +51,10 @@ def test_editing_the_updates_reaches_neither_the_state_nor_the_gradients(tx):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_empty_tensor_disturbs_nothing(name):
     tx, params = preset(name), {"empty": np.ones((0, 3)), "full": np.ones(2)}
-    updates, _ = tx.update(params, tx.init(params), params)
+    _, state = tx.update(params, tx.init(params), params, **BATCH)
+    # Some optimizers only measure at first. A gradient that has changed shows L-BFGS a curvature.
+    later = params | {"full": 2 * params["full"]}
+    updates, _ = tx.update(later, state, later, **BATCH)
     assert updates["empty"].shape == (0, 3)
     assert (updates["full"] < 0).all()
 

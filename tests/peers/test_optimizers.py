@@ -5,89 +5,25 @@ from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 import pytest
 import torch
 
 from tests.peers.sources import source_of
-from toolkit import optim, schedules
-from toolkit.backend import trees
-
-STEPS = 50
-SHAPES = {"tall": (6, 4), "wide": (3, 5), "cube": (4, 2, 5), "zero": (4,), "idle": (3,), "one": ()}
-MASK = {name: name in ("tall", "zero", "one") for name in SHAPES}
-LABELS = {name: "a" if chosen else "b" for name, chosen in MASK.items()}
-PEAKS = (0.03, 4.0)
-# Each program runs for microseconds, so nearly all the time would go into optimising it.
-QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-
-
-def problem(poisoned=()):
-    """`zero` starts at 0, `idle` never has a gradient, and updates 0 and 20 have none at all."""
-    rng = np.random.default_rng(0)
-    params = {name: rng.normal(size=shape) for name, shape in SHAPES.items()}
-    sizes = 10 ** rng.uniform(-2, 1, STEPS)
-    sizes[[0, 20]] = 0
-    grads = {
-        name: np.stack([size * rng.normal(0.3, 1, shape) for size in sizes])
-        for name, shape in SHAPES.items()
-    }
-    params["zero"][:] = grads["idle"][:] = 0
-    for step in poisoned:
-        grads["wide"][step, 1, 2] = np.nan if step % 2 else np.inf
-    return params, grads
-
-
-def our_schedule(peak):
-    return schedules.cosine_decay(peak, 40, 0.1)
-
-
-def their_schedule(peak):
-    # On an int32 count optax's schedules compute in float32.
-    return lambda count: optax.cosine_decay_schedule(peak, 40, 0.1)(jnp.int64(count))
-
-
-def stacked(history):
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *history)
-
-
-def run_ours(tx, params, grads):
-    state, history = tx.init(params), []
-    for step in range(STEPS):
-        updates, state = tx.update({k: g[step, ...] for k, g in grads.items()}, state, params)
-        params = optim.apply_updates(params, updates)
-        history.append({"update": updates, "param": params, "eval": tx.eval_params(state, params)})
-    return stacked(history)
-
-
-def optax_runner(make, evaluate=lambda state, params: params):
-    """All 50 steps as one program, which serves every peak rate."""
-
-    @partial(jax.jit, compiler_options=QUICK_COMPILE)
-    def run(peak, params, grads):
-        tx = make(their_schedule(peak))
-
-        def step(carry, grad):
-            updates, state = tx.update(grad, carry[1], carry[0])
-            new = optax.apply_updates(carry[0], updates)
-            return (new, state), {"update": updates, "param": new, "eval": evaluate(state, new)}
-
-        return jax.lax.scan(step, (params, tx.init(params)), grads)[1]
-
-    return run
-
-
-def assert_same(ours, theirs, tolerance=1e-10):
-    """Each element at each step, relative to the largest element of its tensor so far."""
-    ours = trees.flatten(ours)
-    for name, expected in trees.flatten(theirs).items():
-        expected = np.asarray(expected).reshape(STEPS, -1)
-        actual = ours[name].reshape(STEPS, -1)
-        assert actual.dtype == expected.dtype == np.float64
-        size = np.maximum.accumulate(np.nan_to_num(abs(expected), posinf=0).max(1))[:, None]
-        size = np.maximum(size, 1e-4)
-        np.testing.assert_allclose(actual / size, expected / size, 0, tolerance, err_msg=name)
+from tests.peers.trajectories import (
+    LABELS,
+    MASK,
+    PEAKS,
+    STEPS,
+    assert_same,
+    optax_runner,
+    our_schedule,
+    problem,
+    run_ours,
+    stacked,
+    their_schedule,
+)
+from toolkit import optim
 
 
 def optax_scale_by_rms(decay=0.9, eps=1e-8, centered=False, bias_correction=False):
@@ -102,7 +38,15 @@ THEIRS = SimpleNamespace(
         "adamw": partial(optax.adamw, weight_decay=0.01),
         "lamb": partial(optax.lamb, weight_decay=0.01),
         "adafactor": partial(optax.adafactor, dtype_momentum=jnp.float64),
+        "nadamw": partial(optax.nadamw, weight_decay=0.01),
         "muon": optax.contrib.muon,
+        "adopt": optax.contrib.adopt,
+        "scale_by_adopt": optax.contrib.scale_by_adopt,
+        "ademamix": optax.contrib.ademamix,
+        "scale_by_ademamix": partial(optax.contrib.scale_by_ademamix, alpha=5.0),
+        "scale_by_signum": lambda beta=0.9: optax.chain(
+            optax.ema(beta, False), optax.scale_by_sign()
+        ),
         "schedule_free": optax.contrib.schedule_free,
         "schedule_free_adamw": optax.contrib.schedule_free_adamw,
         "scale_by_rms": optax_scale_by_rms,
@@ -118,6 +62,11 @@ OPTIMIZERS = {
     "sgd": [{"momentum": 0.9}, {"momentum": 0.8, "nesterov": True}],
     "adam": [ADAM | {"nesterov": True}],
     "adamw": [ADAM | DECAY | {"nesterov": True}],
+    "nadamw": [ADAM | DECAY],
+    "adan": [ADAM | DECAY | {"b3": 0.7}],
+    "adopt": [BETAS | {"eps": 1e-2, "nesterov": True}, {"use_clipping": False}],
+    "ademamix": [ADAM | DECAY | {"b3": 0.9, "alpha": 2.0}],
+    "signum": [{"beta": 0.5}],
     "amsgrad": [ADAM],
     "adabelief": [ADAM | {"nesterov": True}],
     "lamb": [ADAM | DECAY],
@@ -151,6 +100,11 @@ TRANSFORMS = {
     "scale_by_radam": [ADAM | {"threshold": 8.0, "nesterov": True}],
     "scale_by_yogi": [ADAM | {"initial_accumulator_value": 0.1}],
     "scale_by_lion": [BETAS],
+    "scale_by_adan": [ADAM | {"b3": 0.7}],
+    "scale_by_adopt": [BETAS | {"eps": 1e-2, "nesterov": True}],
+    "scale_by_ademamix": [ADAM | {"b3": 0.9, "alpha": 2.0}],
+    "scale_by_signum": [{"beta": 0.5}],
+    "scale_by_polyak": [{"f_min": 0.1, "max_learning_rate": 0.05, "eps": 1e-3}],
     "scale_by_adadelta": [{"rho": 0.7, "eps": 1e-3}],
     "scale_by_rms": [
         {"decay": 0.7, "eps": 1e-3, "bias_correction": True},
@@ -178,6 +132,9 @@ EXPRESSIONS = {
     "trace-nesterov": lambda o, s: o.trace(0.8, nesterov=True),
     # optax puts eps inside the root, so the two agree only where it is 0.
     "scale_by_rss": lambda o, s: o.scale_by_rss(0.1, 0.0),
+    "polyak_sgd": lambda o, s: o.polyak_sgd(scaling=s),
+    "polyak_sgd-options": lambda o, s: o.polyak_sgd(0.1, s, 0.25, 1e-3, "sps+"),
+    "ademamix-schedules": lambda o, s: o.ademamix(s, b3=lambda t: 0.9 + s(t) / 50, alpha=s),
     "adafactor-no_rate": lambda o, s: o.adafactor(),
     # optax ramps in float32, which holds these rates exactly.
     "schedule_free_adamw-warmup": lambda o, s: o.schedule_free_adamw(0.125, 8),
@@ -319,12 +276,33 @@ def test_rmsprop_with_nesterov_matches_optax_with_momentum_before_the_rate():
     assert_same(run_ours(ours, params, grads), theirs(0.03, params, grads))
 
 
+FURTHER = "peers/test_further_optimizers.py"
 ELSEWHERE = {
     "scale_by_muon": test_scale_by_muon_flattens_other_axes_as_optax_dimension_numbers_do,
     "lookahead": test_lookahead_moves_as_the_fast_weights_of_optax,
     "with_ema": test_with_ema_evaluates_with_the_debiased_ema_of_optax,
     "with_gradient_stats": test_with_gradient_stats_and_global_norm_give_the_norms_of_optax,
     "global_norm": test_with_gradient_stats_and_global_norm_give_the_norms_of_optax,
+    "prodigy": f"{FURTHER}::test_prodigy_matches_optax",
+    "scale_by_prodigy": f"{FURTHER}::test_prodigy_matches_optax",
+    "lbfgs": f"{FURTHER}::test_lbfgs_with_a_fixed_step_matches_optax",
+    "scale_by_lbfgs": f"{FURTHER}::test_lbfgs_with_a_fixed_step_matches_optax",
+    "soap": f"{FURTHER}::test_soap_matches_pytorch_optimizer",
+    "scale_by_soap": f"{FURTHER}::test_soap_matches_pytorch_optimizer",
+    "shampoo": "optim/test_preconditioned.py::test_shampoo_is_the_papers_with_adams_norm",
+    "scale_by_shampoo": "optim/test_preconditioned.py::test_shampoo_is_the_papers_with_adams_norm",
+    "cautious": f"{FURTHER}::test_cautious_adamw_matches_pytorch_by_hand",
+    "cautious_adamw": f"{FURTHER}::test_cautious_adamw_matches_pytorch_by_hand",
+    "sam": f"{FURTHER}::test_sam_matches_pytorch_by_hand",
+    "add_noise": "optim/test_gradients.py::test_noise_has_the_variance_of_its_update",
+    **dict.fromkeys(
+        ("global_sum", "loss_value", "current_gradient", "gradient_at", "when"),
+        "optim/test_context.py::test_a_rule_gets_what_it_asks_for",
+    ),
+    **dict.fromkeys(
+        ("random_normal", "random_uniform"),
+        "optim/test_context.py::test_draws_differ_by_seed_update_tensor_and_call",
+    ),
     "stage": "optim/test_rules.py::test_a_rule_keeps_what_it_assigns_and_counts_from_one",
     "apply_updates": "optim/test_state.py::test_apply_updates_adds_in_a_copy_or_in_place",
     "line_search": "optim/test_line_searches.py::test_the_search_halves_and_then_doubles",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.runner.small import resolved
 from tests.runner.stopped import BASE, record, run_until
-from toolkit.build.sections.stages import STAGES, StageSpec
+from toolkit.build.sections.stage_specs import STAGES, StageSpec
 from toolkit.storage.checkpoint import Checkpoint
 from toolkit.train.update_rules import UpdateRule
 

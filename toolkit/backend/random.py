@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.backend.arrays import Array, Shape
+from toolkit.backend.arrays import Array, Shape, namespace
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK = 1 << 16
@@ -24,6 +24,13 @@ def key(seed: int, purpose: str, *counters: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
+def subkey(key: int, counter: Any) -> Any:
+    """A key for each value of a counter. If that is on a device, the key stays there."""
+    xp = namespace(counter)
+    with np.errstate(over="ignore"):
+        return mix(np.uint64(key) + xp.asarray(counter).astype(np.uint64) * GOLDEN)
+
+
 def mix(z: Array) -> Array:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -33,7 +40,7 @@ def mix(z: Array) -> Array:
 def bits(key: int, count: int, start: int = 0, xp: Any = np) -> Array:
     """The 64-bit draws at positions `start` to `start + count`. No two are equal."""
     positions = xp.arange(start + 1, start + count + 1, dtype=np.uint64)
-    return mix(np.uint64(key) + positions * GOLDEN)
+    return mix((np.uint64(key) if isinstance(key, int) else key) + positions * GOLDEN)
 
 
 def uniform(key: int, shape: Shape, xp: Any = np) -> Array:
@@ -67,6 +74,12 @@ def _in_blocks(shape: Shape, draw: Callable[[int, int], Array]) -> Array:
 
 def permutation(key: int, count: int, xp: Any = np) -> Array:
     return xp.argsort(bits(key, count, xp=xp))
+
+
+def coarse_uniform(key: int, shape: Shape, xp: Any = np) -> Array:
+    """float32 draws from [0, 1)."""
+    draws = bits(key, math.prod(shape), xp=xp) >> np.uint64(40)
+    return (draws.astype(np.float32) * np.float32(2.0**-24)).reshape(shape)
 
 
 def noise(key: int, shape: Shape, xp: Any = np) -> Array:

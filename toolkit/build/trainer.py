@@ -46,7 +46,9 @@ def _learner(parts: RunParts, weights: Weights, backend: Backend) -> Learner:
     trained = {k: x.shape for k, x in weights.params.views.items() if k not in chain.frozen}
     grads = FlatBuffer(trained, backend.dtype, backend.xp)
     with under("optimizer"):
-        rule = chain.update_rule(Optimizer(chain.transform, weights.params, grads, backend))
+        rule = chain.update_rule(
+            Optimizer(chain.transform, weights.params, grads, backend, spec.seed)
+        )
     gradient = GradientStep(parts.model, parts.terms, grads, spec.seed, micro_batches, world())
     if backend.fused and backend.gpu is None:
         gradient.allow_replay()

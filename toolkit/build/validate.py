@@ -11,6 +11,7 @@ from toolkit.build.inputs import RunInputs
 from toolkit.build.memory import require_memory
 from toolkit.build.parts import RunParts, make_parts
 from toolkit.build.sections.chain import Chain
+from toolkit.build.sections.stage_specs import STAGES
 from toolkit.build.spec import RunSpec
 from toolkit.errors import listing, under
 from toolkit.nn.module import members, with_placeholders
@@ -82,4 +83,10 @@ def _warnings(parts: RunParts) -> tuple[str, ...]:
     for names in ([stage.name for stage in group.stages] for group in chain.groups):
         if "weight_decay" in names[names.index("lr") :]:
             found.append("weight_decay after lr makes the weights grow. Put it before lr.")
+    is_quasi_newton = any(x.spec is STAGES["lbfgs"] for x in chain.in_use.values())
+    if is_quasi_newton and spec.trainer.batch_size < (rows := len(parts.data.train)):
+        found.append(
+            "lbfgs takes the change of the gradient from one batch to the next for curvature. Give "
+            f"it all examples at once, with trainer.batch_size={rows}."
+        )
     return tuple(dict.fromkeys(found))

@@ -120,6 +120,7 @@ class Composer(ConfigLoaderImpl):
         self.shown_defaults = shown_defaults
         self._composed = functools.cache(self._compose)
         self._choices = functools.cache(self._choose)
+        self.layers = functools.cache(self._layers)
         self.presets: Presets = functools.cache(self._preset)
 
     def draft(self, overrides: Sequence[Override], defaults: Choices | None = None) -> Draft:
@@ -154,14 +155,18 @@ class Composer(ConfigLoaderImpl):
 
     def _preset(self, group: str, name: str) -> Config:
         """One option's settings, for a component that is named inside another."""
+        whole: dict[str, Config] = functools.reduce(overlay, self.layers(group, name))
+        return whole.get(group, {})
+
+    def _layers(self, group: str, name: str) -> list[Config]:
+        """The files of an option: those in its defaults list, and then its own."""
         self._require_option(group, name, "")
         with _as_user_errors(), warnings.catch_warnings():
             # Hydra takes the option for a primary config, of which alone it asks a `_self_`.
             warnings.filterwarnings("ignore", ".*missing `_self_`")
             listed = create_defaults_list(self.repository, f"{group}/{name}", [], False, False)
             loaded = [self._load_single_config(each, self.repository) for each in listed.defaults]
-        whole: dict[str, Config] = functools.reduce(overlay, (_plain(x.config) for x in loaded))
-        return whole.get(group, {})
+        return [_plain(each.config) for each in loaded]
 
     def _is_group(self, key: str) -> bool:
         return key in GROUPS or ("/" in key and self.repository.group_exists(key))

@@ -1,6 +1,47 @@
 """Optimizers as chains of gradient transforms, with the names and arguments of optax."""
 
-from toolkit.optim.adaptive import (
+from toolkit.optim.combinators import chain, freeze, masked, multi_transform
+from toolkit.optim.context import (
+    current_gradient,
+    global_sum,
+    gradient_at,
+    loss_value,
+    random_normal,
+    random_uniform,
+    when,
+)
+from toolkit.optim.line_searches import line_search
+from toolkit.optim.optimizers import (
+    adabelief,
+    adadelta,
+    adafactor,
+    adagrad,
+    adam,
+    adamw,
+    adan,
+    ademamix,
+    adopt,
+    amsgrad,
+    cautious_adamw,
+    lamb,
+    lars,
+    lbfgs,
+    lion,
+    muon,
+    nadamw,
+    polyak_sgd,
+    prodigy,
+    radam,
+    rmsprop,
+    schedule_free_adamw,
+    sgd,
+    shampoo,
+    signum,
+    soap,
+    yogi,
+)
+from toolkit.optim.rules import stage
+from toolkit.optim.stages.adaptive import (
     scale_by_adadelta,
     scale_by_adam,
     scale_by_amsgrad,
@@ -11,8 +52,8 @@ from toolkit.optim.adaptive import (
     scale_by_rss,
     scale_by_yogi,
 )
-from toolkit.optim.averaging import lookahead, schedule_free, with_ema
-from toolkit.optim.basic import (
+from toolkit.optim.stages.averaging import lookahead, schedule_free, with_ema
+from toolkit.optim.stages.basic import (
     add_decayed_weights,
     clip,
     clip_by_block_rms,
@@ -26,28 +67,17 @@ from toolkit.optim.basic import (
     set_to_zero,
     trace,
 )
-from toolkit.optim.combinators import chain, freeze, masked, multi_transform
-from toolkit.optim.line_searches import line_search
-from toolkit.optim.matrices import scale_by_factored_rms, scale_by_muon
-from toolkit.optim.optimizers import (
-    adabelief,
-    adadelta,
-    adafactor,
-    adagrad,
-    adam,
-    adamw,
-    amsgrad,
-    lamb,
-    lars,
-    lion,
-    muon,
-    radam,
-    rmsprop,
-    schedule_free_adamw,
-    sgd,
-    yogi,
+from toolkit.optim.stages.gradients import add_noise, cautious, sam
+from toolkit.optim.stages.matrices import scale_by_factored_rms, scale_by_muon
+from toolkit.optim.stages.momenta import (
+    scale_by_adan,
+    scale_by_ademamix,
+    scale_by_adopt,
+    scale_by_signum,
 )
-from toolkit.optim.rules import stage
+from toolkit.optim.stages.preconditioned import scale_by_shampoo, scale_by_soap
+from toolkit.optim.stages.quasi_newton import scale_by_lbfgs
+from toolkit.optim.stages.step_sizes import scale_by_polyak, scale_by_prodigy
 from toolkit.optim.state import apply_updates, global_norm, restore_state, save_state, step_count
 from toolkit.optim.transform import Transform
 from toolkit.optim.wrappers import apply_if_finite, multi_steps, with_gradient_stats
@@ -60,53 +90,83 @@ __all__ = [
     "adagrad",
     "adam",
     "adamw",
+    "adan",
     "add_decayed_weights",
+    "add_noise",
+    "ademamix",
+    "adopt",
     "amsgrad",
     "apply_if_finite",
     "apply_updates",
+    "cautious",
+    "cautious_adamw",
     "chain",
     "clip",
     "clip_by_block_rms",
     "clip_by_global_norm",
+    "current_gradient",
     "freeze",
     "global_norm",
+    "global_sum",
+    "gradient_at",
     "identity",
     "lamb",
     "lars",
+    "lbfgs",
     "line_search",
     "lion",
     "lookahead",
+    "loss_value",
     "masked",
     "multi_steps",
     "multi_transform",
     "muon",
+    "nadamw",
+    "polyak_sgd",
+    "prodigy",
     "radam",
+    "random_normal",
+    "random_uniform",
     "restore_state",
     "rmsprop",
+    "sam",
     "save_state",
     "scale",
     "scale_by_adadelta",
     "scale_by_adam",
+    "scale_by_adan",
+    "scale_by_ademamix",
+    "scale_by_adopt",
     "scale_by_amsgrad",
     "scale_by_belief",
     "scale_by_factored_rms",
+    "scale_by_lbfgs",
     "scale_by_learning_rate",
     "scale_by_lion",
     "scale_by_muon",
     "scale_by_param_block_rms",
+    "scale_by_polyak",
+    "scale_by_prodigy",
     "scale_by_radam",
     "scale_by_rms",
     "scale_by_rss",
     "scale_by_schedule",
+    "scale_by_shampoo",
+    "scale_by_signum",
+    "scale_by_soap",
     "scale_by_trust_ratio",
     "scale_by_yogi",
     "schedule_free",
     "schedule_free_adamw",
     "set_to_zero",
     "sgd",
+    "shampoo",
+    "signum",
+    "soap",
     "stage",
     "step_count",
     "trace",
+    "when",
     "with_ema",
     "with_gradient_stats",
     "yogi",

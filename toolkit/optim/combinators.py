@@ -21,8 +21,9 @@ class _Chain(Transform):
 
     def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
         new = {}
-        for key, part in self.parts.items():
-            updates, new[key] = part.apply(updates, state[key], params)
+        for place, (key, part) in enumerate(self.parts.items()):
+            own = params.within(place=(*params.context.place, place))
+            updates, new[key] = part.apply(updates, state[key], own)
         return updates | {name: no_change(updates[name]) for name in self.frozen(params)}, new
 
     def averaged(self, state: State, params: Params) -> Leaves:

@@ -1,7 +1,7 @@
 """A transform bound to a model's flat buffers, as training uses it."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,23 +12,51 @@ from toolkit.backend.compiler.symbols import Symbol, constant
 from toolkit.backend.cuda.program import DeviceProgram
 from toolkit.backend.cuda.registry import passes_self_check
 from toolkit.optim import self_check
+from toolkit.optim.context import without_occasional_work
 from toolkit.optim.state import apply_updates, matched_state, save_state
 from toolkit.optim.traceability import explaining_untraceable
-from toolkit.optim.transform import SEPARATOR, Leaves, Params, State, Transform, first_state
+from toolkit.optim.transform import (
+    SEPARATOR,
+    Leaves,
+    Params,
+    State,
+    Transform,
+    UpdateContext,
+    first_state,
+)
 
 Changes = dict[Symbol, Symbol]
+
+
+class Batch(NamedTuple):
+    """The batch of an update: its `loss`, and a function that fills `grads` for it again."""
+
+    loss: Any = None
+    backward: Callable[[], Any] | None = None
+
+
+_NO_BATCH = Batch()
+# For a trace that is only looked at, and never run.
+_UNBOUND = UpdateContext({}, loss=float, gradient_at=dict)
 
 
 class Optimizer:
     """A transform with its state. `step()` moves `params` by `grads`, in fused passes if it can.
 
     A parameter that `grads` lacks is frozen: the transform sees a gradient of 0 for it.
+    `seed` is that of the stages' random numbers.
     On a GPU no array changes once `halted` is not 0, so that nobody need wait to stop it.
     """
 
     def __init__(
-        self, transform: Transform, params: FlatBuffer, grads: FlatBuffer, backend: Backend
+        self,
+        transform: Transform,
+        params: FlatBuffer,
+        grads: FlatBuffer,
+        backend: Backend,
+        seed: int = 0,
     ) -> None:
+        self._seed, self._batch = seed, _NO_BATCH
         self.transform, self.params, self.grads, self._xp = transform, params, grads, backend.xp
         first = first_state(transform, params.views)
         fields = trees.flatten(first, SEPARATOR)
@@ -44,7 +72,8 @@ class Optimizer:
         self._is_checked = backend.gpu is None
         if backend.fused:
             flats = {"params": params.flat, "grads": grads.flat, "state": self._arrays.flat}
-            traced = trace_update(transform, params.views, grads.views, self._shown)
+            context = UpdateContext({}, self._read_loss, self._gradient_at, seed, backend.xp)
+            traced = trace_update(transform, params.views, grads.views, self._shown, context)
             if self.halted is None:
                 self.program = Program(flats, *traced, backend.mailbox)
             else:
@@ -77,31 +106,57 @@ class Optimizer:
             holder[key] = value
         return self.transform.metrics(self._shown)
 
-    def step(self) -> None:
+    def step(self, batch: Batch = _NO_BATCH) -> None:
         """Make one update. Before its first on a GPU, the kernels must pass their self-check."""
         if not self._is_checked:
             self._check_kernels()
-        self._update()
+        self._update(batch)
 
-    def next_updates(self) -> Leaves:
+    def next_updates(self, batch: Batch = _NO_BATCH) -> Leaves:
         """Advance the state by the plain code, and return the updates without applying them."""
-        params, zero = self.params.views, self._xp.zeros((), self.params.flat.dtype)
-        frozen = {
-            x: self._xp.broadcast_to(zero, params[x].shape)
-            for x in params.keys() - self.grads.views
-        }
-        grads = params | frozen | self.grads.views  # In the order of the parameters.
-        updates, self.state = self.transform.update(grads, self.state, params)
+        self._batch, grad_fn = batch, self._gradient_at if batch.backward else None
+        given = self._of_all_parameters(self.grads.views), self.state, self.params.views
+        updates, self.state = self.transform.update(
+            *given, value=batch.loss, grad_fn=grad_fn, seed=self._seed
+        )
         return dict(updates)
 
+    def _of_all_parameters(self, gradients: Leaves) -> Leaves:
+        """The gradients in the order of the parameters, with zeros for the frozen ones."""
+        xp, params = self._xp, self.params.views
+        zero = xp.zeros((), self.params.flat.dtype)
+        return {
+            name: gradients[name] if name in gradients else xp.broadcast_to(zero, x.shape)
+            for name, x in params.items()
+        }
+
+    def _read_loss(self) -> Any:
+        assert self._batch.loss is not None, "this chain needs the batch's loss"
+        return self._batch.loss
+
+    def _gradient_at(self, points: Leaves) -> Leaves:
+        """The gradients with other values in some parameters. Both buffers are put back."""
+        assert self._batch.backward, "this chain needs a second gradient"
+        flats = self.params.flat, self.grads.flat
+        before = [each.copy() for each in flats]
+        try:
+            for name in points.keys() & self.grads.views:
+                self.params.views[name][...] = points[name]
+            self._batch.backward()
+            return self._of_all_parameters({k: x.copy() for k, x in self.grads.views.items()})
+        finally:
+            for flat, old in zip(flats, before, strict=True):
+                flat[...] = old
+
     @np.errstate(divide="ignore", invalid="ignore")
-    def _update(self) -> None:
+    def _update(self, batch: Batch) -> None:
+        self._batch = batch
         if self.program:
             self._numbers = self.program.run(*self._numbers)
             return
         flats = () if self.halted is None else (self.params.flat, self._arrays.flat)
         before = [each.copy() for each in flats]
-        apply_updates(self.params.views, self.next_updates(), in_place=True)
+        apply_updates(self.params.views, self.next_updates(batch), in_place=True)
         for flat, old in zip(flats, before, strict=True):
             flat[...] = np.where(self.halted != 0, old, flat)
 
@@ -113,7 +168,9 @@ class Optimizer:
 
         def agrees() -> bool:
             start = to_host(self.params.flat)
-            return self_check.agree(self._try(program, start), self._try(None, start), start)
+            # A decomposition is no kernel of ours, and rounding decides some of its eigenvectors.
+            with without_occasional_work():
+                return self_check.agree(self._try(program, start), self._try(None, start), start)
 
         # Before a first step that is not finite, too, the check must have its updates.
         halted, sources = self.halted.copy(), tuple(each.source for each in program.kernels)
@@ -127,10 +184,11 @@ class Optimizer:
         params, grads, xp = self.params.flat, self.grads.flat, self._xp
         own, state, gradient = self.program, self.state, to_host(grads)
         saved, self.program = save_state(state), program
+        made_up = Batch(1.0, lambda: None)
         try:
             for step in range(self_check.STEPS):
                 grads[...] = random.noise(random.key(step, "self-check"), grads.shape, xp)
-                self._update()
+                self._update(made_up)
             return {"change": to_host(params) - start, **save_state(self.state)}
         finally:
             params[...], grads[...] = xp.asarray(start), xp.asarray(gradient)
@@ -147,7 +205,11 @@ class Optimizer:
 @np.errstate(divide="ignore", invalid="ignore")
 @explaining_untraceable()
 def trace_update(
-    transform: Transform, tree: Leaves, trained: Collection[str], state: State
+    transform: Transform,
+    tree: Leaves,
+    trained: Collection[str],
+    state: State,
+    context: UpdateContext = _UNBOUND,
 ) -> tuple[Changes, Changes]:
     """One update on symbols: the new value of each array that changes, and of each number.
 
@@ -159,7 +221,9 @@ def trace_update(
     params, given = _symbols("params", tree), _symbols("grads", {x: tree[x] for x in trained})
     grads = {name: given[name] if name in given else constant(0, x) for name, x in params.items()}
     before = trees.unflatten(state, numbers | arrays, SEPARATOR)[key]
-    updates, after = transform.apply(grads, before, Params(params, tree))
+    updates, after = transform.apply(
+        grads, before, Params(params, tree, context._replace(gradients=dict(grads)))
+    )
     new = {
         path: value if isinstance(value, Symbol) else constant(value)
         for path, value in trees.flatten({key: after}, SEPARATOR).items()

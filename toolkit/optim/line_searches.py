@@ -1,8 +1,11 @@
-"""Line search: an optimizer for a fixed batch."""
+"""Line searches, which find the length of a step on a fixed batch."""
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
+
+import numpy as np
 
 from toolkit.settings import Positive, checked
 
@@ -36,3 +39,31 @@ def line_search(loss_at: Callable[[float], float], step_size: Positive = 0.01) -
             break
         step_size *= 2
     return step_size
+
+
+def wolfe_search(loss_and_slope: Callable[[float], tuple[float, float]]) -> float:
+    """Find a step size that meets the strong Wolfe conditions, starting from 1.
+
+    If none is found, it gives the best that was tried, which may be 0. Along a direction that leads
+    uphill it searches backward, and the size is negative.
+
+    Args:
+        loss_and_slope: Gives the loss and its derivative after a step of a given size. Its first
+            call is for 0.
+    """
+    from scipy import optimize
+
+    loss, slope = loss_and_slope(0.0)
+    sign = -1.0 if slope > 0 else 1.0
+    tried = {0.0: (loss, sign * slope)}
+
+    def at(point: np.ndarray) -> tuple[float, float]:
+        if (size := float(point[0])) not in tried:
+            loss, slope = loss_and_slope(sign * size)
+            tried[size] = (loss, sign * slope) if math.isfinite(loss) else (math.inf, math.inf)
+        return tried[size]
+
+    line = np.zeros(1), np.ones(1)
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        found = optimize.line_search(lambda x: at(x)[0], lambda x: np.array(at(x)[1:]), *line)[0]
+    return sign * (min(tried, key=lambda size: tried[size][0]) if found is None else float(found))

@@ -9,9 +9,19 @@ from typing import Any, Concatenate, NoReturn, ParamSpec
 import numpy as np
 
 from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import Shape
 from toolkit.backend.compiler.symbols import Symbol, on_count
 from toolkit.errors import UserError, suggest
-from toolkit.optim.transform import Leaves, Params, State, Transform, cast, plain_number
+from toolkit.optim.context import RuleCall, own_copy, run_together
+from toolkit.optim.transform import (
+    Leaves,
+    Params,
+    State,
+    Transform,
+    UpdateContext,
+    cast,
+    plain_number,
+)
 from toolkit.settings import annotations, conform, range_checker
 
 P = ParamSpec("P")
@@ -41,14 +51,14 @@ class Slots:
         if name in vars(self):
             return vars(self)[name]
         if self._kept is None:
-            self._starts[name] = _copy(value)
+            self._starts[name] = own_copy(value)
             value = self._shaped.get(name, value)
         elif name in self._kept:
             value = self._kept[name]
         else:
             raise _unknown_slot(name)
         # As in a fused pass, dividing by a number that is 0 gives infinity and does not raise.
-        vars(self)[name] = np.float64(value) if isinstance(value, int | float) else _copy(value)
+        vars(self)[name] = np.float64(value) if isinstance(value, int | float) else own_copy(value)
         return vars(self)[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -56,6 +66,12 @@ class Slots:
             raise UserError(f"state.{name} is reserved. Give the slot another name.")
         vars(self)[name] = value
         self._assigned.add(name)
+
+
+def zeros_slot(state: Slots, name: str, shape: Shape, like: Array) -> Array:
+    """The slot `name`, which starts as zeros of a shape that is not the tensor's."""
+    xp = namespace(like)
+    return state.initial(name, xp.broadcast_to(xp.zeros((), like.dtype), shape))
 
 
 class _NoParameter(np.lib.mixins.NDArrayOperatorsMixin):
@@ -117,7 +133,9 @@ class Stage(Transform):
         for _ in range(_MOST_TRIALS):
             slots = Slots(self._count_for(param, 1) if tried is param else 1, None)
             slots._shaped.update(starts)
-            result = self.rule(np.zeros_like(tried), tried.copy(), slots, **settings)
+            zeros = np.zeros_like(tried)
+            call = RuleCall(self.name, leaf, zeros, 1, UpdateContext({leaf: zeros}), is_trial=True)
+            result = call.run(functools.partial(self.rule, zeros, tried.copy(), slots, **settings))
             for name, start in slots._starts.items() if tried is not param else ():
                 is_param = isinstance(start, Symbol) and start.current is tried
                 slots._starts[name] = param if is_param else float(start)  # Other symbols raise.
@@ -158,14 +176,21 @@ class Stage(Transform):
     def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
         settings, count = self.settings_at(state["count"]), state["count"] + 1
         new: State = {"count": count, "applied": {name: settings[name] for name in self.logged}}
-        results = dict(updates)
-        for leaf, update in updates.items():
-            if not update.size:
-                continue
-            kept, param = self.slots_of(leaf, state), params.leaves[leaf]
-            slots = Slots(self._count_for(update, count), kept)
+
+        def run(call: RuleCall) -> tuple[Any, Slots]:
+            param = params.leaves[call.leaf]
             param = _NoParameter(self.name) if param is None else param.copy()
-            result = self.rule(update.copy(), param, slots, **settings)
+            slots = Slots(self._count_for(call.update, count), self.slots_of(call.leaf, state))
+            return self.rule(call.update.copy(), param, slots, **settings), slots
+
+        results = dict(updates)
+        calls = {
+            leaf: RuleCall(self.name, leaf, update, count, params.context)
+            for leaf, update in updates.items()
+            if update.size
+        }
+        for leaf, (result, slots) in run_together(calls, run).items():
+            update, kept = updates[leaf], self.slots_of(leaf, state)
             self._require_update(result, leaf, update)
             if late := slots._assigned - kept.keys():
                 raise _unknown_slot(min(late))
@@ -173,7 +198,7 @@ class Stage(Transform):
             for name, old in kept.items():
                 value = vars(slots).get(name, old)
                 # The caller may edit its updates, which must not reach the state.
-                value = _copy(value) if value is result else value
+                value = own_copy(value) if value is result else value
                 new.setdefault(name, {})[leaf] = _like(_settled(value), old, name)
         return results, new
 
@@ -221,11 +246,6 @@ def stage(rule: Callable[Concatenate[Array, Array, Slots, P], Array]) -> Callabl
 
 def _read(schedule: Callable[[int], float], count: float) -> float:
     return float(schedule(int(count)))
-
-
-def _copy(value: Any) -> Any:
-    """A copy for a rule, so that `state.mean *= 0.9` cannot reach the caller's arrays."""
-    return value.copy() if hasattr(value, "copy") else value
 
 
 def _settled(value: Any) -> Any:

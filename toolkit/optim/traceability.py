@@ -54,7 +54,7 @@ def require_repeatable(first: Trace, trace: Callable[[], Trace], stages: Sequenc
             raise UserError(
                 f"a fused stage cannot draw random numbers, or read anything else that changes "
                 f"outside its state: {listing(stages)} would keep the first value for every "
-                f"update. Leave that out, or {_UNFUSED}."
+                f"update. Draw with optim.random_normal or optim.random_uniform, or {_UNFUSED}."
             )
 
 

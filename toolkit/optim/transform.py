@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,14 +22,36 @@ SEPARATOR = "/"
 """What joins the keys of a state, since the names of its leaves hold dots."""
 
 
+class UpdateContext(NamedTuple):
+    """What one update offers its stages besides gradients and parameters."""
+
+    gradients: Leaves
+    """The latest gradient of each leaf, which no stage has changed."""
+    loss: Callable[[], Any] | None = None
+    gradient_at: Callable[[Leaves], Leaves] | None = None
+    """From other values for some leaves to the gradients there, on the same batch."""
+    seed: int = 0
+    xp: Any = np
+    """The array library on which a traced update will run."""
+    place: tuple[int, ...] = ()
+    """The stage's position in each chain around it."""
+    due: Any = True
+    """Whether the wrappers around the stage will use its result."""
+
+
 class Params(NamedTuple):
     """The leaves that a transform is to touch, and the whole tree, on which masks are decided."""
 
     leaves: Leaves
     tree: Tree
+    context: UpdateContext = UpdateContext({})
 
     def only(self, names: list[str]) -> "Params":
-        return Params(pick(self.leaves, names), self.tree)
+        return self._replace(leaves=pick(self.leaves, names))
+
+    def within(self, **changes: Any) -> "Params":
+        """The same leaves, with other values in the context."""
+        return self._replace(context=self.context._replace(**changes))
 
     def look_up(self, mask: Mask) -> dict[str, Any]:
         """Each leaf's entry in a mask or in a tree of labels."""
@@ -72,19 +95,40 @@ class Transform(ABC):
         """The state before the first update."""
         return copied(first_state(self, params))
 
-    def update(self, updates: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
-        """The updates to add to the parameters, and the next state. No argument is changed."""
+    def update(
+        self,
+        updates: Tree,
+        state: State,
+        params: Tree = None,
+        *,
+        value: Any = None,
+        grad_fn: Callable[[Tree], Tree] | None = None,
+        seed: int = 0,
+    ) -> tuple[Tree, State]:
+        """The updates to add to the parameters, and the next state. No argument is changed.
+
+        Args:
+            updates: The gradients.
+            state: What `init` or the last `update` gave.
+            params: The parameters, for the stages that need them.
+            value: The loss, for a stage such as `scale_by_polyak`.
+            grad_fn: From parameters to the gradients on the same batch, for one such as `sam`.
+            seed: The seed of the stages' random numbers, which differ from update to update.
+        """
         given = trees.flatten(updates)
+        gradient_at = None if grad_fn is None else partial(_gradient_at, grad_fn, params)
+        loss = None if value is None else lambda: plain_number(value)
+        context = UpdateContext(_widened(given), loss, gradient_at, seed)
         if params is None:
-            known = Params(dict.fromkeys(given), updates)
+            known = Params(dict.fromkeys(given), updates, context)
         else:
-            known = Params(_widened(trees.flatten(params)), params)
+            known = Params(_widened(trees.flatten(params)), params, context)
             require_same_structure(known.leaves, given, "gradients")
         if not self._fits(state, self.name):
             raise UserError("the state is not this transform's. Get the first one from its init.")
         # Both sides of a `where` are worked out, and the one that is dropped may be 0/0.
         with np.errstate(divide="ignore", invalid="ignore"):
-            result, inner = self.apply(_widened(given), state[self.name], known)
+            result, inner = self.apply(dict(context.gradients), state[self.name], known)
         narrowed = {
             name: leaf.copy() if result[name] is leaf else cast(result[name], leaf)
             for name, leaf in given.items()
@@ -132,6 +176,14 @@ class Transform(ABC):
 def first_state(transform: Transform, params: Tree) -> State:
     """What `init` returns, but with arrays that are read-only views, and so take no memory."""
     return {transform.name: transform.start(Params(_widened(trees.flatten(params)), params))}
+
+
+def _gradient_at(grad_fn: Callable[[Tree], Tree], params: Tree, points: Leaves) -> Leaves:
+    leaves = trees.flatten(params)
+    moved = {name: cast(point, leaves[name]) for name, point in points.items()}
+    gradients = trees.flatten(grad_fn(trees.unflatten(params, leaves | moved)))
+    require_same_structure(leaves, gradients, "gradients of grad_fn")
+    return gradients
 
 
 def copied(state: State) -> State:

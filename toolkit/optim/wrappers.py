@@ -33,7 +33,9 @@ class _Wrapper(Transform):
         self, condition: Any, updates: Leaves, state: State, params: Params
     ) -> tuple[Leaves, State]:
         """Apply the inner transform if `condition` holds. Else no update, and no new state."""
-        results, new = self.inner.apply(updates, state[self.key], params)
+        outer = params.context.due
+        due = condition if outer is True else np.logical_and(outer, condition)
+        results, new = self.inner.apply(updates, state[self.key], params.within(due=due))
         before, after = trees.flatten(state[self.key], SEPARATOR), trees.flatten(new, SEPARATOR)
         chosen = {path: select(condition, after[path], before[path]) for path in after}
         results = {
@@ -61,7 +63,9 @@ class _MultiSteps(_Wrapper):
         totals = {name: cast(state["total"][name] + each, each) for name, each in updates.items()}
         due = state["gathered"] + 1 == self.every
         means = {name: cast(total / self.every, total) for name, total in totals.items()}
-        results, inner = self.apply_inner_if(due, means, state, params)
+        results, inner = self.apply_inner_if(
+            due, means, state, params.within(gradients=dict(means))
+        )
         totals = {name: select(due, np.zeros_like(each), each) for name, each in totals.items()}
         return results, {
             "gathered": select(due, 0, state["gathered"] + 1),

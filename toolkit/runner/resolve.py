@@ -11,7 +11,7 @@ from typing import NamedTuple
 from toolkit.build.inputs import InputCache, data_source, limited
 from toolkit.build.sections.chain import Chain
 from toolkit.build.sections.model import embeds_categories
-from toolkit.build.sections.stages import STAGES
+from toolkit.build.sections.stage_specs import built_in_stages
 from toolkit.build.spec import SECTIONS, RunSpec
 from toolkit.build.validate import validate
 from toolkit.config.by_size import ANY_SIZE, follows_size, sized
@@ -84,9 +84,10 @@ class Resolver:
         # The quick checks of the spec come before the data, which may be slow to read.
         spec = _spec_of(self.composer.draft(overrides), self._data_rules, ANY_SIZE)
         task = self.inputs.load(spec).data.task
-        chain = spec.optimizer.get("chain") if isinstance(spec.optimizer, dict) else None
-        names = chain if isinstance(chain, list) else []
-        sets_rate = any(stage.sets_rate and name in names for name, stage in STAGES.items())
+        optimizer = spec.optimizer if isinstance(spec.optimizer, dict) else {}
+        names = chain if isinstance(chain := optimizer.get("chain"), list) else []
+        stages = built_in_stages(optimizer.get("custom"))
+        sets_rate = any(stage.sets_rate and name in names for name, stage in stages.items())
         scheduler = "constant" if sets_rate else "cosine"
         return {"model": task.model, "loss": task.loss, "scheduler": scheduler}
 
@@ -221,10 +222,11 @@ def _idle(overrides: Sequence[Override], spec: RunSpec, chain: Chain) -> dict[st
             group = [group for group in chain.groups if each.is_under(group.key)][-1]
             own = re.sub(r"^(masks|schedules|custom)\.", "", each.key.removeprefix(f"{group.key}."))
             stage = own.partition(".")[0].replace("nesterov", "momentum")
-            idle[each.key] = UnusedKeyError(
-                f"no run uses this setting, since {stage} is not in the chain "
-                f"[{','.join(x.name for x in group.listed)}]. Add it to {group.key}.chain, "
-                "or choose another optimizer.",
-                each.key,
+            reason = (
+                f"{stage} is your own stage, with its settings under optimizer.custom.{stage}."
+                if any(x.name == stage and x.target for x in group.listed)
+                else f"{stage} is not in the chain [{','.join(x.name for x in group.listed)}]. "
+                f"Add it to {group.key}.chain, or choose another optimizer."
             )
+            idle[each.key] = UnusedKeyError(f"no run uses this setting, since {reason}", each.key)
     return idle

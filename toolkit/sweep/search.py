@@ -9,9 +9,10 @@ from toolkit.build.inputs import data_source, from_where_it_started
 from toolkit.config.compose import Draft
 from toolkit.config.overrides import Override, parse
 from toolkit.errors import NotWholeNumberError, UserError, listing
-from toolkit.settings import differences, dotted
+from toolkit.settings import differences
 from toolkit.storage import Trial
 from toolkit.sweep.dispatcher import OpenSweep
+from toolkit.sweep.ranges import optimizer_ranges
 from toolkit.sweep.request import REPLICATES, Request, combinations, read_space, require_size
 from toolkit.sweep.space import Point, Space
 from toolkit.sweep.trials import TrialFactory, with_threads
@@ -76,7 +77,7 @@ def given_space(request: Request, factory: TrialFactory) -> Space:
 
 def usual_space(draft: Draft, request: Request, factory: TrialFactory) -> Space:
     """The ranges of the config's optimizer, for what is not set on the command line."""
-    entries = dotted(draft.resolved()["optimizer"].get("search") or {})
+    entries = optimizer_ranges(draft, factory.resolver.composer)
     space = read_space(entries, "optimizer.search", factory.resolver.composer, "optimizer.")
     taken = {axis[0].key for axis in request.axes}
     taken |= {key for key, entry in (request.study.space or {}).items() if entry in (None, "null")}

@@ -6,8 +6,13 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# Pickles name the module of a public class, and tests/released imports the others.
+# Pickles name the module of a public class, configs may name that of a stage, and tests/released
+# imports the others.
 _MOVED = {
+    **{
+        f"toolkit.optim.{name}": f"toolkit.optim.stages.{name}"
+        for name in ("adaptive", "averaging", "basic", "matrices")
+    },
     "toolkit.runner.api": "toolkit.api.run",
     "toolkit.runner.sequential": "toolkit.build.sections.sequential",
     "toolkit.runner.stages": "toolkit.build.sections.stages",

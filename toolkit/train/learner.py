@@ -41,11 +41,11 @@ class Learner:
 
     def update(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
         """Learn from one batch. None means that training has diverged."""
-        closure = partial(self.gradient, inputs, targets, step)
+        closure = partial(self.gradient.again, inputs, targets, step)
         if self.runs_ahead:
             with waiting(False):
-                return self._queue_update(closure, step)
-        loss = closure()
+                return self._queue_update(self.gradient(inputs, targets, step), closure, step)
+        loss = self.gradient(inputs, targets, step)
         if is_finite := math.isfinite(loss.value):
             self.gradient.keep_statistics()
         elif not self.skips_non_finite:
@@ -53,10 +53,9 @@ class Learner:
         self.rule.step(loss.value, closure)
         return loss if is_finite or self.is_finite() else None
 
-    def _queue_update(self, closure: Closure, step: int) -> BatchLoss:
+    def _queue_update(self, loss: BatchLoss, closure: Closure, step: int) -> BatchLoss:
         """`update` for a GPU, on which the device itself decides whether training has diverged."""
         xp, halted = self.backend.xp, self.rule.optimizer.halted
-        loss = closure()
         spoilt = diverged = ~xp.isfinite(loss.value)
         if self.skips_non_finite:
             self.rule.step(loss.value, closure)

@@ -84,6 +84,13 @@ class GradientStep:
                 totals = self._over_all_ranks(totals, backward)
         return BatchLoss(sum(map(operator.mul, weights, totals)), totals, counts)
 
+    def again(self, inputs: Array, targets: Array, step: int, backward: bool = True) -> BatchLoss:
+        """A further call on the same batch. Running statistics still follow the first."""
+        measured = self._measured
+        loss = self(inputs, targets, step, backward)
+        self._measured = measured
+        return loss
+
     def _in_parts(
         self,
         inputs: Array,

@@ -1,12 +1,12 @@
 """Update rules: how the weights move on one batch. The loop knows only the base class."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from toolkit.backend import Array, to_host, trees
-from toolkit.optim.in_place import Optimizer
-from toolkit.optim.line_searches import line_search
+from toolkit.backend import Array, FlatBuffer, to_host, trees
+from toolkit.optim.in_place import Batch, Optimizer
+from toolkit.optim.line_searches import line_search, wolfe_search
 from toolkit.optim.state import matched_state
 from toolkit.optim.transform import SEPARATOR
 from toolkit.train.step import BatchLoss
@@ -36,7 +36,7 @@ class UpdateRule:
 
     def step(self, loss: float, closure: Closure) -> None:
         """Update the weights. `closure` has been called once, and has given `loss`."""
-        self.optimizer.step()
+        self.optimizer.step(Batch(loss, closure))
 
     def metrics(self) -> dict[str, float]:
         """The metrics of the latest update, such as the rate that was applied."""
@@ -72,16 +72,19 @@ class LineSearch(UpdateRule):
             return
         params = self.optimizer.params
         start, direction = params.flat.copy(), params.zeros_like()
-        direction.assign(self.optimizer.next_updates())
+        direction.assign(self.optimizer.next_updates(Batch(loss, closure)))
 
-        def loss_at(factor: float) -> float:
+        def loss_at(factor: float, backward: bool = False) -> float:
             if not factor:
                 return loss
             params.flat[...] = start + factor * direction.flat
-            return closure(backward=False).value
+            return closure(backward).value
 
-        self.factor = line_search(loss_at, self.factor)
+        self.factor = self._search(loss_at, direction)
         params.flat[...] = start + self.factor * direction.flat
+
+    def _search(self, loss_at: Callable[..., float], direction: FlatBuffer) -> float:
+        return line_search(loss_at, self.factor)
 
     def metrics(self) -> dict[str, float]:
         found = super().metrics()
@@ -93,3 +96,14 @@ class LineSearch(UpdateRule):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.factor = state["line_search"]
+
+
+class WolfeSearch(LineSearch):
+    """A line search that also takes gradients, and so keeps the curvature that L-BFGS needs."""
+
+    def _search(self, loss_at: Callable[..., float], direction: FlatBuffer) -> float:
+        def loss_and_slope(factor: float) -> tuple[float, float]:
+            loss, grads = loss_at(factor, backward=True), self.optimizer.grads.views
+            return loss, float(sum((x * direction.views[name]).sum() for name, x in grads.items()))
+
+        return wolfe_search(loss_and_slope)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.optim.cases import draw
+from tests.optim.cases import BATCH, batch_of, draw
 from tests.runner.small import (
     resolved,
 )
@@ -55,7 +55,7 @@ def gradient(optimizer, step):
 def advance(optimizer, steps):
     for step in steps:
         optimizer.grads.assign(gradient(optimizer, step))
-        optimizer.step()
+        optimizer.step(batch_of(optimizer))
     return optimizer
 
 
@@ -82,7 +82,7 @@ def assert_trains_as(line, tx):
     params = copied(optimizer)
     state = tx.init(params)
     for step in range(10):
-        updates, state = tx.update(gradient(optimizer, step), state, params)
+        updates, state = tx.update(gradient(optimizer, step), state, params, **BATCH)
         params = optim.apply_updates(params, updates)
     advance(optimizer, range(10))
     assert_close(optimizer.params.views, params)

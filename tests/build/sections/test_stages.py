@@ -28,7 +28,8 @@ from tests.runner.small import (
     resolver,
 )
 from toolkit import optim, schedules
-from toolkit.build.sections.stages import STAGES, SUPPLIED
+from toolkit.build.sections.stage_specs import STAGES
+from toolkit.build.sections.stages import SUPPLIED
 from toolkit.config.components import check_settings
 
 
@@ -105,6 +106,7 @@ INDIRECT = {
     ),
     "lookahead": ("[lr,lookahead]", lambda lr: [optim.lookahead(lr)]),
     "with_ema": ("[lr,ema]", lambda lr: [optim.with_ema(lr)]),
+    "sam": ("[sam,lr]", lambda lr: [optim.sam(lr)]),
     "schedule_free": ("[lr,schedule_free]", lambda lr: [optim.schedule_free(lr, 0.1)]),
     "masked": (
         "[adam,lr] optimizer.masks.adam=kind:matrix",
@@ -116,7 +118,8 @@ INDIRECT = {
 
 def test_every_public_transform_can_be_named_in_a_chain():
     helpers = {"Transform", "stage", "chain", "multi_transform", "apply_updates", "global_norm"}
-    helpers |= {"save_state", "restore_state", "step_count"}
+    helpers |= {"save_state", "restore_state", "step_count", "when", "global_sum", "loss_value"}
+    helpers |= {"current_gradient", "gradient_at", "random_normal", "random_uniform"}
     makers = [kind.make for kind in STAGES.values()]
     others = {name for name in optim.__all__ if getattr(optim, name) not in makers}
     assert others - helpers - {*OPTIMIZERS, "line_search"} == set(INDIRECT)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from toolkit import optim
@@ -23,7 +24,7 @@ from toolkit.train.update_rules import UpdateRule
 _REST = "default"
 _GROUP_KEYS = ("match", "lr_scale")
 
-_Piece: TypeAlias = Callable[[list[Transform]], list[Transform]]
+_Piece: TypeAlias = Callable[..., list[Transform]]
 """A function that puts one stage in front of the transforms that follow it, or around them."""
 
 
@@ -132,6 +133,9 @@ class Chain:
         factor = conform(own.get("lr_scale", 1), NonNegative, "lr_scale")
         values["lr"] = conform(values.get("lr"), NonNegative, "lr") * factor
         key = f"optimizer.groups.{name}"
+        leading = [x.name for x in read_chain(top) if x.spec.is_first and x.is_on]
+        if isinstance(names := values.get("chain"), list):
+            values["chain"] = [*(x for x in leading if x not in names), *names]
         return Group(name, key, parameters, read_chain(values), {"match": own["match"]})
 
     def _claim(self, patterns: Any, earlier: list[Group]) -> list[str]:
@@ -160,6 +164,9 @@ class Chain:
             if stage.name == "multi_steps":
                 with under(f"{group.key}.multi_steps"):
                     span = span.gathered(stage.settings["every"])
+        for place in _places_with_decay(group.stages):
+            [decay] = pieces[place + 1]([])
+            pieces[place : place + 2] = partial(pieces[place], weight_decay_stage=decay), list
         return pieces
 
     def _piece(self, group: Group, stage: StageConfig, span: Span) -> _Piece:
@@ -184,7 +191,7 @@ class Chain:
             return lambda rest: rest
         if stage.spec.wraps:
             return lambda rest: [make(inner=optim.chain(*rest))]
-        return lambda rest: [make(), *rest]
+        return lambda rest, **inner: [make(**inner), *rest]
 
     def _schedule(self, group: Group, stage: StageConfig, argument: str, span: Span) -> Schedule:
         """The setting times its shape, which for the rate is the run's scheduler by default."""
@@ -230,10 +237,20 @@ def _shared_stages(groups: Sequence[Group]) -> int:
     """How many stages at the head of every group's chain do the same."""
     same_rate = all(group.rate == groups[0].rate for group in groups)
     columns = list(zip(*(group.stages for group in groups), strict=False))
-    for place, (stage, *others) in enumerate(columns):
-        if any(each != stage for each in others) or (stage.takes_rate and not same_rate):
-            return place
-    return len(columns)
+    differing = (
+        place
+        for place, (stage, *others) in enumerate(columns)
+        if any(each != stage for each in others) or (stage.takes_rate and not same_rate)
+    )
+    place = next(differing, len(columns))
+    # A stage that takes the weight decay in stays together with it.
+    return place - any(place - 1 in _places_with_decay(group.stages) for group in groups)
+
+
+def _places_with_decay(stages: Sequence[StageConfig]) -> list[int]:
+    """The places of the stages that take in the `weight_decay` after them."""
+    pairs = enumerate(pairwise(stages))
+    return [k for k, (one, after) in pairs if one.spec.takes_decay and after.name == "weight_decay"]
 
 
 def _require_in_range(stage: StageConfig, argument: str, shape: Schedule, span: Span) -> None:

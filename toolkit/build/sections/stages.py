@@ -1,11 +1,11 @@
-"""The stages that a chain can name, and the reading of a chain's settings."""
+"""Reading the settings of a chain and of its stages."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
-from toolkit import optim
+from toolkit.build.sections.stage_specs import STAGES, StageSpec, built_in_stages
 from toolkit.config.components import (
     Component,
     check_settings,
@@ -22,75 +22,9 @@ from toolkit.errors import (
     suggest,
     under,
 )
-from toolkit.optim import averaging, basic
-from toolkit.settings import Config, NonNegative, annotations, conform
-from toolkit.train.update_rules import LineSearch, UpdateRule
+from toolkit.settings import Config, annotations, conform
 
-
-@dataclass(frozen=True)
-class StageSpec:
-    """What a name in `optimizer.chain` stands for: a transform, or an update rule."""
-
-    make: Callable[..., Any]
-    number: str | None = None
-    """The argument that takes the stage's one number. Without one, its settings are a mapping."""
-    siblings: tuple[str, ...] = ()
-    optional: bool = False
-    """Whether null or 0 turns the stage off."""
-    wraps: bool = False
-    """Whether the stages after it are its inner transform."""
-    follows_lr: bool = False
-    sets_rate: bool = False
-    """Whether it finds the length of a step itself, so that the default scheduler is constant."""
-    excludes: Mapping[str, str] = field(default_factory=dict)
-    """The stages that cannot be in the same optimizer, each with the reason."""
-
-    @property
-    def is_update_rule(self) -> bool:
-        """Whether it replaces the usual update, as opposed to being a part of the chain."""
-        return isinstance(self.make, type) and issubclass(self.make, UpdateRule)
-
-
-def _lr(learning_rate: NonNegative) -> optim.Transform:
-    return optim.scale_by_learning_rate(learning_rate)
-
-
-_NOT_SEARCHED = dict.fromkeys(
-    ("ema", "lookahead", "schedule_free", "multi_steps"),
-    "cannot follow a step whose length is searched",
-)
-STAGES = {
-    "lr": StageSpec(_lr, "learning_rate"),
-    "identity": StageSpec(optim.identity),
-    "set_to_zero": StageSpec(optim.set_to_zero),
-    "scale": StageSpec(optim.scale, "step_size"),
-    "clip": StageSpec(optim.clip, "max_delta", optional=True),
-    "clip_norm": StageSpec(optim.clip_by_global_norm, "max_norm", optional=True),
-    "clip_rms": StageSpec(optim.clip_by_block_rms, "threshold", optional=True),
-    "weight_decay": StageSpec(basic.decay_weights, "weight_decay", optional=True),
-    "momentum": StageSpec(optim.trace, "decay", ("nesterov",), optional=True),
-    "param_rms": StageSpec(optim.scale_by_param_block_rms, "min_scale"),
-    "trust_ratio": StageSpec(optim.scale_by_trust_ratio),
-    "adam": StageSpec(optim.scale_by_adam),
-    "amsgrad": StageSpec(optim.scale_by_amsgrad),
-    "belief": StageSpec(optim.scale_by_belief),
-    "yogi": StageSpec(optim.scale_by_yogi),
-    "radam": StageSpec(optim.scale_by_radam),
-    "rms": StageSpec(optim.scale_by_rms),
-    "rss": StageSpec(optim.scale_by_rss),
-    "adadelta": StageSpec(optim.scale_by_adadelta),
-    "lion": StageSpec(optim.scale_by_lion),
-    "factored_rms": StageSpec(optim.scale_by_factored_rms),
-    "muon": StageSpec(optim.scale_by_muon),
-    "lookahead": StageSpec(averaging.pull_back, follows_lr=True),
-    "ema": StageSpec(averaging.track_average, "decay", optional=True, follows_lr=True),
-    "schedule_free": StageSpec(averaging.interpolate_average, follows_lr=True, sets_rate=True),
-    "line_search": StageSpec(LineSearch, follows_lr=True, sets_rate=True, excludes=_NOT_SEARCHED),
-    "multi_steps": StageSpec(optim.multi_steps, "every", wraps=True),
-    "apply_if_finite": StageSpec(optim.apply_if_finite, "max_consecutive_errors", wraps=True),
-    "gradient_stats": StageSpec(optim.with_gradient_stats, wraps=True),
-}
-SUPPLIED = ("inner", "learning_rate", "output_axis")
+SUPPLIED = ("inner", "learning_rate", "output_axis", "weight_decay_stage")
 """Arguments that a stage with a mapping gets from the runner, if it names them."""
 
 _OPTIONS = ("chain", "nesterov", "masks", "schedules", "custom")
@@ -153,7 +87,8 @@ def read_options(values: Any, extra: Collection[str]) -> Config:
     """The top level or a group, with known keys only, and each schedule under its metric's name."""
     values = require_mapping(values)
     custom = section(values, "custom", "custom.NAME._target_=module.function")
-    if taken := STAGES.keys() & custom.keys():
+    stages = built_in_stages(custom)
+    if taken := stages.keys() & custom.keys():
         raise UserError("is a built-in stage. Give yours another name.", f"custom.{min(taken)}")
     for key in values:
         if key not in (known := [*STAGES, *_OPTIONS, *extra]):
@@ -161,7 +96,7 @@ def read_options(values: Any, extra: Collection[str]) -> Config:
             require_known([key], known)
     schedules: Config = {}
     for name, spec in section(values, "schedules", "schedules.STAGE=SCHEDULER").items():
-        has_number = name in STAGES and STAGES[name].number
+        has_number = name in stages and stages[name].number
         if has_number or "." in name or not isinstance(spec, dict):
             schedules[name] = spec
         else:
@@ -187,8 +122,8 @@ def _refuse_misplaced(key: str, values: Config, custom: Config) -> None:
 
 def read_chain(values: Config) -> list[StageConfig]:
     """The stages of a chain. Those outside it are checked too, so that a slip shows at once."""
-    known = [*STAGES, *values["custom"]]
-    for name in STAGES:
+    known = [*built_in_stages(values["custom"]), *values["custom"]]
+    for name in built_in_stages(values["custom"]):
         if name in values:
             _built_in(name, values)
     for key in ("masks", "schedules"):
@@ -214,12 +149,19 @@ def _check_order(stages: list[StageConfig], listed: list[str]) -> None:
     for place, stage in enumerate(stages):
         if stage.spec.follows_lr and place < names.index("lr"):
             raise UserError(f"{stage.name} works on finished updates. Put it after lr.")
+        if stage.spec.precedes_lr and place > names.index("lr"):
+            raise UserError(f"{stage.name} needs the sign that lr turns. Put it before lr.")
+        if stage.spec.is_first and place:
+            raise UserError(
+                f"{stage.name} takes the gradient anew, and would discard what {names[0]} has "
+                "done. Put it first."
+            )
         if stage.spec.wraps and place > names.index("lr"):
             raise UserError(f"{stage.name} wraps the stages after it. Put it before lr.")
 
 
 def _read_stage(name: str, values: Config) -> StageConfig:
-    if name in STAGES:
+    if name not in values["custom"]:
         spec, settings, target = STAGES[name], _built_in(name, values), None
     else:
         with under(f"custom.{name}"):

@@ -10,8 +10,8 @@ from toolkit.backend import Array
 from toolkit.backend.compiler.symbols import on_arrays_like
 from toolkit.backend.products import product
 from toolkit.errors import UserError
-from toolkit.optim.adaptive import average, first_moment
 from toolkit.optim.rules import Slots, stage
+from toolkit.optim.stages.adaptive import average, first_moment
 from toolkit.settings import Count, Fraction, NonNegative, Positive, Range
 
 Iterations = Annotated[

@@ -1,6 +1,6 @@
 """Transforms that scale, clip, decay or add momentum. u is the update, and p the parameter."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from toolkit.optim.state import norm_of
 from toolkit.optim.transform import Leaves, Mask, Params, State, Transform, cast, no_change, select
 from toolkit.schedules import Schedule
 from toolkit.settings import Finite, Fraction, NonNegative, Positive, checked
+
+Rate: TypeAlias = float | Schedule
 
 
 @stage

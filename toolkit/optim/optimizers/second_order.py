@@ -1,0 +1,168 @@
+"""Optimizers that look beyond single elements: at whole matrices, or at all weights."""
+
+from toolkit import schedules
+from toolkit.backend import trees
+from toolkit.backend.trees import Tree
+from toolkit.optim.combinators import chain, multi_transform
+from toolkit.optim.optimizers.adam_family import adamw
+from toolkit.optim.stages.basic import (
+    Rate,
+    add_decayed_weights,
+    scale_by_learning_rate,
+)
+from toolkit.optim.stages.matrices import scale_by_muon
+from toolkit.optim.stages.preconditioned import scale_by_shampoo, scale_by_soap
+from toolkit.optim.stages.quasi_newton import scale_by_lbfgs
+from toolkit.optim.transform import Mask, Transform
+from toolkit.settings import Fraction, NonNegative, checked
+
+
+@checked
+def muon(
+    learning_rate: Rate,
+    *,
+    ns_steps: int = 5,
+    beta: float = 0.95,
+    eps: float = 1e-8,
+    weight_decay: float = 0.0,
+    weight_decay_mask: Mask = None,
+    nesterov: bool = True,
+    adam_b1: Fraction = 0.9,
+    adam_b2: Fraction = 0.999,
+    adam_weight_decay: NonNegative = 0.0,
+    adam_learning_rate: NonNegative | schedules.Schedule | None = None,
+    consistent_rms: float | None = None,
+    output_axis: int = -1,
+) -> Transform:
+    """The Muon optimizer for the leaves of rank 2, with AdamW for the rest.
+
+    `scale_by_muon` has the formula.
+
+    Args:
+        learning_rate: A number, or a schedule.
+        ns_steps: The number of Newton-Schulz iterations.
+        beta: The decay of the momentum.
+        eps: Added to the denominators of both.
+        weight_decay: The weight decay of the matrices.
+        weight_decay_mask: Selects the leaves that decay.
+        nesterov: Whether the momentum looks one step ahead.
+        adam_b1: AdamW's `b1`.
+        adam_b2: AdamW's `b2`.
+        adam_weight_decay: The weight decay of the other leaves.
+        adam_learning_rate: Their rate, by default `learning_rate`.
+        consistent_rms: If given, the scale is this times √max(fan-in, fan-out) instead (Liu et al.
+            2025).
+        output_axis: The axis of the fan-out. By default matrices are [in, out], as in optax. For
+            this toolkit's layers pass 0.
+    """
+
+    def labels(params: Tree) -> dict[str, str]:
+        return {k: "muon" if x.ndim == 2 else "adam" for k, x in trees.flatten(params).items()}
+
+    rule = scale_by_muon(
+        ns_steps=ns_steps,
+        beta=beta,
+        eps=eps,
+        nesterov=nesterov,
+        consistent_rms=consistent_rms,
+        output_axis=output_axis,
+    )
+    decay = add_decayed_weights(weight_decay, weight_decay_mask)
+    rate = learning_rate if adam_learning_rate is None else adam_learning_rate
+    rest = adamw(rate, adam_b1, adam_b2, eps, weight_decay=adam_weight_decay, nesterov=nesterov)
+    matrices = chain(rule, decay, scale_by_learning_rate(learning_rate))
+    return multi_transform({"muon": matrices, "adam": rest}, labels)
+
+
+def soap(
+    learning_rate: Rate,
+    b1: float = 0.95,
+    b2: float = 0.95,
+    eps: float = 1e-8,
+    *,
+    shampoo_beta: float | None = None,
+    precondition_frequency: int = 10,
+    max_precondition_dim: int = 2048,
+    weight_decay: float = 0.01,
+    mask: Mask = None,
+) -> Transform:
+    """The SOAP optimizer. `scale_by_soap` has the formula.
+
+    Args:
+        learning_rate: A number, or a schedule.
+        b1: The decay of m, the average of the gradient.
+        b2: The decay of v, the second moment.
+        eps: Added to the denominator, outside the root.
+        shampoo_beta: The decay of the Gram matrices. None is `b2`.
+        precondition_frequency: The updates from one decomposition to the next.
+        max_precondition_dim: The longest axis that is preconditioned.
+        weight_decay: The factor of the parameters that is added to the update, before the rate.
+        mask: Selects the leaves that decay; None for all.
+    """
+    rule = scale_by_soap(
+        b1,
+        b2,
+        eps,
+        shampoo_beta=shampoo_beta,
+        precondition_frequency=precondition_frequency,
+        max_precondition_dim=max_precondition_dim,
+    )
+    return chain(
+        rule, add_decayed_weights(weight_decay, mask), scale_by_learning_rate(learning_rate)
+    )
+
+
+def shampoo(
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    *,
+    shampoo_beta: float = 1.0,
+    matrix_eps: float = 1e-6,
+    precondition_frequency: int = 10,
+    max_precondition_dim: int = 2048,
+    weight_decay: float = 0.01,
+    mask: Mask = None,
+) -> Transform:
+    """The Shampoo optimizer, grafted onto Adam. `scale_by_shampoo` has the formula.
+
+    Args:
+        learning_rate: A number, or a schedule.
+        b1: The decay of m, the average of the gradient.
+        b2: The decay of v, the second moment.
+        eps: Added to the denominator, outside the root.
+        shampoo_beta: The decay of the Gram matrices. At 1 they are plain sums.
+        matrix_eps: The share of the largest eigenvalue that is added to each.
+        precondition_frequency: The updates from one decomposition to the next.
+        max_precondition_dim: The longest axis that is preconditioned.
+        weight_decay: The factor of the parameters that is added to the update, before the rate.
+        mask: Selects the leaves that decay; None for all.
+    """
+    rule = scale_by_shampoo(
+        b1,
+        b2,
+        eps,
+        shampoo_beta=shampoo_beta,
+        matrix_eps=matrix_eps,
+        precondition_frequency=precondition_frequency,
+        max_precondition_dim=max_precondition_dim,
+    )
+    return chain(
+        rule, add_decayed_weights(weight_decay, mask), scale_by_learning_rate(learning_rate)
+    )
+
+
+def lbfgs(
+    learning_rate: Rate = 1.0, memory_size: int = 10, scale_init_precond: bool = True
+) -> Transform:
+    """The L-BFGS optimizer with a fixed step. The preset adds a line search.
+
+    Args:
+        learning_rate: A number, or a schedule.
+        memory_size: The number of changes of weights and gradient that are remembered.
+        scale_init_precond: Whether the inverse Hessian starts from the latest curvature, or from 1.
+    """
+    return chain(
+        scale_by_lbfgs(memory_size, scale_init_precond), scale_by_learning_rate(learning_rate)
+    )

@@ -1,0 +1,1 @@
+"""The built-in stages, by family. `toolkit.optim` exports them."""

@@ -1,0 +1,181 @@
+"""Shampoo and SOAP, which precondition each axis of a tensor by the Gram matrix of its gradients.
+
+An axis that is longer than `max_precondition_dim` is left as it is.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from toolkit.backend import Array, namespace
+from toolkit.backend.compiler.symbols import on_arrays_like
+from toolkit.backend.products import product
+from toolkit.optim.context import shaped_like, when
+from toolkit.optim.rules import Slots, stage, zeros_slot
+from toolkit.optim.stages.adaptive import average, debiased, first_moment
+from toolkit.optim.transform import select
+from toolkit.settings import Count, Fraction, NonNegative, Positive, Share
+
+
+@stage
+def scale_by_shampoo(
+    update: Array,
+    param: Array,
+    state: Slots,
+    b1: Fraction = 0.9,
+    b2: Fraction = 0.999,
+    eps: NonNegative = 1e-8,
+    *,
+    shampoo_beta: Share = 1.0,
+    matrix_eps: Positive = 1e-6,
+    precondition_frequency: Count = 10,
+    max_precondition_dim: Count = 2048,
+) -> Array:
+    """Give Shampoo's direction L^−¼·m̂·R^−¼, with the norm that Adam's update has.
+
+    L sums g·gᵀ and R sums gᵀ·g. With k preconditioned axes the power is −1/2k. Gupta et al. 2018,
+    with the grafting of Agarwal et al. 2020.
+
+    Args:
+        b1: The decay of m, the average of the gradient.
+        b2: The decay of Adam's second moment.
+        eps: Added to Adam's denominator.
+        shampoo_beta: The decay of L and R. At 1 they are plain sums.
+        matrix_eps: The share of the largest eigenvalue that is added to each.
+        precondition_frequency: The updates from one decomposition to the next.
+        max_precondition_dim: The longest axis that is preconditioned.
+    """
+    mu = first_moment(update, state, b1)
+    state.nu = average(state.nu, update * update, b2)
+    adam = mu / (np.sqrt(debiased(state.nu, b2, state.count)) + eps)
+    if not (axes := _short_axes(update, max_precondition_dim)):
+        return adam
+    pairs = zip(_squares(state, "gram", update, axes), _grams(update, axes), strict=True)
+    grams = _keep(state, "gram", axes, [shampoo_beta * old + new for old, new in pairs])
+    is_due = (state.count - 1) % precondition_frequency == 0
+    old = _squares(state, "root", update, axes)
+    roots = when(is_due, _inverse_roots, matrix_eps, *grams, otherwise=old)
+    direction = _multiplied(mu, axes, _keep(state, "root", axes, roots))
+    norm = np.linalg.norm(direction)
+    return select(norm == 0, 0.0, np.linalg.norm(adam) / norm) * direction
+
+
+@stage
+def scale_by_soap(
+    update: Array,
+    param: Array,
+    state: Slots,
+    b1: Fraction = 0.95,
+    b2: Fraction = 0.95,
+    eps: NonNegative = 1e-8,
+    *,
+    shampoo_beta: Fraction | None = None,
+    precondition_frequency: Count = 10,
+    max_precondition_dim: Count = 2048,
+) -> Array:
+    """Run Adam in the eigenbasis of Shampoo's preconditioner. Vectors get plain Adam.
+
+    Vyas et al. 2024. The first update only finds the basis, and is 0. Later the basis is refined
+    by one step of power iteration at a time.
+
+    Args:
+        b1: The decay of m, the average of the gradient.
+        b2: The decay of v, the second moment in the eigenbasis.
+        eps: Added to √v, before that is freed of its bias.
+        shampoo_beta: The decay of the Gram matrices. None is `b2`.
+        precondition_frequency: The updates from one refinement of the basis to the next.
+        max_precondition_dim: The longest axis that is preconditioned.
+    """
+    axes = _short_axes(update, max_precondition_dim) if update.ndim > 1 else []
+    bases, steps = _squares(state, "basis", update, axes), state.count - 1
+    counted = select(steps == 0, 0.0, 1.0) * update
+    state.mu = average(state.mu, counted, b1)
+    rotated = _multiplied(counted, axes, bases, transposed=True)
+    state.nu = average(state.nu, rotated * rotated, b2)
+    scaled = _multiplied(state.mu, axes, bases, transposed=True) / (np.sqrt(state.nu) + eps)
+    direction = _multiplied(scaled, axes, bases)
+    if axes:
+        decay = b2 if shampoo_beta is None else shampoo_beta
+        pairs = zip(_squares(state, "gram", update, axes), _grams(update, axes), strict=True)
+        grams = _keep(state, "gram", axes, [average(old, new, decay) for old, new in pairs])
+        is_due, old = steps % precondition_frequency == 0, (state.nu, *bases)
+        refine = partial(_refined, axes)
+        state.nu, *refined = when(is_due, refine, steps == 0, *old, *grams, otherwise=old)
+        _keep(state, "basis", axes, refined)
+    steps = select(steps == 0, 1, steps)
+    return (1 - b2**steps) ** 0.5 / (1 - b1**steps) * direction
+
+
+def _short_axes(tensor: Array, longest: int) -> list[int]:
+    return [axis for axis, size in enumerate(tensor.shape) if size <= longest]
+
+
+def _squares(state: Slots, name: str, tensor: Array, axes: Sequence[int]) -> tuple[Array, ...]:
+    """The slots that hold a square matrix for each axis."""
+    return tuple(zeros_slot(state, f"{name}_{k}", (tensor.shape[k],) * 2, tensor) for k in axes)
+
+
+def _keep(state: Slots, name: str, axes: Sequence[int], values: Sequence[Array]) -> Sequence[Array]:
+    for axis, value in zip(axes, values, strict=True):
+        setattr(state, f"{name}_{axis}", value)
+    return values
+
+
+def _unfolded(tensor: Array, axis: int) -> Array:
+    """The tensor as a matrix with one row for each index of `axis`."""
+    return np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
+
+
+def _grams(tensor: Array, axes: Sequence[int]) -> Any:
+    def grams(x: Array) -> tuple[Array, ...]:
+        return tuple(product(rows, rows.T) for rows in (_unfolded(x, axis) for axis in axes))
+
+    sample = tuple(np.broadcast_to(0.0, (tensor.shape[axis],) * 2) for axis in axes)
+    return on_arrays_like(sample, grams, tensor)
+
+
+def _multiplied(
+    tensor: Array, axes: Sequence[int], matrices: Sequence[Array], transposed: bool = False
+) -> Array:
+    """The tensor, with each of its `axes` multiplied by a matrix from the left."""
+
+    def multiply(x: Array, *factors: Array) -> Array:
+        for axis, factor in zip(axes, factors, strict=True):
+            rows = product(factor.T if transposed else factor, _unfolded(x, axis))
+            x = np.moveaxis(rows.reshape(np.moveaxis(x, axis, 0).shape), 0, axis)
+        return x
+
+    return on_arrays_like(shaped_like(tensor), multiply, tensor, *matrices) if axes else tensor
+
+
+def _eigen(gram: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors, in float64. What has diverged must not raise here."""
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0).astype(float))
+    return values, vectors
+
+
+def _inverse_roots(eps: float, *grams: Array) -> tuple[Array, ...]:
+    """Each matrix to the power −1/2k, up to a factor, which grafting would undo anyway."""
+    roots = []
+    for gram in grams:
+        values, vectors = _eigen(gram)
+        shares = np.maximum(values, 0) / np.maximum(values[-1], np.finfo(float).tiny)
+        root = product(vectors * (shares + eps) ** (-0.5 / len(grams)), vectors.T)
+        roots.append(root.astype(gram.dtype))
+    return tuple(roots)
+
+
+def _refined(axes: Sequence[int], is_first: bool, nu: Array, *squares: Array) -> tuple[Array, ...]:
+    """The second moment and the new bases, with the largest eigenvalue first along each axis."""
+    bases = []
+    for axis, basis, gram in zip(axes, squares, squares[len(axes) :], strict=False):
+        if is_first:
+            bases.append(_eigen(gram)[1][:, ::-1].astype(gram.dtype))
+            continue
+        moved = product(gram, basis)
+        order = namespace(gram).argsort(-(basis * moved).sum(axis=0))
+        nu = nu.take(order, axis)
+        bases.append(np.linalg.qr(moved.take(order, 1))[0])
+    return nu, *bases
