@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface lock
+.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -56,7 +56,7 @@ bench-sweeps bench-tables bench-streaming bench-journal bench-ranks: bench-%: .v
 bench-tabm: .venv/peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.tabm_step
 
-bench-tabular bench-decisions: bench-%: .venv/ready
+bench-tabular bench-decisions bench-california: bench-%: .venv/ready
 	$(BIN)/python -m benchmarks.$* "$(DATA)" $(ARGS)
 
 bench-calibration bench-verdicts: bench-%: .venv/ready

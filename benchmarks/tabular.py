@@ -53,15 +53,21 @@ def recipe(files: dict[str, Path]) -> None:
         )
 
 
-def ensemble(files: dict[str, Path]) -> None:
-    """TabM with Muon beside the MLP with AdamW, on scikit-learn's form of the housing data."""
-    table = pd.read_csv(files["housing.csv"]).drop(columns="ocean_proximity")
+def write_california(housing: Path, folder: str) -> Path:
+    """Write scikit-learn's form of the housing data, which papers use."""
+    table = pd.read_csv(housing).drop(columns="ocean_proximity")
     for name in ("total_rooms", "total_bedrooms"):
         table[name] /= table.households
     table["households"] = table.population / table.households
     table["median_house_value"] /= 1e5
+    table.to_csv(file := Path(folder, "california.csv"), index=False)
+    return file
+
+
+def ensemble(files: dict[str, Path]) -> None:
+    """TabM with Muon beside the MLP with AdamW."""
     with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(file := Path(folder, "california.csv"), index=False)
+        file = write_california(files["housing.csv"], folder)
         for line in ("model=mlp optimizer=adamw", "model=tabm optimizer=muon"):
             lines = (f"data=table {TABLES['housing.csv']} {line} {split}" for split in SPLITS)
             errors = [run(file, each)["metrics"]["test/rmse"] for each in lines]

@@ -84,6 +84,8 @@ study:
   sampler: tpe          # tune: tpe or quasi_random
   prune: false          # tune: stop the trials that fall behind the median
   candidates: null      # compare: lists by key, as in {optimizer: [sgd, adamw]}
+  tasks: null           # compare: experiments to compare them on, or settings by the task's name
+  baseline: null        # compare: the candidate that wins are counted against; with tasks, the first
   seeds: 10             # compare: confirming runs of each candidate, spread over the splits
   splits: null          # compare: outer splits, each tuned on its own; null goes by the data's size
   budget: null          # compare: add runs until decided, for at most this long, as in 10m

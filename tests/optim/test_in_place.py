@@ -13,6 +13,7 @@ from tests.optim.cases import (
     RATE,
     SHAPES,
     assert_fused_equals_plain,
+    batch_of,
     bits,
     bound,
     interpreted,

@@ -9,7 +9,7 @@ from toolkit.cli.sweep_results import show_results
 from toolkit.cli.terminal import SECONDS_BETWEEN_LINES, Terminal
 from toolkit.storage import Result, SweepFolder
 from toolkit.storage.sweep_records import SweepRecord, Trial
-from toolkit.sweep.driver import sweep_resume_command
+from toolkit.sweep.execution import sweep_resume_command
 from toolkit.sweep.results import cause_of
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
@@ -22,6 +22,10 @@ class SweepTerminal(Terminal):
 
     def __init__(self, uploader: Uploader | None = None) -> None:
         super().__init__(uploader)
+        self._ranges: list[tuple[str, str]] = []
+        self._count_anew()
+
+    def _count_anew(self) -> None:
         self._running: dict[int, float] = {}
         self._counts: dict[str, int] = {}
         self._best: float | None = None
@@ -38,9 +42,20 @@ class SweepTerminal(Terminal):
             plan += f", on {n} splits" if (n := len(record.comparison.splits)) > 1 else ""
             plan += f", or as many as decide it within {x}" if (x := record.study.budget) else ""
         data = [("data", sizes), *(("", note) for note in record.data_notes)]
-        self.rows([(record.kind, plan), *data, *_spaces(record.spaces)])
+        ranges = _spaces(record.spaces)  # The tasks of a benchmark mostly have the same.
+        self.rows([(record.kind, plan), *data, *ranges * (ranges != self._ranges)])
+        self._ranges = ranges
         self._shown_at = time.monotonic()
         self.start_bar(record.expected)
+
+    def task_started(self, name: str, number: int, count: int) -> None:
+        self._count_anew()
+        self.rows([("task", f"{name} ({number} of {count})")])
+
+    def task_ended(self, statement: str) -> None:
+        self.clear()
+        self.rows([("verdict", statement)])
+        self.line("")
 
     def looked(self, state: str) -> None:
         self.rows([("so far", state)])
@@ -112,7 +127,7 @@ def watch(work: Callable[[Observer], Result], uploader: Uploader, trusted: bool 
         summary = (folder := SweepFolder(result.path)).read_summary()
         show_results(folder, summary, terminal)
         # With a verdict, only tuning trials can have failed, and those are not tried again.
-        if result.status == "failed" and not summary.get("verdict"):
+        if result.status == "failed" and not (summary.get("verdict") or summary.get("overall")):
             terminal.rows([("retry", sweep_resume_command(folder, trusted))])
         terminal.finish(result.path)
     return int(result.status == "failed")

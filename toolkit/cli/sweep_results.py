@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from toolkit.cli.printing import Printer, Rows, number
 from toolkit.config.trust import names_own_code
 from toolkit.storage import SweepFolder, SweepRecord
-from toolkit.storage.sweep_records import CandidateRow, Estimate, SettingRow, Summary, Verdict
+from toolkit.storage.sweep_records import (
+    CandidateRow,
+    Estimate,
+    SettingRow,
+    Summary,
+    TrialRow,
+    Verdict,
+)
 from toolkit.sweep.compare.recommendation import RECOMMENDED, cheapest
 from toolkit.sweep.compare.wording import bound, rounded
-from toolkit.sweep.driver import sweep_resume_command
-from toolkit.sweep.summary import baseline_rows, command_of
+from toolkit.sweep.execution import sweep_resume_command
+from toolkit.sweep.report.paper_tables import overall_table, verdict_table
+from toolkit.sweep.summary import baseline_rows, command_of, rankings_of
 from toolkit.system.files import quoted, shown
 
 _SHOWN_SETTINGS = 20
@@ -20,11 +28,12 @@ def show_results(folder: SweepFolder, summary: Summary, printer: Printer) -> Non
     """Show the decision or the ranking, the failures and the warnings, and what to do next."""
     if verdict := summary.get("verdict"):
         _show_verdict(verdict, cheapest(folder, summary), printer)
+    elif "tasks" in summary:
+        _show_benchmark(summary, printer)
     else:
-        for metric in dict.fromkeys(each["metric"] for each in summary["settings"]):
-            _show_ranking(
-                [x for x in summary["settings"] if x["metric"] == metric], metric, printer
-            )
+        for (data, metric), settings in rankings_of(summary).items():
+            printer.rows([("ranking on", data)] if data else [])
+            _show_ranking(settings, metric, printer)
         if summary["kind"] == "compare":
             printer.rows([("verdict", "none, until every confirming run has finished or diverged")])
     metrics, baselines = baseline_rows(summary)
@@ -35,7 +44,10 @@ def show_results(folder: SweepFolder, summary: Summary, printer: Printer) -> Non
         printer.rows([("scope", verdict["scope"])])
     failed = [row for row in summary["trials"] if row["status"] == "failed"]
     printer.rows(
-        [("failed", f"trial {x['trial']}: {x['error']}") for x in failed[:_SHOWN_SETTINGS]]
+        [
+            ("failed", f"trial {x['trial']}{_of_task(x)}: {x['error']}")
+            for x in failed[:_SHOWN_SETTINGS]
+        ]
     )
     for warning in summary["warnings"]:
         printer.warned(warning)
@@ -45,16 +57,25 @@ def show_results(folder: SweepFolder, summary: Summary, printer: Printer) -> Non
         printer.line(f"{label:<11}{command}")
 
 
+def _of_task(row: TrialRow) -> str:
+    return f" of {row['task']}" if "task" in row else ""
+
+
 def _files(folder: SweepFolder, summary: Summary) -> Rows:
     rows = [("report", shown(folder.path / "report.html"))]
+    if "tasks" in summary:
+        rows.append(("tasks", f"{shown(folder.path / 'tasks')} has a study for each"))
     if (best := summary["best"]) is not None:
         candidate = summary["trials"][best]["candidate"]
-        whose = f", of {candidate}, by validation" if candidate else ""
+        data = next(x.get("data") for x in summary["settings"] if best in x["trials"])
+        whose = f", of {candidate}, by validation" if candidate else f", on {data}" * bool(data)
         rows.insert(0, ("best run", f"{shown(folder.path / str(best))}{whose}"))
     return rows
 
 
 def _commands(folder: SweepFolder, summary: Summary) -> Rows:
+    if summary.get("overall"):
+        return [("for LaTeX", f"toolkit report {quoted(folder.path)} --format tex")]
     if summary["best"] is None:
         return []
     record, verdict = folder.read(SweepRecord), summary.get("verdict")
@@ -74,6 +95,17 @@ def _commands(folder: SweepFolder, summary: Summary) -> Rows:
             more = shlex.quote(f"study.budget={record.study.budget or '10m'}")
         rows.insert(0, ("go on", f"{sweep_resume_command(folder, True)} {more}"))
     return rows
+
+
+def _show_benchmark(summary: Summary, printer: Printer) -> None:
+    if overall := summary["overall"]:
+        printer.rows([("overall", overall["statement"])])
+        ranking = overall_table(overall)
+        printer.table(ranking.header, ranking.rows)
+    verdicts = verdict_table(summary["tasks"])
+    printer.table(verdicts.header, verdicts.rows, gap=not overall)
+    waiting = "none, until every task has its verdict"
+    printer.rows([("scope", overall["scope"]) if overall else ("overall", waiting)])
 
 
 def _show_ranking(settings: Sequence[SettingRow], metric: str, printer: Printer) -> None:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,7 @@ from toolkit.config.presets import Presets
 from toolkit.config.search_path import Repository, option_for, search_path
 from toolkit.config.stored_config import STORED, without_choices
 from toolkit.errors import UnusedKeyError, UserError, nearest, suggest
-from toolkit.settings import Config, dotted
+from toolkit.settings import Config, dotted, spelled
 
 COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 GROUPS = (*COMPONENTS, "experiment", "debug")
@@ -70,12 +70,13 @@ class Draft:
                     OmegaConf.update(whole, each.key, each.value)
         return whole
 
-    def resolved(self) -> Config:
-        """The config with its interpolations resolved."""
-        if "${" not in repr(self.config):
-            return self.config
+    def resolved(self, without: Collection[str] = ()) -> Config:
+        """The config with its interpolations resolved, but for the sections that are not wanted."""
+        wanted = {key: value for key, value in self.config.items() if key not in without}
+        if "${" not in repr(wanted):
+            return wanted
         with self._resolving() as whole:
-            nodes = {key: whole[key] for key in self.config}
+            nodes = {key: whole[key] for key in wanted}
             return {
                 key: _plain(node, resolve=True) if OmegaConf.is_config(node) else node
                 for key, node in nodes.items()
@@ -136,8 +137,9 @@ class Composer(ConfigLoaderImpl):
             config, hydra = self._composed(lines, tuple(defaults.items()))
         made = _plain(hydra.runtime.choices)
         choices = {group: name for group in GROUPS if (name := made.get(group))}
-        if "experiment" in picks and self._file(name := str(picks["experiment"].value)):
-            choices["experiment"] = name
+        named = picks["experiment"].value if "experiment" in picks else None
+        if isinstance(named, list) or (named is not None and self._file(str(named))):
+            choices["experiment"] = spelled(named)
         unchosen = frozenset(group for group in defaults if not chosen.get(group))
         return Draft(overridden(config, values), choices, hydra, overrides, unchosen)
 
@@ -152,6 +154,11 @@ class Composer(ConfigLoaderImpl):
         below = self.repository.get_group_options(group, ObjectType.GROUP)
         nested = [f"{sub}/{name}" for sub in below for name in self.options(f"{group}/{sub}")]
         return self.repository.get_group_options(group) + nested
+
+    def has_option(self, group: str, name: str) -> bool:
+        """Whether `group=name` is a choice that can be made."""
+        is_file = group == "experiment" and self._file(name) is not None
+        return is_file or self.repository.config_exists(f"{group}/{_option(name, group)}")
 
     def _preset(self, group: str, name: str) -> Config:
         """One option's settings, for a component that is named inside another."""
@@ -176,11 +183,16 @@ class Composer(ConfigLoaderImpl):
         group, name = override.key, override.value
         if name is None and group in (*defaults, "experiment", "debug"):
             return f"{group}='{defaults[group]}'" if group in defaults else None
+        if group == "experiment" and isinstance(name, list) and name:
+            return f"{group}=[{','.join(self._quoted_option(group, each) for each in name)}]"
+        return f"{group}={self._quoted_option(group, name)}"
+
+    def _quoted_option(self, group: str, name: Any) -> str:
         if group == "experiment" and (file := self._file(str(name))):
-            return f"{group}='{option_for(file)}'"
+            return f"'{option_for(file)}'"
         name = "null" if name is None else _option(str(name), group)
         self._require_option(group, name, group)
-        return f"{group}='{name}'"
+        return f"'{name}'"
 
     def _file(self, name: str) -> Path | None:
         """The experiment file that a name points to by its path or its run's folder, if it does."""
@@ -294,6 +306,9 @@ def _as_user_errors() -> Iterator[None]:
         )
         raise UserError(f"{problem}. Remove that.") from error
     except OmegaConfBaseException as error:
+        if missing := re.search(r"Missing mandatory value: (\S+)", str(error)):
+            problem = "is required. Set it on the command line or in an experiment."
+            raise UserError(problem, missing[1]) from error
         kind = UnusedKeyError if isinstance(error, AttributeError | KeyError) else UserError
         raise kind(f"{str(error).splitlines()[0]}.", str(error.full_key or "")) from error
     except (HydraException, ValueError) as error:

@@ -102,6 +102,8 @@ class StudySettings:
     baselines: bool | None = None
     splits: Count | None = None
     budget: float | str | None = None
+    tasks: list[str] | dict[str, dict[str, Any] | None] | None = None
+    baseline: str | None = None
 
     def __post_init__(self) -> None:
         if self.budget is not None:

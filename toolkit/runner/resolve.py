@@ -156,7 +156,7 @@ class Resolver:
 
 def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec:
     """The spec of a composed config, after the checks that need no data."""
-    config: Config = sized(draft.resolved(), sizes)
+    config: Config = sized(draft.resolved(without=_STUDY_SECTIONS), sizes)
     require_known(config, dict.fromkeys([*SECTIONS, *GROUPS, *_STUDY_SECTIONS]))
     if misplaced := sorted(config.keys() - {*SECTIONS, *_STUDY_SECTIONS}):
         raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])

@@ -28,7 +28,7 @@ _MARKS = (".lock", ".owner", ".starting")
 # What a start writes ahead of run.json or sweep.json.
 _FIRST_FILES = (
     *("code", "checkpoints", "config.yaml", "data.json", "losses.bin", "result.json"),
-    *("plans", "state.json"),
+    *("plans", "state.json", "tasks"),
 )
 _LOCK_SECONDS = 0.5
 _TRIALS_IN_A_FILE = 100
@@ -188,6 +188,16 @@ class SweepFolder(Folder):
 
     def run_of(self, trial: Trial) -> RunFolder:
         return RunFolder(self.path / str(trial.number))
+
+    def task(self, name: str) -> "SweepFolder":
+        """The task's folder of this name, in a benchmark."""
+        if name != Path(name).name or name in ("", ".."):
+            raise DamagedFileError(self.path / SweepRecord.FILE, f"'{name}' is no folder's name")
+        return SweepFolder(self.path / "tasks" / name)
+
+    def tasks(self) -> dict[str, "SweepFolder"]:
+        """The comparison of each task, by the task's name. Only a benchmark has any."""
+        return {name: self.task(x) for name, x in (self.read(SweepRecord).tasks or {}).items()}
 
     def current_state(self) -> SweepState:
         """The state, as interrupted if the sweep was killed."""

@@ -26,9 +26,21 @@ class ComparisonDesign:
     """The point of each candidate's space that its config has."""
 
 
+@dataclass(frozen=True)
+class TaskPlace:
+    """The `name` of a comparison among the tasks of the benchmark with this `id`."""
+
+    id: str
+    name: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class SweepRecord(Invocation):
-    """What is settled when a sweep or a study starts. `kind` is sweep, tune or compare."""
+    """What is settled when a sweep or a study starts. `kind` is sweep, tune or compare.
+
+    A benchmark is a comparison with `tasks`. It has no trials of its own, and what its record says
+    of data, metrics and spaces is its first task's.
+    """
 
     FILE = "sweep.json"
     FORMAT = 2
@@ -65,6 +77,9 @@ class SweepRecord(Invocation):
     """Of a comparison. One in format 1 has none, and goes by the method of version 0.1."""
     extensions: list[list[str]] | None = None
     """The overrides of each resume that made a comparison larger."""
+    tasks: dict[str, str] | None = None
+    """Of a benchmark: the name of each task's folder, which holds a comparison."""
+    task: TaskPlace | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +118,8 @@ class Trial(JsonRecord):
 
     `stage` is grid, tune or confirm. Trials with one `setting` differ in `repeat` alone.
     `overrides` are those that it uses, and `point` is what a search chose for it. `split` is
-    the number of its outer split in a comparison.
+    the number of its outer split in a comparison. In a grid over several data sets, `data` has the
+    overrides that choose its own.
     """
 
     number: int
@@ -120,6 +136,7 @@ class Trial(JsonRecord):
     candidate: str = ""
     point: dict[str, str] = field(default_factory=dict)
     split: int | None = None
+    data: str | None = None
 
     @property
     def config(self) -> Config:
@@ -160,6 +177,7 @@ class TrialRow(TypedDict):
     overrides: list[str]
     metrics: dict[str, float]
     split: NotRequired[int]
+    task: NotRequired[str]
 
 
 class SettingRow(TypedDict):
@@ -175,6 +193,8 @@ class SettingRow(TypedDict):
     val: Estimate
     test: Estimate
     split: NotRequired[int]
+    data: NotRequired[str]
+    task: NotRequired[str]
 
 
 class CandidateRow(Estimate):
@@ -214,6 +234,19 @@ class Factor(TypedDict):
     statement: str
 
 
+class Standing(TypedDict):
+    """A candidate against the baseline on one task, with the interval of its lead.
+
+    In `score`, a diverged run counts as the worst. A candidate that is out has no numbers.
+    """
+
+    outcome: Literal["win", "tie", "loss"]
+    score: float | None
+    difference: float | None
+    low: float | None
+    high: float | None
+
+
 class Verdict(TypedDict):
     """The conclusion of a comparison. One that version 0.1 began has no optional fields."""
 
@@ -238,13 +271,52 @@ class Verdict(TypedDict):
     baselines: NotRequired[dict[str, dict[str, Any]]]
     findings: NotRequired[list[str]]
     chosen_afterwards: NotRequired[list[str]]
+    baseline: NotRequired[str]
+    standings: NotRequired[dict[str, Standing]]
+
+
+class OverallRow(TypedDict):
+    """A candidate over all tasks. `ranks`, `improvements` and `gaps` have each task's value.
+
+    An improvement is the lead over the baseline, and a gap the distance to the task's best, each
+    as a share of that one's score. They are None where there is no such share. `profile` has the
+    corners of the performance profile: a gap, and the share of tasks that are within it.
+    """
+
+    name: str
+    mean_rank: float
+    wins: int
+    ties: int
+    losses: int
+    improvement: Estimate
+    ranks: dict[str, float]
+    improvements: dict[str, float | None]
+    gaps: dict[str, float | None]
+    profile: list[list[float]]
+
+
+class Overall(TypedDict):
+    """The ranking of a benchmark's `candidates`, with the best mean rank first."""
+
+    recommended: str | None
+    baseline: str
+    confidence: float
+    statement: str
+    scope: str
+    candidates: list[OverallRow]
 
 
 class Summary(TypedDict):
-    """summary.json, worked out from the trials. Only a comparison has a winner and a verdict."""
+    """summary.json, worked out from the trials. Only a comparison has a winner and a verdict.
+
+    A benchmark has the verdicts of its `tasks` and the `overall` ranking in place of one verdict,
+    and has no metric, direction or best trial of its own.
+    """
 
     winner: NotRequired[str | None]
     verdict: NotRequired[Verdict | None]
+    tasks: NotRequired[dict[str, Verdict | None]]
+    overall: NotRequired[Overall | None]
     baselines: NotRequired[dict[str, dict[str, float]]]
     kind: str
     name: str

@@ -47,7 +47,9 @@ def sweep_record(
         factory.resolver.composer,
     )
     lines = [redacted(line) for line in lines]
-    study = replace(design.study, space=None, candidates=None, baselines=request.study.baselines)
+    study = replace(
+        design.study, space=None, candidates=None, tasks=None, baselines=request.study.baselines
+    )
     settled = vars(replace(design, fixed=[*map(redacted, design.fixed)], study=study))
     return SweepRecord(
         id=uuid.uuid4().hex,

@@ -9,13 +9,13 @@ from toolkit.config.overrides import parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import UserError
 from toolkit.runner.resolve import Resolver
-from toolkit.storage import SweepRecord
+from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.storage.sweep_records import ComparisonState
 from toolkit.sweep.compare.design import expected_trials, settle_comparison, with_candidates
 from toolkit.sweep.design import command_line, usual_name
 from toolkit.sweep.dispatcher import OpenSweep
 from toolkit.sweep.executors.worker import SweepContext
-from toolkit.sweep.request import JUDGING, Request, require_size
+from toolkit.sweep.request import JUDGING, Request, as_list, require_size
 from toolkit.sweep.search import require_all_unchanged
 from toolkit.sweep.trials import TrialFactory, require_no_interpolation
 
@@ -28,6 +28,19 @@ def key_of(line: str) -> str:
 
 def extend(lines: Sequence[str], sweep: OpenSweep) -> None:
     """Store the study as it would be had its command held these overrides, with a new budget."""
+    store_extended(sweep.folder, extended(lines, sweep))
+
+
+def store_extended(folder: SweepFolder, record: SweepRecord) -> None:
+    if record.kind == "compare":
+        # Until the study has gone through its trials again, it has no verdict.
+        state = folder.read_if_any(ComparisonState) or ComparisonState()
+        folder.write(replace(state, seconds=0.0, confirming={}))
+    folder.write(record)
+
+
+def extended(lines: Sequence[str], sweep: OpenSweep) -> SweepRecord:
+    """The record that a study would have with these overrides. It refuses those that cannot be."""
     record, context, resolver = sweep.record, sweep.context, sweep.how.resolver
     for line in lines:
         _require_extending(record, key_of(line))
@@ -37,8 +50,7 @@ def extend(lines: Sequence[str], sweep: OpenSweep) -> None:
     for name in ("seeds", "trials"):
         if getattr(study, name) < (had := getattr(record.study, name)):
             raise UserError(f"can only grow, and this study has {had}.", f"study.{name}")
-    earlier = _merged(record.overrides, *record.extensions or ())
-    larger = replace(record, study=study, extensions=[*(record.extensions or ()), list(lines)])
+    earlier, larger = overrides_of(record), replace(record, study=study)
     if record.kind == "tune":
         expected = record.expected + (study.trials - record.study.trials) * len(record.repeats)
         require_size(expected, "this search")
@@ -46,21 +58,31 @@ def extend(lines: Sequence[str], sweep: OpenSweep) -> None:
         if not all(map(_is_setting, lines)) or (study.trials and not record.study.trials):
             larger = _settled_anew(larger, earlier, lines, context, resolver)
         expected = expected_trials(larger)
-        # Until the study has gone through its trials again, it has no verdict.
-        state = context.folder.read_if_any(ComparisonState) or ComparisonState()
-        context.folder.write(replace(state, seconds=0.0, confirming={}))
-    now = _merged(earlier, lines)
-    is_named = record.name != usual_name(record.kind, earlier)
-    title = record.name if is_named else usual_name(record.kind, now)
-    command = command_line(record.kind, now, record.config_dir, resolver.composer.primary)
-    context.folder.write(replace(larger, expected=expected, name=title, command=command))
+    return with_extension(replace(larger, expected=expected), lines, resolver.composer.primary)
+
+
+def overrides_of(record: SweepRecord, *more: Sequence[str]) -> list[str]:
+    """The overrides of a study's command and of its extensions, and then of these."""
+    return merged_lines(record.overrides, *record.extensions or (), *more)
+
+
+def with_extension(record: SweepRecord, lines: Sequence[str], primary: str) -> SweepRecord:
+    """The record with one more extension, and with the name and the command that follow."""
+    now = overrides_of(record, lines)
+    is_named = record.name != usual_name(record.kind, overrides_of(record))
+    return replace(
+        record,
+        extensions=[*(record.extensions or ()), list(lines)],
+        name=record.name if is_named else usual_name(record.kind, now),
+        command=command_line(record.kind, now, record.config_dir, primary),
+    )
 
 
 def _is_setting(line: str) -> bool:
     return key_of(line).startswith("study.")
 
 
-def _merged(*commands: Sequence[str]) -> list[str]:
+def merged_lines(*commands: Sequence[str]) -> list[str]:
     """The overrides of several commands. A later one takes an earlier one's place."""
     return list({key_of(line): line for lines in commands for line in lines}.values())
 
@@ -96,9 +118,10 @@ def _settled_anew(
     first = context.spec_of(context.folder.read_trial(0))
     with context.code.scope(), from_where_it_started(first):
         # Lists that an experiment file gave count as if the command had held them.
-        axes = with_candidates(Request.read("compare", stored, resolver.composer)).varied
-        lists = [f"{x[0].text},{','.join(y.text.partition('=')[2] for y in x[1:])}" for x in axes]
-        request = Request.read("compare", _merged(lists, stored, lines), resolver.composer)
+        lists = map(
+            as_list, with_candidates(Request.read("compare", stored, resolver.composer)).varied
+        )
+        request = Request.read("compare", merged_lines([*lists], stored, lines), resolver.composer)
         _require_listed(record, request)
         design = settle_comparison(request, factory := TrialFactory(resolver, context.trusted))
     before, now = record.comparison, design.comparison

@@ -12,7 +12,7 @@ _ANY_RATE = "tag(log, interval(1e-5, 1.0))"
 
 def optimizer_ranges(draft: Draft, composer: Composer) -> Config:
     """The entries of `optimizer.search`, with those that follow from a changed chain's stages."""
-    config = draft.resolved()["optimizer"]
+    config = draft.resolved(without=["study"])["optimizer"]
     entries = dotted(config.get("search") or {})
     preset, inherited = _ranged_preset(draft.choices["optimizer"], composer)
     if not inherited:

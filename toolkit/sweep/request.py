@@ -18,14 +18,24 @@ from toolkit.sweep.space import Choice, Interval, Space, as_interval
 REPLICATES = ("seed", "data.fold", "data.split_seed", "data.test_folds", "data.test_fold")
 """Trials that differ only in these repeat one setting, and are averaged."""
 
-JUDGING = ("study.metric", "study.margin", "study.confidence")
+JUDGING = ("study.metric", "study.margin", "study.confidence", "study.baseline")
 """A finished comparison can be judged again with other values for these."""
 
 _SEARCH = ("trials", "space", "search_seed", "tuning_seeds", "target_score")
 _USED_BY = {
     "sweep": ("target_score",),
     "tune": (*_SEARCH, "sampler", "prune"),
-    "compare": (*_SEARCH, "candidates", "seeds", "margin", "confidence", "splits", "budget"),
+    "compare": (
+        *_SEARCH,
+        "candidates",
+        "seeds",
+        "margin",
+        "confidence",
+        "splits",
+        "budget",
+        "tasks",
+        "baseline",
+    ),
 }
 _CONTROLS = ("sweep", "study", "hydra", "hydra/launcher")
 
@@ -132,6 +142,11 @@ def read_space(
 
 def choice_of(axis: Sequence[Override]) -> Choice:
     return Choice(tuple(each.text.partition("=")[2] for each in axis))
+
+
+def as_list(axis: Sequence[Override]) -> str:
+    """The comma list that stands for an axis."""
+    return f"{axis[0].key}={','.join(choice_of(axis).options)}"
 
 
 def combinations(axes: Sequence[Sequence[Override]]) -> Iterator[tuple[Override, ...]]:

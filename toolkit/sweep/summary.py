@@ -40,7 +40,8 @@ def summarise(folder: SweepFolder, judged: Mapping[str, Any] | None = None) -> S
     if record.comparison:
         changed = {key: x for key, x in (judged or {}).items() if x != getattr(record.study, key)}
         judging = replace(record, study=replace(record.study, **changed))
-        verdict = verdict_of(judging, state, runs, [f"study.{key}" for key in changed])
+        afterwards = [f"study.{key}" for key in changed if key != "baseline"]
+        verdict = verdict_of(judging, state, runs, afterwards)
     elif record.kind == "compare":
         verdict = version_0_1.verdict_of(record, runs)
     settings = _settings(record, runs, _counted(record, state, runs, verdict))
@@ -80,6 +81,14 @@ def write_summary(folder: SweepFolder, summary: Summary) -> None:
     write_atomically(folder.path / "trials.csv", as_csv([columns, *cells]))
 
 
+def rankings_of(summary: Summary) -> dict[tuple[str, str], list[SettingRow]]:
+    """The settings that can be ranked together, by their data set and their metric."""
+    rankings: dict[tuple[str, str], list[SettingRow]] = {}
+    for each in summary["settings"]:
+        rankings.setdefault((each.get("data", ""), each["metric"]), []).append(each)
+    return rankings
+
+
 def baseline_rows(summary: Summary) -> tuple[list[str], dict[str, list[float]]]:
     """The sweep's metric on each split that the baselines have it for, and their values."""
     if (verdict := summary.get("verdict")) and verdict.get("baselines"):
@@ -102,7 +111,7 @@ def _baselines(runs: Runs) -> dict[str, dict[str, float]]:
         for trial, _ in scored
     }
     found = list({trial.data_digest: own for trial, own in reversed(scored)}.values())
-    if len(sources) != 1:
+    if len(sources) != 1 or scored[0][0].data is not None:
         return {}
     return {
         name: {
@@ -166,16 +175,20 @@ def _settings(record: SweepRecord, runs: Runs, counted: Sequence[Runs]) -> list[
     """A row for each setting, over its seeds and folds. Best first in each stage and metric.
 
     A comparison begins with a row for each candidate's `counted` runs, and has its other settings
-    apart for each split.
+    apart for each split. A grid ranks each data set's settings apart.
     """
     entries, taken = [_setting(record, x) for x in counted], {x.number for x, _ in chain(*counted)}
     for stage in ("confirm", "tune", "grid"):
         own = [each for each in runs if each[0].stage == stage and each[0].number not in taken]
         one_loss = len({trial.loss_digest for trial, _ in own}) == 1
-        for group in sorted(by_setting(own), key=lambda group: _rank(record, group, one_loss)):
+        ranked = sorted(by_setting(own), key=lambda group: _rank(record, group, one_loss))
+        data_sets = list(dict.fromkeys(trial.data for trial, _ in own))
+        for group in sorted(ranked, key=lambda group: data_sets.index(group[0][0].data)):
             entries.append(_setting(record, group))
             if (split := group[0][0].split) is not None:
                 entries[-1]["split"] = split
+            if (data := group[0][0].data) is not None:
+                entries[-1]["data"] = data
     return entries
 
 

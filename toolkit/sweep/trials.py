@@ -36,8 +36,11 @@ class TrialFactory:
     """The first trial that was resolved, which stands for the others. `data` is its data."""
     data: Dataset
 
-    def __init__(self, resolver: Resolver, trusted: bool = True) -> None:
-        self.resolver, self._trusted = resolver, trusted
+    def __init__(
+        self, resolver: Resolver, trusted: bool = True, shared: Collection[str] = ()
+    ) -> None:
+        """`shared` are the keys of overrides that may be meant for other tasks of a benchmark."""
+        self.resolver, self._trusted, self._shared = resolver, trusted, shared
         self.directions: dict[str, Direction] = {"train/loss": "min", "val/loss": "min"}
         self.warnings: dict[str, None] = {}
         self.tasks: set[str] = set()
@@ -103,9 +106,14 @@ class TrialFactory:
             point={key: x for key, x in (point or {}).items() if key not in unused},
         )
 
+    @property
+    def idle(self) -> set[str]:
+        """The keys of the overrides that no trial has used."""
+        return self.unused.keys() - self._used
+
     def require_used(self, optional: Iterable[str] = ()) -> None:
         """Refuse an override that no trial has used, unless its key is `optional`."""
-        idle = self.unused.keys() - self._used - set(optional)
+        idle = self.idle - {*optional, *self._shared}
         self.resolver.refuse_unused([self.unused[key] for key in sorted(idle)], self.first.used)
 
     def task_metric(self, trials: Sequence[Trial]) -> str | None:

@@ -21,7 +21,7 @@ _LABELS = {"confusion": "classes", "two_classes": "classes", "residuals": "colum
 _NO_FONT = "#k is label k in evaluation.json, counted from 0.\nNo installed font can draw it."
 _COLOURS = {"train": "#0072b2", "val": "#d55e00"}
 # Labels are the user's text: a dollar sign in one is not the start of a formula.
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -38,7 +38,7 @@ def draw_plots(folder: RunFolder) -> dict[str, bytes]:
     families, lacking = fonts_for(itertools.chain(*labels.values()))
     for own in labels.values():  # A label that would be drawn as boxes gives way to its place.
         own[:] = [f"#{k}" if lacking & set(label) else label for k, label in enumerate(own)]
-    with matplotlib.rc_context(_STYLE | {"font.family": families}), warnings.catch_warnings():
+    with matplotlib.rc_context(STYLE | {"font.family": families}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figures = {}
         if lines and "range_test" not in details:

@@ -10,22 +10,19 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
-from toolkit.errors import UserError
 from toolkit.storage import (
     RunFolder,
     RunRecord,
     SweepFolder,
-    SweepRecord,
     SweepState,
-    UploadRecord,
     checksum,
 )
 from toolkit.storage.journal import NOT_METRICS, read_journal
-from toolkit.tracking.client import find_remote
 from toolkit.tracking.model import log_model
 from toolkit.tracking.naming import key_of, ms, params_of, provenance_tags
 from toolkit.tracking.plot_files import plot_files
 from toolkit.tracking.store import Store
+from toolkit.tracking.sweep_sync import mlflow_id_of, sweep_identity
 from toolkit.tracking.sync import FinalState, FolderSync, RunHeader
 
 _JOURNAL_BYTES = 1 << 18
@@ -63,10 +60,10 @@ class RunSync(FolderSync):
     def _sweep(self) -> SweepFolder | None:
         """The sweep of which this run is a trial, unless the run has been moved out of it."""
         folder, trial = SweepFolder(self.folder.path.parent), self._record.sweep
-        return folder if trial and _sweep_identity(folder.path)[0] == trial.id else None
+        return folder if trial and sweep_identity(folder.path)[0] == trial.id else None
 
     def _parent(self) -> str | None:
-        return _parent_id(self.store, self._sweep.path) if self._sweep else None
+        return mlflow_id_of(self.store, self._sweep.path) if self._sweep else None
 
     def _gets_artifacts(self) -> bool:
         """Whether the run's model and plots are sent. Of a sweep's trials, only the best's are."""
@@ -140,19 +137,3 @@ class RunSync(FolderSync):
             for name, image in plot_files(self.folder).items():
                 Path(place, name).write_bytes(image)
             self.client.log_artifacts(self.run_id, place, "plots")
-
-
-@functools.cache
-def _sweep_identity(path: Path) -> tuple[str, str]:
-    """The id and the experiment of the sweep in a folder. Both are empty if there is none."""
-    record = SweepFolder(path).read_if_any(SweepRecord)
-    return (record.id, record.experiment) if record else ("", "")
-
-
-@functools.cache
-def _parent_id(store: Store, path: Path) -> str:
-    identity, experiment = _sweep_identity(path)
-    hint = sent.run_id if (sent := SweepFolder(path).read_if_any(UploadRecord)) else None
-    if (parent := find_remote(store, experiment, identity, hint)) is None:
-        raise UserError(f"its sweep is not there yet. Send {path} as a whole.")
-    return str(parent.info.run_id)

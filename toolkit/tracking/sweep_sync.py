@@ -1,12 +1,14 @@
 """The sync of a sweep: the parent run, under which its trials are nested."""
 
+import functools
 import re
 from pathlib import Path
 
 from mlflow.entities import Metric
 
-from toolkit.errors import DamagedFileError
-from toolkit.storage import SweepFolder, SweepRecord, checksum
+from toolkit.errors import DamagedFileError, UserError
+from toolkit.storage import SweepFolder, SweepRecord, UploadRecord, checksum
+from toolkit.tracking.client import find_remote
 from toolkit.tracking.naming import key_of, ms, params_of, provenance_tags
 from toolkit.tracking.store import Store
 from toolkit.tracking.sync import FinalState, FolderSync, RunHeader
@@ -25,7 +27,10 @@ class SweepSync(FolderSync):
         record = self.folder.read(SweepRecord)
         given = dict(line.lstrip("+").partition("=")[::2] for line in record.overrides)
         tags = provenance_tags(record) | {"toolkit.kind": record.kind}
-        params = params_of({"swept": given, "metric": record.metric})
+        benchmark = self.folder.path.parents[1] if record.task else self.folder.path
+        if record.task and sweep_identity(benchmark)[0] == record.task.id:
+            tags["mlflow.parentRunId"] = mlflow_id_of(self.store, benchmark)
+        params = params_of({"swept": given} | ({} if record.tasks else {"metric": record.metric}))
         return RunHeader(record.id, record.experiment, record.name, record.started, tags, params)
 
     def _final_state(self) -> FinalState | None:
@@ -39,11 +44,19 @@ class SweepSync(FolderSync):
     def _conclude(self) -> None:
         for name in _ATTACHED:
             self._attach(self.folder.path / name)
-        if self._state.best is None:
-            return
         try:
             summary = self.folder.read_summary()
         except DamagedFileError:
+            return
+        if overall := summary.get("overall"):
+            note = _as_markdown(f"{overall['statement']} {overall['scope']}"[:2500])
+            self._tag(
+                {
+                    "toolkit.recommended": overall["recommended"] or "none",
+                    "mlflow.note.content": note,
+                }
+            )
+        if self._state.best is None:
             return
         verdict, best = summary.get("verdict"), summary["trials"][self._state.best]
         tags = {
@@ -64,6 +77,22 @@ class SweepSync(FolderSync):
                 metrics |= {f"baseline/{name}/{key}": value for key, value in own.items()}
             time = ms(self._state.ended or 0)
             self._log([Metric(key_of(name), x, time, 0) for name, x in metrics.items()])
+
+
+@functools.cache
+def sweep_identity(path: Path) -> tuple[str, str]:
+    """The id and the experiment of the sweep in a folder. Both are empty if there is none."""
+    record = SweepFolder(path).read_if_any(SweepRecord)
+    return (record.id, record.experiment) if record else ("", "")
+
+
+@functools.cache
+def mlflow_id_of(store: Store, path: Path) -> str:
+    identity, experiment = sweep_identity(path)
+    hint = sent.run_id if (sent := SweepFolder(path).read_if_any(UploadRecord)) else None
+    if (parent := find_remote(store, experiment, identity, hint)) is None:
+        raise UserError(f"its sweep is not there yet. Send {path} as a whole.")
+    return str(parent.info.run_id)
 
 
 def _as_markdown(text: str) -> str:

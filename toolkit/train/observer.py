@@ -48,6 +48,12 @@ class Observer:
     def trial_ended(self, trial: "Trial", result: Result, earlier: bool) -> None:
         """A trial has its result. `earlier` says that it had that before this command."""
 
+    def task_started(self, name: str, number: int, count: int) -> None:
+        """A benchmark turns to one of its tasks, which are numbered from 1."""
+
+    def task_ended(self, statement: str) -> None:
+        """The comparison of that task has come to this conclusion."""
+
     def looked(self, message: str) -> None:
         """A comparison is undecided so far, and adds runs."""
 

@@ -9,7 +9,7 @@ from toolkit.config.schema import StudySettings
 from toolkit.storage.folders import RunFolder, SweepFolder
 from toolkit.storage.records import Result
 from toolkit.storage.sweep_records import Trial
-from toolkit.sweep.driver import write_results
+from toolkit.sweep.execution import write_results
 from toolkit.sweep.report import progress
 from toolkit.sweep.report.study import Study
 

@@ -7,7 +7,7 @@ from toolkit.cli.opening import run_parser
 from toolkit.cli.running import show_result
 from toolkit.cli.terminal import Terminal
 from toolkit.config.overrides import parse
-from toolkit.errors import UserError
+from toolkit.errors import UserError, listing
 from toolkit.runner.refit import refit_spec
 from toolkit.runner.run import Run
 from toolkit.storage import RunFolder, SweepFolder, SweepRecord
@@ -36,6 +36,10 @@ def _source(name: str) -> RunFolder:
     """The run of this name, the best run of a sweep, or a typical one of a recommendation."""
     if not isinstance(found := find_folder(name), SweepFolder):
         return found or find_run(name)
+    if tasks := found.tasks():
+        raise UserError(
+            f"{name} has several tasks. Name one: {listing(shown(x.path) for x in tasks.values())}."
+        )
     if (state := found.current_state()).best is None or state.status == "interrupted":
         if state.status == "finished":
             raise UserError(f"no run of {name} finished, so there is nothing to refit.")

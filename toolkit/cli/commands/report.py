@@ -1,6 +1,7 @@
-"""`toolkit report`: rebuild a sweep's summary and report."""
+"""`toolkit report`: rebuild a sweep's summary and report, or write its tables and figures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from toolkit.cli.arguments import Parser, parse_flags
@@ -9,11 +10,12 @@ from toolkit.cli.sweep_results import show_results
 from toolkit.config.components import read_section
 from toolkit.config.overrides import parse
 from toolkit.config.schema import StudySettings
-from toolkit.errors import UserError
+from toolkit.errors import UserError, suggest
 from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.sweep.driver import judge_again
+from toolkit.sweep.report.paper import FORMATS, for_a_paper
 from toolkit.sweep.request import JUDGING
-from toolkit.system.files import shown
+from toolkit.system.files import shown, write_atomically
 from toolkit.tracking.lookup import find_folder
 
 
@@ -22,8 +24,20 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "sweep", metavar="SWEEP", help="its folder, or the start of its MLflow run id"
     )
-    parser.words("study.metric, study.margin or study.confidence, to judge a comparison again")
+    parser.words(f"{', '.join(JUDGING)}: other values, by which to judge a comparison again")
+    parser.add_argument(
+        "--format",
+        choices=FORMATS,
+        help="also write tables (md, tex) or a figure (pdf, svg) for a paper",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="where to write those; default: report.FORMAT in the sweep's folder",
+    )
     flags = parse_flags(parser, arguments)
+    kind = _format(flags.format, flags.output)
     if not isinstance(folder := find_folder(flags.sweep), SweepFolder):
         raise UserError(
             f"'{flags.sweep}' is not the folder or the MLflow id of a sweep or a study."
@@ -32,8 +46,33 @@ def main(arguments: Sequence[str]) -> int:
         summary = judge_again(folder, _judged(folder.read(SweepRecord), flags.overrides))
     except PermissionError as error:
         raise UserError(f"cannot write to {shown(folder.path)}. Work on a copy of it.") from error
-    show_results(folder, summary, Printer())
+    if kind is None:
+        show_results(folder, summary, Printer())
+        return 0
+    path = Path(flags.output or folder.path).expanduser()
+    is_folder = path.is_dir() or (flags.output or "").endswith("/")
+    path = path / f"report.{kind}" if is_folder else path
+    content = for_a_paper(kind, summary, folder.read(SweepRecord))
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise UserError(
+            f"cannot write {path}: {error.strerror}. Choose another.", "--output"
+        ) from error
+    Printer().line(f"Wrote {shown(path)}")
     return 0
+
+
+def _format(given: str | None, output: str | None) -> str | None:
+    """The format that was asked for, by its name or by the ending of the file's."""
+    ending = Path(output or "").suffix.lower().removeprefix(".")
+    if given and ending in FORMATS and ending != given:
+        raise UserError(
+            f"is {given}, and the file's name ends in .{ending}. Change one.", "--format"
+        )
+    if output and not given and ending not in FORMATS:
+        raise UserError(f"is needed for {output}. {suggest('', FORMATS)}", "--format")
+    return given or ending or None
 
 
 def _judged(record: SweepRecord, lines: Sequence[str]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.words(
         "a greater trainer.epochs or trainer.steps, a moved data.path, backend.…, sweep.… or "
         "tracking.uri; for a study also more study.seeds or study.trials, a study.budget, or a "
-        "longer list of candidates"
+        "longer list of candidates or tasks"
     )
     flags = parse_flags(parser, arguments)
     if isinstance(found := find_folder(flags.run), SweepFolder):

@@ -125,7 +125,7 @@ def _keep(state: Slots, name: str, axes: Sequence[int], values: Sequence[Array])
 
 def _unfolded(tensor: Array, axis: int) -> Array:
     """The tensor as a matrix with one row for each index of `axis`."""
-    return np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
+    return tensor.swapaxes(0, axis).reshape(tensor.shape[axis], -1)
 
 
 def _grams(tensor: Array, axes: Sequence[int]) -> Any:
@@ -144,7 +144,7 @@ def _multiplied(
     def multiply(x: Array, *factors: Array) -> Array:
         for axis, factor in zip(axes, factors, strict=True):
             rows = product(factor.T if transposed else factor, _unfolded(x, axis))
-            x = np.moveaxis(rows.reshape(np.moveaxis(x, axis, 0).shape), 0, axis)
+            x = rows.reshape(x.swapaxes(0, axis).shape).swapaxes(0, axis)
         return x
 
     return on_arrays_like(shaped_like(tensor), multiply, tensor, *matrices) if axes else tensor

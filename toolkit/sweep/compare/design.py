@@ -14,6 +14,7 @@ from toolkit.sweep.compare.metrics import TO_TARGET, is_counted
 from toolkit.sweep.compare.plan import Job, Plan
 from toolkit.sweep.compare.procedure import expected_jobs, opening_jobs
 from toolkit.sweep.compare.splits import outer_splits, require_one_data_set
+from toolkit.sweep.compare.standings import baseline_named
 from toolkit.sweep.design import Design
 from toolkit.sweep.request import Request, combinations, require_size
 from toolkit.sweep.search import StudyTrials
@@ -52,6 +53,7 @@ def settle_comparison(request: Request, factory: TrialFactory) -> Design:
     stored = {name: space_to_json(space) for name, space in spaces.items()}
     folds = [search.texts(each) for each in combinations(request.repeated)]
     study = replace(request.study, metric=_measure(request.study.metric, plain.values()))
+    study = replace(study, baseline=study.baseline and baseline_named(study.baseline, candidates))
     design = Design([], 0, metric, study, maker.fixed, candidates, stored, folds, 0, comparison)
     return replace(design, expected=expected_trials(design))
 

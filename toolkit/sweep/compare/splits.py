@@ -1,7 +1,7 @@
 """The outer splits of a comparison: how many, and whether its candidates share their data."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from toolkit.sweep.trials import TrialFactory
 _SPLITS_BY_ROWS = {30_000: 4, 200_000: 3}
 _OWN_TEST = ("data.test_fraction", "data.test_fold", "data.test_folds")
 _SOURCE = ("_target_", "path", "test_path", "target")
+
+SourcedData: TypeAlias = tuple[Mapping[str, object], Dataset]
+"""The `data` section of a config, and the data that it gives."""
 
 
 class OuterSplits(NamedTuple):
@@ -76,19 +79,24 @@ def _folded(count: int, request: Request, factory: TrialFactory, own: Sequence[s
     )
 
 
-def require_one_data_set(candidates: Mapping[str, tuple[Mapping[str, object], Dataset]]) -> None:
-    """Refuse candidates that are different data sets, given each one's data settings and data."""
-    (first, (settings, data)), *others = candidates.items()
-    for name, (own_settings, own) in others:
-        is_other_source = any(own_settings.get(key) != settings.get(key) for key in _SOURCE)
-        if is_other_source and not _have_same_answers(data, own):
+def require_one_data_set(candidates: Mapping[str, SourcedData]) -> None:
+    """Refuse candidates that are different data sets."""
+    (first, one), *others = candidates.items()
+    for name, other in others:
+        if are_different(one, other):
             raise UserError(
                 f"{first} and {name} are different data sets, so their scores cannot be compared. "
-                "Compare on one at a time."
+                "Give each as one of study.tasks."
             )
 
 
-def _have_same_answers(a: Dataset, b: Dataset) -> bool:
+def are_different(one: SourcedData, other: SourcedData) -> bool:
+    """Whether two data sets come from different sources, and hold out different targets."""
+    is_other_source = any(one[0].get(key) != other[0].get(key) for key in _SOURCE)
+    return is_other_source and not have_same_answers(one[1], other[1])
+
+
+def have_same_answers(a: Dataset, b: Dataset) -> bool:
     """Whether two data sets hold out the same targets, as two sets of features for them do."""
     one, other = _answers(a), _answers(b)
     if one.shape != other.shape or one.dtype.kind != other.dtype.kind:

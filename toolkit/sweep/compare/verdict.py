@@ -13,6 +13,7 @@ from toolkit.sweep.compare.advice import advice_of
 from toolkit.sweep.compare.decision import Decision, outcome_of
 from toolkit.sweep.compare.evidence import Confirming, evidence_of
 from toolkit.sweep.compare.factors import factors_of
+from toolkit.sweep.compare.standings import against_baseline, baseline_named, standings_of
 from toolkit.sweep.compare.uncertainty import Scores, Uncertainty, weighted_sum
 from toolkit.sweep.results import Runs
 from toolkit.sweep.space import Point, central_point, space_from_json
@@ -54,7 +55,7 @@ def verdict_of(
     findings = [*wording.mishaps(decision), *(each["statement"] for each in factors.values())]
     findings += [wording.against_baselines(first, baselines)] if baselines else []
     rows = evidence.uncertainty(evidence.filled[first]).rows if decision.recommended else 0
-    return {
+    verdict: Verdict = {
         "outcome": "better" if decision.winner else "equivalent" if is_level else "cannot tell",
         "winner": decision.winner,
         "recommended": decision.recommended,
@@ -81,6 +82,13 @@ def verdict_of(
         "factors": factors,
         "baselines": baselines,
     }
+    if record.study.baseline:
+        baseline = verdict["baseline"] = baseline_named(record.study.baseline, record.candidates)
+        verdict["standings"] = standings_of(decision, baseline)
+        findings += (
+            [against_baseline(baseline, verdict["standings"])] if decision.recommended else []
+        )
+    return verdict
 
 
 def _candidate(

@@ -4,7 +4,8 @@ import jinja2
 
 from toolkit.storage import Summary, SweepFolder, SweepRecord
 from toolkit.sweep.compare.recommendation import cheapest
-from toolkit.sweep.report import progress, rankings, search
+from toolkit.sweep.report import benchmark, progress, rankings, search
+from toolkit.sweep.report.paper_tables import score_table, verdict_table
 from toolkit.sweep.report.scales import figure
 from toolkit.sweep.report.study import Study
 from toolkit.sweep.report.table import table_of
@@ -29,6 +30,26 @@ def write_report(folder: SweepFolder, summary: Summary) -> None:
         by_budget=search.by_budget(study),
         table=table_of(study),
         baseline_rows=baseline_rows(summary),
+    )
+    write_atomically(folder.path / "report.html", html)
+
+
+def write_benchmark_report(folder: SweepFolder, summary: Summary) -> None:
+    """Write report.html into a benchmark's folder. It links to the report of each task."""
+    overall, tasks = summary["overall"], summary["tasks"]
+    html = (
+        _templates()
+        .get_template("benchmark.html")
+        .render(
+            summary,
+            links={
+                name: x.path.relative_to(folder.path) / "report.html"
+                for name, x in folder.tasks().items()
+            },
+            verdicts=verdict_table(tasks),
+            scores=overall and score_table(overall, tasks),
+            charts=overall and benchmark.charts_of(overall),
+        )
     )
     write_atomically(folder.path / "report.html", html)
 

@@ -7,17 +7,20 @@ from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.compare.wording import bound
 from toolkit.sweep.report.charts import Forest, ForestRow, extent, spread_out
 from toolkit.sweep.report.scales import Scale, figure, without_outliers
-from toolkit.sweep.report.study import Study, mishaps, name_of
+from toolkit.sweep.report.study import MOST_SETTINGS, Study, mishaps, name_of
+from toolkit.sweep.summary import rankings_of
 
 _MOST_PAIRS = 45
 _MOST_DOTS = 50
 
 
 def rankings(study: Study) -> list[Forest]:
-    """One for each metric."""
+    """One for each data set and metric."""
     if study.verdict:
         return [_candidates(study, study.verdict)]
-    return [_settings(study, metric) for metric in study.metrics]
+    if study.kind == "compare":
+        return [_settings(study, "", metric, study.contenders(metric)) for metric in study.metrics]
+    return [_settings(study, *key, own) for key, own in rankings_of(study.summary).items()]
 
 
 def differences(study: Study) -> Forest | None:
@@ -61,12 +64,13 @@ def _candidates(study: Study, verdict: Mapping[str, Any]) -> Forest:
     return Forest(study.labelled(metric), Scale.around(extent(rows)), rows)
 
 
-def _settings(study: Study, metric: str) -> Forest:
-    rows = [_row(study, each, each["val"], metric) for each in study.leaders(metric)]
-    left_out = len(study.contenders(metric)) - len(rows)
+def _settings(study: Study, data: str, metric: str, settings: list[SettingRow]) -> Forest:
+    shown = settings[: None if study.kind == "compare" else MOST_SETTINGS]
+    rows = [_row(study, each, each["val"], metric) for each in shown]
     near = without_outliers((x.value for x in rows if x.value is not None), study.sign_of(metric))
     scale = Scale.around(extent(row for row in rows if row.value in near))
-    return Forest(study.labelled(metric), scale, rows, left_out)
+    label = study.labelled(metric) + f" on {data}" * bool(data)
+    return Forest(label, scale, rows, len(settings) - len(rows))
 
 
 def _row(study: Study, setting: SettingRow, estimate: Mapping[str, Any], metric: str) -> ForestRow:

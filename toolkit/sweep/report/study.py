@@ -4,13 +4,13 @@ from collections import Counter
 from functools import cached_property
 
 from toolkit.storage.sweep_records import SettingRow, Summary, SweepRecord, TrialRow, Verdict
-from toolkit.sweep.summary import command_of
+from toolkit.sweep.summary import command_of, rankings_of
 
 UNDONE = ("pending", "running", "interrupted")
 
-_MOST_SETTINGS = 10
+MOST_SETTINGS = 10
 _MOST_CURVES = 5
-_COLOURS = 7
+COLOURS = 7
 
 
 class Study:
@@ -29,10 +29,13 @@ class Study:
         self.sign = self.sign_of(self.metric)
         self.settings: list[SettingRow] = self.settings_by(self.metric)
         self.metrics = list(dict.fromkeys(x["metric"] for x in summary["settings"]))
+        self.data_sets = list(dict.fromkeys(x["data"] for x in summary["settings"] if "data" in x))
         self.statuses = Counter(row["status"] for row in self.trials)
 
     def settings_by(self, metric: str) -> list[SettingRow]:
-        return [each for each in self.summary["settings"] if each["metric"] == metric]
+        """The settings that go by a metric, on the data set of the best one."""
+        first = self.best or next(iter(self.summary["settings"]), None)
+        return rankings_of(self.summary).get((first.get("data", "") if first else "", metric), [])
 
     def contenders(self, metric: str) -> list[SettingRow]:
         """The settings, best first. A comparison has one a candidate: the chosen or the best."""
@@ -45,12 +48,12 @@ class Study:
         return [firsts[name] for name in ranked]
 
     def leaders(self, metric: str) -> list[SettingRow]:
-        return self.contenders(metric)[: None if self.kind == "compare" else _MOST_SETTINGS]
+        return self.contenders(metric)[: None if self.kind == "compare" else MOST_SETTINGS]
 
     @property
     def drawn(self) -> list[SettingRow]:
         """As many of the leaders as one chart can tell apart."""
-        return self.leaders(self.metric)[: _COLOURS if self.kind == "compare" else _MOST_CURVES]
+        return self.leaders(self.metric)[: COLOURS if self.kind == "compare" else _MOST_CURVES]
 
     def colour(self, name: str) -> str:
         """The colour of a candidate or a leading setting, which is the same in every chart."""

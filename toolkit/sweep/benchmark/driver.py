@@ -1,0 +1,212 @@
+"""Starting, extending and running a benchmark. Its tasks run one after the other."""
+
+import re
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from toolkit.build.inputs import from_where_it_started
+from toolkit.errors import Stopped, UserError, listing, redacted
+from toolkit.runner.signals import stopping_gently
+from toolkit.storage import Result, Summary, SweepFolder, SweepRecord, SweepState
+from toolkit.storage.sweep_records import TaskPlace
+from toolkit.sweep.benchmark.summary import write_benchmark_results
+from toolkit.sweep.benchmark.tasks import (
+    DATA_KEYS,
+    Tasks,
+    budget_share,
+    in_task,
+    is_task_list,
+    tasks_of,
+)
+from toolkit.sweep.design import command_line, usual_name
+from toolkit.sweep.dispatcher import Execution, OpenSweep
+from toolkit.sweep.execution import begin, context_of, drive, sweep_resume_command, write_results
+from toolkit.sweep.extension import (
+    extended,
+    key_of,
+    merged_lines,
+    overrides_of,
+    store_extended,
+    with_extension,
+)
+from toolkit.sweep.planning import PlannedSweep
+from toolkit.sweep.request import Request
+from toolkit.sweep.search import require_all_unchanged
+from toolkit.sweep.trials import TrialFactory, require_no_interpolation
+from toolkit.tracking.uploader import Uploader
+from toolkit.train.observer import Observer
+
+_FOLDER_NAME_LENGTH = 40
+
+
+def start_benchmark(
+    lines: Sequence[str], tasks: Tasks, how: Execution, observer: Observer, uploader: Uploader
+) -> Result:
+    """Design every task's comparison, store them all, and run them."""
+    planned = _planned(tasks, lines, how)
+    first, composer = next(iter(planned.values())), how.resolver.composer
+    _require_candidates(planned, first.design.candidates)
+    idle = set.intersection(*(each.factory.idle for each in planned.values())) & {
+        *map(key_of, lines)
+    }
+    how.resolver.refuse_unused(
+        [first.factory.unused[x] for x in sorted(idle)], first.factory.first.used
+    )
+    baseline = first.design.study.baseline or next(iter(first.design.candidates))
+    folder, spec, identity = first.claim_folder(), first.factory.first.spec, uuid.uuid4().hex
+    with folder.held_as_new():
+        stored = _store(planned, folder, identity, baseline, observer)
+        record = folder.task(next(iter(stored.values()))).read(SweepRecord)
+        budget = Request.read("compare", lines, composer).study.budget
+        lines = [redacted(line) for line in lines]
+        folder.write(SweepState(status="running"))
+        folder.write(
+            replace(
+                record,
+                id=identity,
+                name=spec.tracking.name or usual_name("compare", lines),
+                command=command_line("compare", lines, composer.config_dir, composer.primary),
+                overrides=lines,
+                study=replace(record.study, budget=budget),
+                tasks=stored,
+                task=None,
+            )
+        )
+        uploader.wait = spec.tracking.wait
+        return drive_benchmark(folder, replace(how, store=spec.store), observer, uploader)
+
+
+def drive_benchmark(
+    folder: SweepFolder, how: Execution, observer: Observer, uploader: Uploader
+) -> Result:
+    """Run what each task still lacks, in the benchmark's held folder."""
+    studies, summaries, status = folder.tasks(), dict[str, Summary](), "finished"
+    begin(folder, how, uploader)
+    try:
+        with stopping_gently(observer.aborted) as stop:
+            for number, (name, study) in enumerate(studies.items(), 1):
+                if stop.number or (status == "failed" and how.settings.fail_fast):
+                    break
+                observer.task_started(name, number, len(studies))
+                try:
+                    with study.held(), in_task(name):
+                        has_failed = drive(study, how, observer, uploader).status == "failed"
+                except Stopped as stopped:
+                    stop.number = stopped.number
+                    break
+                status = "failed" if has_failed else status
+                summaries[name] = study.read_summary()
+                verdict = summaries[name]["verdict"]
+                observer.task_ended(verdict["statement"] if verdict else "none, since runs failed")
+        write_benchmark_results(
+            folder, {name: summaries.get(name) or write_results(x) for name, x in studies.items()}
+        )
+    except BaseException:
+        with suppress(OSError):
+            folder.write(SweepState(status="failed", ended=time.time()))
+        raise
+    folder.write(SweepState(status="interrupted" if stop.number else status, ended=time.time()))
+    if stop.number:
+        again = sweep_resume_command(folder, how.trusted)
+        raise Stopped(stop.number, f"with every checkpoint written. Go on with: {again}")
+    return Result(folder.path, status)
+
+
+def extend_benchmark(
+    lines: Sequence[str], folder: SweepFolder, how: Execution, observer: Observer
+) -> None:
+    """Extend every task, and add new ones. Nothing is written unless all of that is possible.
+
+    The benchmark's own record comes last, so that after a kill the same command does the rest.
+    """
+    record = folder.read(SweepRecord)
+    candidate_keys = {key_of(line) for own in record.candidates.values() for line in own}
+    of_tasks = [x for x in lines if is_task_list(x) or key_of(x) in {*DATA_KEYS} - candidate_keys]
+    with ExitStack() as stack:
+        sweeps = {}
+        for name, each in folder.tasks().items():
+            stack.enter_context(each.held())
+            sweeps[name] = OpenSweep(context_of(each, how.trusted), how)
+        first = next(iter(sweeps.values()))
+        planned = _added_tasks(record, lines, first) if of_tasks else {}
+        rest, study = [line for line in lines if line not in of_tasks], record.study
+        for budget in (x.partition("=")[2] for x in lines if key_of(x) == "study.budget"):
+            study = replace(study, budget=None if budget == "null" else budget)
+            rest = merged_lines(rest, budget_share(study.budget, len(sweeps) + len(planned)))
+        larger = {}
+        for name, sweep in sweeps.items() if rest else ():
+            with in_task(name):
+                larger[name] = extended(rest, sweep)
+        candidates = next(iter(larger.values()), record).candidates
+        _require_candidates(planned, candidates)
+        for name, own in larger.items():
+            store_extended(sweeps[name].folder, own)
+        with first.context.code.scope():
+            added = _store(planned, folder, record.id, str(study.baseline), observer)
+    record = replace(record, study=study, candidates=candidates, tasks=(record.tasks or {}) | added)
+    folder.write(with_extension(record, lines, how.resolver.composer.primary))
+
+
+def _added_tasks(
+    record: SweepRecord, lines: Sequence[str], first: OpenSweep
+) -> dict[str, PlannedSweep]:
+    """The tasks that these overrides add. They are composed as the `first` task's trials are."""
+    context, how = first.context, first.how
+    stored = [x for x in overrides_of(record) if not key_of(x).startswith(("hydra", "sweep."))]
+    if not how.trusted:
+        require_no_interpolation(stored)
+    require_all_unchanged(first)
+    now = merged_lines(
+        stored, lines, [f"sweep.workers={record.workers}"] * bool(record.sweep.workers)
+    )
+    with context.code.scope(), from_where_it_started(context.spec_of(first.trials[0])):
+        tasks = tasks_of(now, how.resolver)
+        if lost := [name for name in record.tasks or () if name not in tasks]:
+            raise UserError(f"the study has the task {lost[0]}. List it too, beside the new ones.")
+        return _planned({k: x for k, x in tasks.items() if k not in (record.tasks or ())}, now, how)
+
+
+def _planned(tasks: Tasks, lines: Sequence[str], how: Execution) -> dict[str, PlannedSweep]:
+    """Each task's design. An override of the command's `lines` need not suit every task."""
+    planned, resolver = {}, how.resolver
+    for name, own in tasks.items():
+        with in_task(name):
+            request = Request.read("compare", own, resolver.composer)
+            factory = TrialFactory(resolver, how.trusted, {*map(key_of, lines)})
+            planned[name] = PlannedSweep.of(request, own, factory, how.launcher)
+    return planned
+
+
+def _require_candidates(planned: Mapping[str, PlannedSweep], wanted: Mapping[str, object]) -> None:
+    for name, each in planned.items():
+        if each.design.candidates.keys() != wanted.keys():
+            raise UserError(
+                f"the task {name} has the candidates {listing(each.design.candidates)}, and "
+                f"another has {listing(wanted)}. Compare settings that every task uses."
+            )
+
+
+def _store(
+    planned: Mapping[str, PlannedSweep],
+    folder: SweepFolder,
+    identity: str,
+    baseline: str,
+    observer: Observer,
+) -> dict[str, str]:
+    """Write each task into a new folder of the benchmark, and give the names of those."""
+    names = {}
+    for name, each in planned.items():
+        wanted = re.sub(r"[^\w.-]+", "-", name)[-_FOLDER_NAME_LENGTH:].strip("-.") or "task"
+        options = (wanted + f"-{k}" * (k > 1) for k in range(1, 1 << 20))
+        study = next(x for x in map(folder.task, options) if not x.path.exists())
+        study.path.mkdir(parents=True)
+        design = replace(each.design, study=replace(each.design.study, baseline=baseline))
+        with study.held_as_new():
+            replace(each, design=design).store(study, name=name, task=TaskPlace(identity, name))
+        names[name] = study.path.name
+        for message in each.factory.warnings:
+            observer.warned(f"{name}: {message}")
+    return names
