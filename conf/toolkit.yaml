@@ -20,7 +20,7 @@ trainer:
   steps: null           # updates, in place of epochs
   batch_size: 64        # examples for each update
   micro_batches: 1      # the parts that a batch is cut into, to save memory
-  shuffle: true
+  shuffle: true         # a new order each epoch; once keeps the first, and false the data's own
   drop_last: false      # leave out each epoch's short last batch
   sampling: null        # balanced, or weights by class, as in {rare: 5}
   init_from: null       # a run whose trained weights to start from
@@ -45,6 +45,8 @@ trainer:
   limit_batches: null   # use only this many batches of each split
   overfit: false        # validate on the training examples
   profile: false
+  log_layers: false     # log each layer's norms and its share of dead units
+  callbacks: null       # your own code for each validation, as in {name: {_target_: …}}
 
 # For training batches. All but mixup need images, and each is off at 0.
 augment:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from toolkit.inference.model import TrainedModel
     from toolkit.ops import value_and_grad
     from toolkit.storage.records import Result
+    from toolkit.train.callbacks import Validation
 
 sys.meta_path.append(MovedModuleFinder())
 
@@ -26,6 +27,7 @@ __all__ = [
     "Result",
     "TrainedModel",
     "UserError",
+    "Validation",
     "data",
     "load",
     "losses",
@@ -42,6 +44,7 @@ _MODULES = {
     "TrainedModel": "toolkit.inference.model",
     "load": "toolkit.api.load",
     "UserError": "toolkit.errors",
+    "Validation": "toolkit.train.callbacks",
     "run": "toolkit.api.run",
     # Taken from ops, whose import gives tensors their operators.
     "value_and_grad": "toolkit.ops",

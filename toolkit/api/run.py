@@ -1,5 +1,6 @@
 """Running an experiment from Python."""
 
+import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,4 +59,6 @@ def _run(overrides: Sequence[str] | str) -> RunResult:
         result = Run(spec, resolver.inputs.load(spec), observer, uploader).start()
         for problem in uploader.finish():
             observer.warned(problem)
+    for warning in result.warnings:
+        logging.getLogger("toolkit").warning(warning)
     return RunResult(**vars(result))

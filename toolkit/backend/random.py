@@ -53,11 +53,13 @@ def uniform(key: int, shape: Shape, xp: Any = np) -> Array:
 def normal(key: int, shape: Shape) -> Array:
     """float64 draws from N(0, 1), by Box and Muller's transform."""
 
-    def draw(start: int, count: int) -> Array:
-        pairs = _shares(key, 2 * count, 2 * start)
-        return np.sqrt(-2 * np.log1p(-pairs[::2])) * np.cos(2 * np.pi * pairs[1::2])
+    return _in_blocks(shape, lambda start, count: normal_at(key, start, count))
 
-    return _in_blocks(shape, draw)
+
+def normal_at(key: int, start: int, count: int, xp: Any = np) -> Array:
+    """The draws of `normal` at positions `start` to `start + count`."""
+    pairs = _shares(key, 2 * count, 2 * start, xp)
+    return xp.sqrt(-2 * xp.log1p(-pairs[::2])) * xp.cos(2 * np.pi * pairs[1::2])
 
 
 def _shares(key: int, count: int, start: int, xp: Any = np) -> Array:

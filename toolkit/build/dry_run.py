@@ -14,14 +14,16 @@ import numpy as np
 from toolkit.autodiff import Tape, Tensor
 from toolkit.autodiff.gradient import require_scalar
 from toolkit.autodiff.tape import Record
-from toolkit.backend import IGNORED, Backend, random
+from toolkit.backend import IGNORED, Array, Backend, random
 from toolkit.build.parts import RunParts
+from toolkit.build.sections.loss import is_own
 from toolkit.data import Dataset
 from toolkit.errors import UserError, under
 from toolkit.losses import ctc
 from toolkit.losses.objective import TargetLoss
 from toolkit.nn import Module, Sequential
 from toolkit.nn.mode import TrainingPass
+from toolkit.scoring.heads import Head
 
 _EXAMPLES = 2
 _HOST_MEETS_DEVICE = ("Unsupported type <class 'numpy.ndarray'>", "Implicit conversion to a NumPy")
@@ -45,9 +47,10 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
     with Tape() as tape, TrainingPass(0, 0):
         with under("model"), _explained():
             outputs = model(inputs)
-            shape = (*data.task.output_shape(inputs)[:-1], parts.scorer.head.width)
             is_ensemble = isinstance(outputs, Tensor) and terms[0].members(outputs)
-            _check_outputs(model, outputs[:, 0] if is_ensemble else outputs, shape)
+            # In training, the user's own loss may take more than predictions.
+            head = None if is_own(terms) else parts.scorer.head
+            _check_outputs(model, outputs[:, 0] if is_ensemble else outputs, inputs, head)
         work = sum(map(multiply_adds, tape.records))
         values = inputs.size + sum(record.result.size for record in tape.records)
         of_model = len(tape.records)
@@ -61,8 +64,8 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
                         "not from their .data."
                     )
     with under("model"):
-        if is_ensemble:  # Outside training, it must have merged its members.
-            _check_outputs(model, Tensor(model(inputs)), shape)
+        if is_ensemble or head is None:  # Outside training, an ensemble has merged its members.
+            _check_outputs(model, Tensor(model(inputs)), inputs, parts.scorer.head)
         data.task.check(model, inputs)
         if parts.spec.backend.name == "cupy":
             _check_tokens(model, data, backend)
@@ -82,7 +85,7 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
 
 def _broadcasts(parts: RunParts, records: Sequence[Record]) -> tuple[str, ...]:
     """A warning if the loss sets a model's only output against several values for each example."""
-    for record in records if parts.scorer.head.width == 1 else ():
+    for record in records if parts.scorer.head.width == 1 and parts.terms[0].by_example else ():
         shapes = [each.shape for each in record.args if isinstance(each, Tensor)]
         if (shape := record.result.shape)[1:] > (1,) and (shape[0], 1) in shapes:
             return (
@@ -177,13 +180,13 @@ def multiply_adds(record: Record) -> int:
     return int(record.result.size * record.args[0].shape[-1]) if record.name == "matmul" else 0
 
 
-def _check_outputs(model: Module, outputs: Any, expected: tuple[int | None, ...]) -> None:
+def _check_outputs(model: Module, outputs: Any, inputs: Array, head: Head | None) -> None:
     if not isinstance(outputs, Tensor):
-        raise UserError(
-            f"must return a tensor that its parameters went into, got {type(outputs).__name__}."
-        )
-    sizes = zip(outputs.shape, expected, strict=False)
-    if outputs.ndim != len(expected) or any(want not in (None, got) for got, want in sizes):
+        fix = " Join its parts with ops.concatenate." * isinstance(outputs, tuple | list | dict)
+        found = type(outputs).__name__
+        raise UserError(f"must return a tensor that its parameters went into, got {found}.{fix}")
+    if head and not head.task.fits(outputs.shape, inputs, head.width):
+        expected = (*head.task.output_shape(inputs)[:-1], head.width)
         fix = (
             "End model.layers on a linear without a size, after flatten if an axis is left over."
             if type(model) is Sequential

@@ -30,6 +30,8 @@ def overview(parts: RunParts, backend: Backend) -> list[tuple[str, str]]:
     if source := spec.trainer.init_from:
         new = f"; new: {listing(parts.untrained, 6)}" if parts.untrained else ""
         rows.append(("", f"weights from {source}{new}"))
+    if (read := parts.scorer.head.task) != data.task:
+        rows.append(("", read.describe()))
     terms = [x.name if x.scale == 1 else f"{x.scale:g}·{x.name}" for x in parts.terms]
     loss = " + ".join(terms) if len(terms) > 1 else _named(choices["loss"], spec.loss)
     rows += [("loss", loss), *_optimizer(parts), ("schedule", _schedule(parts))]

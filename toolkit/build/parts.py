@@ -4,15 +4,19 @@ Validation tries them out, and `build` gives them their arrays.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from toolkit.backend import Array, Backend
 from toolkit.build.inputs import RunInputs, limited
+from toolkit.build.sections.callbacks import build_callbacks
 from toolkit.build.sections.chain import Chain
 from toolkit.build.sections.loss import (
     LossBuilder,
+    is_own,
+    on_raw_outputs,
     outputs_of,
     require_in_range,
     require_mixable,
@@ -25,19 +29,25 @@ from toolkit.build.sections.scoring import build_scorer, preferred
 from toolkit.build.spec import RunSpec
 from toolkit.config.schema import TrainerSettings
 from toolkit.data import Dataset
+from toolkit.data.array_tasks import RawOutputs
 from toolkit.data.augmentation import Augmenter
 from toolkit.data.batches import Batches
 from toolkit.data.tasks import Classification, Direction, Regression
 from toolkit.errors import UserError, suggest, under
+from toolkit.losses.links import Outputs
 from toolkit.losses.objective import TargetLoss, Term
 from toolkit.nn import Module
+from toolkit.nn.module import with_placeholders
 from toolkit.schedules.feedback import Plateau
 from toolkit.scoring.catalogue import implied
-from toolkit.scoring.heads import Head, head_for
+from toolkit.scoring.heads import ArrayHead, Head, head_for
 from toolkit.scoring.scorer import Scorer
 from toolkit.settings import seconds_of
+from toolkit.train.callbacks import Callbacks
 from toolkit.train.loop import Intervals
 from toolkit.train.monitor import Monitor
+
+NO_BASELINES = "are for classes and numbers, and not for sequences or whole arrays."
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class RunParts:
     monitor: Monitor
     chain: Chain
     metric_schedules: list[tuple[int, Plateau]]
+    callbacks: Callbacks
 
 
 def make_parts(spec: RunSpec, inputs: RunInputs, backend: Backend) -> RunParts:
@@ -76,28 +87,50 @@ def make_parts(spec: RunSpec, inputs: RunInputs, backend: Backend) -> RunParts:
         for split in (data.train, data.val, data.test):
             require_in_range(terms, outputs.link, data.task, split.targets)
     scores = next(term for term in terms if isinstance(term, TargetLoss)).form.scores
-    scorer = _scorer(spec.trainer, head_for(data.task, scores, outputs), data)
+    head = head_for(data.task, scores, outputs)
+    if is_own(terms) and outputs == Outputs() and (raw := _raw_outputs(model, data, head)):
+        head, terms = ArrayHead(raw), on_raw_outputs(terms)
+    scorer = _scorer(spec.trainer, head, data)
+    callbacks, callbacks_config = build_callbacks(spec.trainer.callbacks)
     monitor = _monitor(spec.trainer, data, scorer)
     with under("augment"):
         augment = Augmenter(spec.augment, data, spec.seed) if spec.augment.in_use else None
         require_mixable(spec.augment, terms)
     batches = _batches(spec, data, backend, augment)
     intervals = _intervals(spec.trainer, batches.per_epoch)
-    schedulers = Schedulers(inputs.presets, monitor.direction, holds=bool(intervals.earlier_ends))
-    span = Span([*intervals.earlier_ends, intervals.steps][0], batches.per_epoch)
-    chain = Chain(spec.optimizer, spec.scheduler, selector, schedulers, span)
+    schedulers = Schedulers(inputs.presets, monitor.direction)
+    chain = make_chain(spec, selector, schedulers, batches.per_epoch)
     spec = replace(spec, model=model_config, loss=loss_config, optimizer=chain.config)
-    settings = replace(spec.trainer, monitor=monitor.metric)
+    settings = replace(spec.trainer, monitor=monitor.metric, callbacks=callbacks_config)
     spec = replace(spec, scheduler=chain.scheduler_config or spec.scheduler, trainer=settings)
     untrained = [name for name in selector.parameters if kept and name not in kept]
-    loop = batches, intervals, monitor, chain, schedulers.metric_driven
+    loop = batches, intervals, monitor, chain, schedulers.metric_driven, callbacks
     return RunParts(spec, data, model, untrained, terms, scorer, augment, *loop)
+
+
+def make_chain(spec: RunSpec, selector: Selector, schedulers: Schedulers, per_epoch: int) -> Chain:
+    """The optimizer. If the run has been extended, its schedules keep their first length."""
+    intervals = _intervals(spec.trainer, per_epoch)
+    schedulers.holds = bool(intervals.earlier_ends)
+    span = Span([*intervals.earlier_ends, intervals.steps][0], per_epoch)
+    return Chain(spec.optimizer, spec.scheduler, selector, schedulers, span)
 
 
 def total_steps(spec: RunSpec, data: Dataset) -> int:
     """The number of updates that a run makes, unless it stops early."""
     batches = _batches(spec, limited(data, spec.trainer), Backend(), None)
     return _intervals(spec.trainer, batches.per_epoch).steps
+
+
+def _raw_outputs(model: Module, data: Dataset, head: Head) -> RawOutputs | None:
+    """What a model gives, if that is an array for each example but has no prediction's shape."""
+    backend = Backend(fused=False)
+    with suppress(Exception):  # The dry run explains what is wrong.
+        inputs = backend.to_device(data.train.inputs[:2])
+        shape = with_placeholders(model, backend.dtype)(inputs).shape
+        if shape[:1] == (len(inputs),) and not data.task.fits(shape, inputs, head.width):
+            return RawOutputs(shape[1:], head.width)
+    return None
 
 
 def _intervals(settings: TrainerSettings, per_epoch: int) -> Intervals:
@@ -140,8 +173,8 @@ def _scorer(settings: TrainerSettings, head: Head, data: Dataset) -> Scorer:
             "trainer.calibrate=false.",
             "trainer.calibrate" if settings.calibrate else "trainer.costs",
         )
-    if settings.baselines and not isinstance(data.task, Classification | Regression):
-        raise UserError("are for classes and numbers, and not for sequences.", "trainer.baselines")
+    if settings.baselines and not isinstance(head.task, Classification | Regression):
+        raise UserError(NO_BASELINES, "trainer.baselines")
     return scorer
 
 

@@ -8,15 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from toolkit.backend import Array
 from toolkit.build.initial_weights import InitialWeights
 from toolkit.build.inputs import RunInputs, limited, load_data
+from toolkit.build.sections.model import build_model
 from toolkit.build.spec import RunSpec
 from toolkit.build.validate import validate
 from toolkit.config.compose import GROUPS, Composer
 from toolkit.config.merge import overridden
 from toolkit.config.overrides import Override
 from toolkit.data import Dataset
+from toolkit.data.numeric.tokens import TokenPreparation
+from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import UserError, listing
+from toolkit.nn import Module
 from toolkit.settings import Config, differences
 from toolkit.storage import RunFolder, RunRecord
 from toolkit.storage.checkpoint import Checkpoint
@@ -75,6 +82,16 @@ def stored_spec(run: StoredRun, config: Config) -> RunSpec:
     """The spec of a config that comes from this run, and has the run's trust and directory."""
     origin: Config = {"directory": run.record.directory, "data_rules": run.record.data_rules}
     return RunSpec.from_config(config, code=run.code, **origin)
+
+
+def stored_model(run: StoredRun) -> tuple[Module, Array]:
+    """The model of a run, without its weights, and a batch of zeros that it can take."""
+    has_tokens = isinstance(run.task, NextToken) or isinstance(run.preparation, TokenPreparation)
+    kind = np.int64 if has_tokens else run.config["backend"]["dtype"]
+    example = np.zeros((2, *run.data.input_shape), kind)
+    with run.code.scope(run.config["model"]):
+        sizes = example, run.head.width, run.preparation
+        return build_model(run.config["model"], run.task, *sizes)[0], example
 
 
 def changed_config(run: StoredRun, overrides: Sequence[Override]) -> Config:

@@ -14,6 +14,7 @@ from toolkit.nn.module import Weights, members
 from toolkit.nn.tabular import ColumnEmbedding
 from toolkit.optim.in_place import Optimizer
 from toolkit.train.evaluation import evaluation_size
+from toolkit.train.layer_metrics import LayerMetrics
 from toolkit.train.learner import Learner
 from toolkit.train.loop import Scored, Trainer
 from toolkit.train.step import GradientStep
@@ -38,7 +39,8 @@ def build(spec: RunSpec, inputs: RunInputs | None = None) -> Trainer:
         learner = _learner(parts, weights, backend)
     loop = parts.data, parts.batches, parts.intervals, parts.monitor, parts.metric_schedules
     scored = Scored(spec.trainer.score_test, spec.trainer.score_train, spec.trainer.score_start)
-    return Trainer(learner, *loop, scored, overview(parts, backend))
+    layers = LayerMetrics(learner, parts.batches) if spec.trainer.log_layers else None
+    return Trainer(learner, *loop, scored, overview(parts, backend), parts.callbacks, layers)
 
 
 def _learner(parts: RunParts, weights: Weights, backend: Backend) -> Learner:

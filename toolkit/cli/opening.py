@@ -8,11 +8,13 @@ from toolkit.cli.arguments import Parser
 from toolkit.cli.printing import Printer
 from toolkit.cli.terminal import Terminal
 from toolkit.config.overrides import Override, parse
-from toolkit.errors import UserError
+from toolkit.errors import UserError, listing
 from toolkit.inference.model import TrainedModel
 from toolkit.settings import Natural, conform
+from toolkit.storage import RunFolder, SweepFolder, SweepRecord
 from toolkit.storage.stored_run import StoredRun
-from toolkit.tracking.lookup import find_run
+from toolkit.system.files import shown
+from toolkit.tracking.lookup import find_folder, find_run
 
 _PLACES = {"backend": ("backend", Literal["numpy", "cupy"]), "backend.device": ("device", Natural)}
 
@@ -36,6 +38,25 @@ def run_parser(command: str, description: str, checkpoint: bool = False) -> Pars
 
 def open_run(flags: argparse.Namespace) -> StoredRun:
     return StoredRun(find_run(flags.run), flags.trust_code)
+
+
+def chosen_run(name: str) -> RunFolder:
+    """The run of this name, the best run of a sweep, or a typical one of a recommendation."""
+    from toolkit.sweep.compare.recommendation import typical_run
+
+    if not isinstance(found := find_folder(name), SweepFolder):
+        return found or find_run(name)
+    if tasks := found.tasks():
+        raise UserError(
+            f"{name} has several tasks. Name one: {listing(shown(x.path) for x in tasks.values())}."
+        )
+    if (state := found.current_state()).best is None or state.status == "interrupted":
+        if state.status == "finished":
+            raise UserError(f"no run of {name} finished, so it has no settings to take.")
+        raise UserError(f"{name} has no best run yet. Finish it, or name one of its trials.")
+    if found.read(SweepRecord).comparison and (summary := found.read_summary())["verdict"]:
+        return RunFolder(found.path / str(typical_run(summary)))
+    return RunFolder(found.path / str(state.best))
 
 
 def take_backend(flags: argparse.Namespace) -> None:

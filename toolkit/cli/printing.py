@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from toolkit.errors import inert
+from toolkit.errors import UserError, inert
+from toolkit.system.files import shown, write_atomically
 
 Rows: TypeAlias = list[tuple[str, str]]
 
@@ -21,6 +23,16 @@ def number(value: float, like: float | None = None) -> str:
     if 1e4 <= size < 1e9:
         return f"{value:,.0f}"
     return f"{value:.4f}" if 0.01 <= size < 10 else f"{value:.{4 if like is None else 3}g}"
+
+
+def write_output(path: Path, content: str | bytes) -> None:
+    """Write the file that `--output` names, and say so."""
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        problem = f"cannot write {path}: {error.strerror}. Choose another file."
+        raise UserError(problem, "--output") from error
+    Printer().line(f"Wrote {shown(path)}")
 
 
 def _as_text(text: str) -> Text:

@@ -23,6 +23,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from toolkit.config import arithmetic
 from toolkit.config.merge import overlay, overridden
 from toolkit.config.overrides import Override, parse
 from toolkit.config.presets import Presets
@@ -113,6 +114,7 @@ class Composer(ConfigLoaderImpl):
         shown_defaults: Choices | None = None,
     ) -> None:
         setup_globals()
+        arithmetic.register()
         version.setbase("1.3")
         JobRuntime().set("name", "toolkit")
         super().__init__(search_path(config_dir))
@@ -310,7 +312,11 @@ def _as_user_errors() -> Iterator[None]:
             problem = "is required. Set it on the command line or in an experiment."
             raise UserError(problem, missing[1]) from error
         kind = UnusedKeyError if isinstance(error, AttributeError | KeyError) else UserError
-        raise kind(f"{str(error).splitlines()[0]}.", str(error.full_key or "")) from error
+        # OmegaConf puts this before the message of a resolver.
+        problem = re.sub(
+            r"^\w+ raised while resolving interpolation: (?=cannot calc|')", "", str(error)
+        )
+        raise kind(f"{problem.splitlines()[0]}.", str(error.full_key or "")) from error
     except (HydraException, ValueError) as error:
         if isinstance(error, UserError):
             raise

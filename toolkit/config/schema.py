@@ -21,7 +21,7 @@ class TrainerSettings:
     steps: Count | None = None
     batch_size: Count = 64
     micro_batches: Count = 1
-    shuffle: bool = True
+    shuffle: bool | Literal["once"] = True
     drop_last: bool = False
     sampling: Literal["balanced"] | dict[str, NonNegative] | None = None
     init_from: str | None = None
@@ -46,6 +46,8 @@ class TrainerSettings:
     limit_batches: Count | None = None
     overfit: bool = False
     profile: bool = False
+    log_layers: bool = False
+    callbacks: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if (self.epochs is None) == (self.steps is None):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.array_tasks import ArrayRegression
 from toolkit.data.dataset import Dataset, Deferred, Split
 from toolkit.data.preparation import Preparation, Scaling
 from toolkit.data.sequence_tasks import NextToken
@@ -36,6 +37,8 @@ def _restated(values: Array, own: Task, task: Task) -> Array | None:
     """Convert targets from the task `own` to `task`, or give None if they have no meaning there."""
     if isinstance(own, Regression) and isinstance(task, Regression) and own.columns == task.columns:
         return task.encode(own.predict(values))
+    if isinstance(own, ArrayRegression) and isinstance(task, ArrayRegression):
+        return task.encode(own.actual(values)) if own.shape == task.shape else None
     if isinstance(own, Classification) and isinstance(task, Classification):
         places = _places(*(tuple(map(composed, each.classes)) for each in (own, task)))
         return None if places is None else places[values]

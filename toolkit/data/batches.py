@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from toolkit.backend import Array, Backend, random
 from toolkit.data.dataset import Split
 from toolkit.data.feeding import Prefetcher, resident
 from toolkit.errors import UserError
+
+
+def batches_in(examples: int, size: int, drop_last: bool) -> int:
+    """The number of batches in one epoch."""
+    return examples // size if drop_last else -(-examples // size)
 
 
 class Batches:
@@ -24,7 +30,7 @@ class Batches:
         split: Split,
         size: int,
         seed: int,
-        shuffle: bool,
+        shuffle: bool | Literal["once"],
         backend: Backend,
         *,
         drop_last: bool = False,
@@ -33,7 +39,7 @@ class Batches:
     ) -> None:
         self.size, self.seed, self.shuffle, self._backend = size, seed, shuffle, backend
         self._split, self._weights, self._augment = split, weights, augment
-        self.per_epoch = len(split) // size if drop_last else -(-len(split) // size)
+        self.per_epoch = batches_in(len(split), size, drop_last)
         if not self.per_epoch:
             raise UserError(
                 f"{len(split)} training examples do not fill one batch of {size}. Lower "
@@ -74,7 +80,10 @@ class Batches:
 
     def _order_of(self, epoch: int) -> Array:
         """The indices of an epoch's examples, in the order in which they are visited."""
-        count, key = len(self._split), random.key(self.seed, "order", epoch)
+        count, key = (
+            len(self._split),
+            random.key(self.seed, "order", 0 if self.shuffle == "once" else epoch),
+        )
         order = random.permutation(key, count) if self.shuffle else np.arange(count)
         if self._weights is None:
             return order

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend import Array, Shape, to_host
+from toolkit.data.array_tasks import ArrayRegression, RawOutputs, TokenLabels, require_causal
 from toolkit.data.tasks import Classification, Direction, Regression, Task
 from toolkit.errors import UserError, listing
 from toolkit.metrics import sequences
@@ -64,15 +65,7 @@ class NextToken(Task):
         return {"input_shape": example, "num_tokens": self.outputs, "out_features": self.outputs}
 
     def check(self, forward: Callable[[Array], Array], inputs: Array) -> None:
-        """Refuse a model that is not causal, by changing the second half of its inputs."""
-        changed, half = inputs.copy(), (inputs.shape[1] + 1) // 2
-        changed[:, half:] = (changed[:, half:] + 1) % self.outputs
-        before, after = (to_host(forward(each))[:, :half] for each in (inputs, changed))
-        if not np.allclose(before, after, rtol=1e-5, atol=1e-6, equal_nan=True):
-            raise UserError(
-                "its outputs depend on later tokens, which are the very ones that it must predict. "
-                "Use causal attention or a recurrent layer."
-            )
+        require_causal(forward, inputs, self.outputs)
 
     def encode(self, text: str) -> list[int]:
         """The tokens of a text, all of whose characters must be in the vocabulary."""
@@ -122,7 +115,8 @@ class Transcription(Task):
 
 def task_from_json(stored: Mapping[str, Any]) -> Task:
     """Rebuild a task of any kind from what its `to_json` gave."""
-    kinds = {kind.name: kind for kind in (Classification, Regression, NextToken, Transcription)}
+    of_arrays = ArrayRegression, TokenLabels, RawOutputs
+    kinds = {x.name: x for x in (Classification, Regression, NextToken, Transcription, *of_arrays)}
     fields = with_tuples(stored)
     if (name := fields.pop("name")) not in kinds:
         raise UserError(f"this version cannot load a model for the task '{name}'.")

@@ -9,6 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.rules import is_first_version
 from toolkit.data.splits import Rows, Splitting
 from toolkit.data.statistics import moments
@@ -173,6 +174,8 @@ def encode_target(values: Values, task: Task) -> tuple[Array, list[str]]:
         if numbers is None or numbers.dtype.kind not in "fiub" or numbers.shape[1] != task.outputs:
             raise UserError(f"expected numbers for {listing(task.columns)} as the targets.")
         return task.encode(numbers), []
+    if isinstance(task, ArrayTask) and not isinstance(values, Labels):
+        return task.encode(values), []
     if not isinstance(task, Classification):
         return values, []
     codes, names = as_labels(values)

@@ -30,6 +30,8 @@ class Task(ABC):
     loss: ClassVar[str]
     """The loss preset that is used when none is chosen."""
     model: ClassVar[str] = "mlp"
+    losses_of: ClassVar[str] = ""
+    """The name of the task whose losses suit this one, if that is not its own."""
 
     @property
     @abstractmethod
@@ -67,6 +69,13 @@ class Task(ABC):
     def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
         """The shape that the model must give for a batch. None stands for any size."""
         return len(inputs), self.outputs
+
+    def fits(self, shape: Shape, inputs: Array, width: int) -> bool:
+        """Whether outputs of this shape are predictions, with a last axis of `width`."""
+        wanted = (*self.output_shape(inputs)[:-1], width)
+        return len(shape) == len(wanted) and all(
+            x in (None, n) for n, x in zip(shape, wanted, strict=True)
+        )
 
     def sizes(self, example: Shape) -> dict[str, Any]:
         """The sizes that a model's constructor gets as arguments, if it names them."""

@@ -44,6 +44,7 @@ def export(
     example: Array,
     head: Head,
     preparation: Preparation | None,
+    tokens: int | None = None,
 ) -> None:
     """Trace a model, and write it as an ONNX file.
 
@@ -53,6 +54,7 @@ def export(
         example: A batch that `module` takes, and so does the file without a `preparation`.
         head: Decides the file's outputs.
         preparation: What turns raw inputs into the model's, or None.
+        tokens: The number of ids that whole inputs have, by default that of the outputs.
     """
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UserError(
@@ -60,7 +62,7 @@ def export(
             f"file {path.with_suffix('.onnx')}."
         )
     _require_fit(4 * sum(parameter.size for _, parameter in module.named_parameters()))
-    traced, graph = trace_model(module, example, head.width), Graph()
+    traced, graph = trace_model(module, example, tokens or head.width), Graph()
     add_outputs(add_network(traced, add_inputs(graph, traced, preparation, head)), head)
     _require_fit(sum(constant.nbytes for constant in graph.needed()[1].values()))
     content = graph.model(metadata(head, preparation)).SerializeToString()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.data.array_tasks import ArrayRegression, RawOutputs
 from toolkit.data.tasks import LARGEST_LOG, Regression
 from toolkit.export.graph import Dimensions, Value
 from toolkit.export.merge import BATCH, Size
@@ -32,6 +33,11 @@ def add_outputs(outputs: Value, head: Head) -> None:
     elif isinstance(head, NumberHead):
         for suffix, values in zip(head.suffixes, _numbers(outputs, head), strict=True):
             graph.output(PREDICTION + suffix, values, [BATCH, head.task.outputs])
+    elif isinstance(task := head.task, ArrayRegression):
+        values = outputs.astype(np.float64).reshape((-1, *task.shape))
+        graph.output(PREDICTION, values * task.scale + task.mean, [BATCH, *task.shape])
+    elif isinstance(task, RawOutputs):
+        graph.output(PREDICTION, outputs, dimensions(outputs.shape))
     else:
         graph.output("logits", outputs, dimensions(outputs.shape))
 

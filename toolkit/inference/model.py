@@ -14,14 +14,15 @@ import numpy as np
 
 from toolkit.backend import Array, Backend, to_host
 from toolkit.backend.cuda.runtime import explaining_memory
-from toolkit.build.sections.loss import LossBuilder
-from toolkit.build.sections.model import build_model
+from toolkit.build.sections.loss import LossBuilder, on_raw_outputs
 from toolkit.build.sections.patterns import Selector
 from toolkit.build.sections.scoring import build_scorer
 from toolkit.build.spec import RunSpec
+from toolkit.build.stored import stored_model
 from toolkit.config.components import require_known
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import Override
+from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.dataset import Deferred, Split
 from toolkit.data.numeric.preparation import ArrayPreparation
 from toolkit.data.preparation import Preparation, Reading
@@ -74,11 +75,7 @@ class TrainedModel:
         self._spec = RunSpec.from_config(run.config)
         self._machine = replace(self._spec.backend, name=backend, device=device)
         self._backend = Backend(**vars(replace(self._machine, fused=False)))
-        kind = np.int64 if isinstance(run.task, NextToken) else self._backend.dtype
-        self._example = np.zeros((2, *run.data.input_shape), kind)
-        sizes = self._example, run.head.width, run.preparation
-        with run.code.scope(run.config["model"]):
-            self.module = build_model(run.config["model"], run.task, *sizes)[0]
+        self.module, self._example = stored_model(run)
         saved = run.trained(warn, checkpoint)
         self.step, self._head = saved.step, run.head.calibrated(saved.calibration)
         with explaining_memory():
@@ -93,9 +90,9 @@ class TrainedModel:
     @property
     def classes(self) -> Array:
         """The labels, in the order of the columns of `predict_proba`."""
-        if not isinstance(self._task, Classification):
-            raise UserError(f"this model has no classes: its task is {self._task.name}.")
-        return self._task.labels
+        if not isinstance(task := self._head.task, Classification):
+            raise UserError(f"this model has no classes: its task is {task.name}.")
+        return task.labels
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -103,10 +100,12 @@ class TrainedModel:
         return self._preparation.options
 
     def predict(self, rows: Any, **options: Any) -> Array:
-        """The predictions: labels, text or numbers [N], or with several targets [N, targets]."""
+        """The predictions: labels, text or numbers [N], or [N, ...] in the shape of the targets."""
         columns = self._answers(self._inputs(self._read(rows, False, options)))
         if PREDICTION in columns:
             return columns[PREDICTION]
+        if isinstance(task := self._head.task, ArrayTask):
+            return np.stack([*columns.values()], 1).reshape(-1, *task.shape)
         return np.stack([*columns.values()][: self._task.outputs], 1)
 
     def predict_proba(self, rows: Any, **options: Any) -> Array:
@@ -190,7 +189,8 @@ class TrainedModel:
             return
         preparation = None if prepared else self._preparation
         with self._run.code.scope():
-            export(Path(path), self.module, self._example, self._head, preparation)
+            tokens = self._preparation.sizes().get("num_tokens", self._head.width)
+            export(Path(path), self.module, self._example, self._head, preparation, tokens)
 
     def evaluate_split(self, split: Split) -> dict[str, float]:
         """Score a split with the run's kernels, threads and batch size, so its metrics repeat."""
@@ -202,6 +202,7 @@ class TrainedModel:
                 self._task, run.data.class_counts, selector, presets, backend, run.outputs
             )
             terms = builder.build(config["loss"], config["choices"]["loss"])[0]
+        terms = on_raw_outputs(terms) if run.data.raw_outputs else terms
         with run.code.scope(config["trainer"]), backend.active():
             scorer = replace(
                 build_scorer(self._spec.trainer, run.head), head=self._head, calibrates=False

@@ -12,6 +12,7 @@ from toolkit.build.inputs import from_where_it_started, limited, load_data
 from toolkit.build.spec import RunSpec
 from toolkit.build.stored import changed_config, data_changes, stored_spec, terms_of
 from toolkit.config.overrides import Override
+from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.preparation import Reading
 from toolkit.data.rules import following
@@ -161,5 +162,8 @@ def _targets(run: StoredRun, targets: Array) -> Batch:
         return dict(zip(task.columns, task.actual(targets).T, strict=True))
     if isinstance(task, Classification):
         return {target_name(run): task.labels[targets]}
+    if isinstance(task, ArrayTask):
+        elements = task.actual(targets).reshape(len(targets), -1).T
+        return {f"target_{k}": values for k, values in enumerate(elements)}
     assert isinstance(task, Transcription)
     return {"target": ["".join(task.alphabet[k - 1] for k in line if k > 0) for line in targets]}

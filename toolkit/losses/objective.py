@@ -5,6 +5,7 @@ from its targets before any cut.
 """
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,8 @@ class TargetLoss(Term):
     settings: Mapping[str, Any]
     form: Form
     unscale: Unscaler | None = None
+    reshapes: bool = False
+    """Whether flat outputs take the shape of targets that have as many elements."""
 
     @functools.cached_property
     def _summing(self) -> dict[str, Any]:
@@ -66,6 +69,8 @@ class TargetLoss(Term):
             rows = outputs.reshape((-1, outputs.shape[2]))
             value, factor = self.total(rows, targets.repeat(members, axis=0), batch)
             return value, factor / members
+        if self.reshapes and outputs.shape[1:] == (math.prod(targets.shape[1:]),):
+            outputs = outputs.reshape(targets.shape)
         if self.unscale:
             outputs, targets = self.unscale(outputs, targets)
         if self.function is nll and targets.dtype.kind == "f":

@@ -5,7 +5,7 @@ from toolkit.nn.containers import Residual, Sequential
 from toolkit.nn.convolution import CNN, Conv1d, Conv2d, ResidualBlock, ResNet
 from toolkit.nn.dense import MLP, Dropout, Linear, LinearModel
 from toolkit.nn.generation import generate
-from toolkit.nn.mode import training
+from toolkit.nn.mode import noise, training
 from toolkit.nn.module import Module, Parameter
 from toolkit.nn.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from toolkit.nn.recurrent import GRU, LSTM
@@ -81,5 +81,6 @@ __all__ = [
     "TransformerBlock",
     "generate",
     "init",
+    "noise",
     "training",
 ]

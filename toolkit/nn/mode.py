@@ -1,11 +1,15 @@
 """Training mode. Outside it, dropout is off and batch norm uses its running statistics."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Self, TypeAlias
 
+import numpy as np
+
+from toolkit.autodiff import Operand, value_of
 from toolkit.backend import Array, namespace, random
 from toolkit.nn.module import Statistic
 
@@ -38,6 +42,22 @@ class TrainingPass:
         """Give the key of the pass's next draw, which every part of the batch gets alike."""
         self._draws += 1
         return random.key(self.seed, purpose, self.step, self._draws)
+
+
+def noise(like: Operand) -> Operand:
+    """Draws from N(0, 1) in the shape of `like` [N, ...] in training, and zeros outside it.
+
+    They follow from the run's seed, the step, and each example's place in its batch. So a model
+    that samples, as a VAE does with `mean + std * noise(mean)`, repeats and resumes to the bit.
+    """
+    if (current := training_pass()) is None:
+        return like * 0
+    values = value_of(like)
+    first = current.first_example * math.prod(values.shape[1:])
+    draws = random.normal_at(current.next_key("noise"), first, values.size, namespace(values))
+    return draws.astype(values.real.dtype if values.dtype.kind in "fc" else np.float32).reshape(
+        values.shape
+    )
 
 
 def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array = None) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from toolkit.build.spec import RunSpec
 from toolkit.build.stored import data_fields
 from toolkit.config.trust import targets_in
+from toolkit.data.array_tasks import RawOutputs
 from toolkit.errors import redacted
 from toolkit.losses.links import Outputs
 from toolkit.runner.signals import StopRequest
@@ -75,6 +76,8 @@ def write_records(
 
 def _head_fields(head: Head) -> dict[str, Any]:
     """The fields of a `DataRecord` that say how the model's outputs are read."""
+    if isinstance(head.task, RawOutputs):
+        return {"scores": "logits", "raw_outputs": head.task.to_json()}
     if isinstance(head, ClassHead):
         return {"scores": head.scores, "costs": head.costs}
     if isinstance(head, NumberHead) and head.outputs != Outputs():

@@ -10,6 +10,7 @@ from toolkit.build.validate import validate
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import Override
 from toolkit.config.schema import TrainerSettings
+from toolkit.data.batches import batches_in
 from toolkit.errors import UserError
 from toolkit.storage.stored_run import StoredRun
 
@@ -41,7 +42,7 @@ def refit_spec(run: StoredRun, overrides: Sequence[Override]) -> tuple[RunSpec, 
     _require_refittable(run, spec)
     data = spec.data | {key: x for key, x in _NO_SPLITS.items() if key in spec.data}
     unstopped = replace(before, patience=None, thresholds=None, target=None, max_time=None)
-    unjudged = replace(unstopped, monitor=None, baselines=False)
+    unjudged = replace(unstopped, monitor=None, baselines=False, callbacks=None)
     settings = replace(unjudged, all_rows=True, calibrate=best.calibration or False)
     inputs = InputCache().load(spec := replace(spec, data=data, trainer=settings))
 
@@ -78,5 +79,4 @@ def _require_refittable(run: StoredRun, spec: RunSpec) -> None:
 
 
 def _per_epoch(settings: TrainerSettings, rows: int) -> int:
-    whole, rest = divmod(rows, settings.batch_size)
-    return max(1, whole + bool(rest and not settings.drop_last))
+    return max(1, batches_in(rows, settings.batch_size, settings.drop_last))

@@ -18,6 +18,7 @@ from toolkit.config.by_size import ANY_SIZE, follows_size, sized
 from toolkit.config.components import require_known
 from toolkit.config.compose import FOLDER_KEYS, GROUPS, LAUNCHER_KEYS, Composer, Draft
 from toolkit.config.overrides import Override
+from toolkit.data.numeric.tokens import TokenPreparation
 from toolkit.data.rules import LATEST
 from toolkit.data.tables.settings import MAX_LEVELS, Choices
 from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError, redacted, shortened
@@ -83,13 +84,18 @@ class Resolver:
         """The model and the loss that suit the data, and the scheduler that suits the chain."""
         # The quick checks of the spec come before the data, which may be slow to read.
         spec = _spec_of(self.composer.draft(overrides), self._data_rules, ANY_SIZE)
-        task = self.inputs.load(spec).data.task
+        task = (data := self.inputs.load(spec).data).task
+        is_bag = isinstance(data.preparation, TokenPreparation) and task.model == "mlp"
         optimizer = spec.optimizer if isinstance(spec.optimizer, dict) else {}
         names = chain if isinstance(chain := optimizer.get("chain"), list) else []
         stages = built_in_stages(optimizer.get("custom"))
         sets_rate = any(stage.sets_rate and name in names for name, stage in stages.items())
         scheduler = "constant" if sets_rate else "cosine"
-        return {"model": task.model, "loss": task.loss, "scheduler": scheduler}
+        return {
+            "model": "bag_of_tokens" if is_bag else task.model,
+            "loss": task.loss,
+            "scheduler": scheduler,
+        }
 
     def _resolve(self, overrides: list[Override]) -> Resolution:
         require_known([each.key for each in overrides if each.key.startswith("hydra")], FOLDER_KEYS)

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from toolkit.build.inputs import RunInputs
 from toolkit.build.spec import RunSpec
 from toolkit.build.trainer import build
@@ -18,6 +20,7 @@ from toolkit.runner.distributed import Work, lead
 from toolkit.runner.held_out import baseline_metrics, fit_baselines, held_out
 from toolkit.runner.recorder import Recorder, profiled, write_records
 from toolkit.runner.signals import StopRequest, stopping_gently
+from toolkit.scoring.constant import level_with_constant
 from toolkit.storage import (
     ENDED,
     Journal,
@@ -119,7 +122,20 @@ class Run:
         if self._work is not Trainer.fit or result.status not in ENDED:
             return result
         with self.spec.code.scope():
-            return self._with_held_out(result, folder)
+            return replace(self._with_held_out(result, folder), warnings=self._doubts(result))
+
+    def _doubts(self, result: Result) -> list[str]:
+        """A warning if a run has finished no better than a constant, on its validation rows."""
+        data, head = self.trainer.data, self.trainer.learner.scorer.head
+        if result.status != "finished" or result.steps < 2 or not len(data.val):
+            return []
+        metrics = {k.removeprefix("val/"): x for k, x in result.metrics.items() if k[:4] == "val/"}
+        if not (level := level_with_constant(head, np.asarray(data.val.targets), metrics)):
+            return []
+        return [
+            f"this model is no better than a constant: on the validation rows {level}. Try "
+            "another optimizer.lr or more steps; debug=layers shows where learning stops."
+        ]
 
     def _with_held_out(self, result: Result, folder: RunFolder) -> Result:
         """The result with any baselines. A comparison's confirming run keeps its predictions."""

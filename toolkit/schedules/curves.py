@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from toolkit.errors import UserError
+from toolkit.schedules.recipes import described
 from toolkit.settings import Count, Finite, Natural, NonNegative, Positive, Share, checked
 
 Schedule: TypeAlias = Callable[[int], float]
@@ -46,12 +47,14 @@ def _require_rising(steps: Sequence[float], name: str) -> None:
         raise UserError(f"expected numbers that rise from 0, got {list(steps)}.", name)
 
 
+@described
 @checked
 def constant(value: Finite) -> Schedule:
     """Make a schedule that stays at `value`."""
     return lambda count: value
 
 
+@described
 @checked
 def exponential_decay(
     init_value: Finite, transition_steps: Positive, decay_rate: Positive, *, staircase: bool = False
@@ -72,6 +75,7 @@ def exponential_decay(
     return schedule
 
 
+@described
 @checked
 def polynomial_decay(
     init_value: Finite, end_value: Finite, power: Positive, transition_steps: Count
@@ -88,6 +92,7 @@ def polynomial_decay(
     return lambda count: end_value + span * math.pow(1 - _progress(count, transition_steps), power)
 
 
+@described
 @checked
 def cosine_decay(init_value: Finite, decay_steps: Count, alpha: NonNegative = 0.0) -> Schedule:
     """Make a schedule that falls along half a cosine, and then stays.
@@ -100,6 +105,7 @@ def cosine_decay(init_value: Finite, decay_steps: Count, alpha: NonNegative = 0.
     return lambda count: init_value * _half_cosine(1.0, alpha, _progress(count, decay_steps))
 
 
+@described
 @checked
 def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, float]) -> Schedule:
     """Make a schedule that jumps to a new value at each boundary.
@@ -117,6 +123,7 @@ def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, f
     return lambda count: values[bisect.bisect_right(boundaries, count)]
 
 
+@described
 @checked
 def warmup_linear(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
     """Make a schedule that rises in a straight line to the peak, where it stays.
@@ -129,6 +136,7 @@ def warmup_linear(init_value: Finite, peak_value: Finite, warmup_steps: Natural)
     return lambda count: init_value + (peak_value - init_value) * _progress(count, warmup_steps)
 
 
+@described
 @checked
 def warmup_half_cosine(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
     """Make a schedule that rises along half a cosine to the peak, where it stays.
@@ -141,6 +149,7 @@ def warmup_half_cosine(init_value: Finite, peak_value: Finite, warmup_steps: Nat
     return lambda count: _half_cosine(init_value, peak_value, _progress(count, warmup_steps))
 
 
+@described
 def join(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
     """Run one schedule after another. Each later one starts at its own 0.
 
@@ -189,10 +198,7 @@ def warmup_cosine(
             "Shorten it, or train for longer.",
             "warmup_steps",
         )
-
-    def fall(count: int) -> float:
-        return _half_cosine(peak_value, end_value, _progress(count, decay_steps - warmup_steps))
-
+    fall = warmup_half_cosine(peak_value, end_value, decay_steps - warmup_steps)
     return join([warmup_linear(init_value, peak_value, warmup_steps), fall], [warmup_steps])
 
 
@@ -232,6 +238,7 @@ def step_decay(init_value: Finite, step_size: Count, gamma: Positive = 0.1) -> S
     return exponential_decay(init_value, step_size, gamma, staircase=True)
 
 
+@described
 @checked
 def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 0.1) -> Schedule:
     """Make a schedule that drops at each milestone, as PyTorch's MultiStepLR does.
@@ -246,6 +253,7 @@ def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 
     return lambda count: init_value * _power(gamma, bisect.bisect_right(steps, count))
 
 
+@described
 @checked
 def cosine_restarts(
     init_value: Finite, period: Count, period_factor: Count = 1, alpha: NonNegative = 0.0
@@ -292,6 +300,7 @@ def one_cycle(
     return join([rise, fall], [turn])
 
 
+@described
 @checked
 def cyclic(
     base_value: Finite,
@@ -320,6 +329,7 @@ def cyclic(
     return schedule
 
 
+@described
 @checked
 def inverse_sqrt(peak_value: Finite, warmup_steps: Count) -> Schedule:
     """Make a schedule that rises in a line from 0, then is peak_value·√(warmup_steps/t).
@@ -336,6 +346,7 @@ def inverse_sqrt(peak_value: Finite, warmup_steps: Count) -> Schedule:
     return schedule
 
 
+@described
 @checked
 def per_epoch(schedule: Schedule, steps_per_epoch: Positive) -> Schedule:
     """Advance a schedule once an epoch.
@@ -346,3 +357,15 @@ def per_epoch(schedule: Schedule, steps_per_epoch: Positive) -> Schedule:
     """
     _require_schedule(schedule, "schedule")
     return lambda count: schedule(int(count // steps_per_epoch))
+
+
+@described
+def held_after(schedule: Schedule, last: int) -> Schedule:
+    """Keep a schedule at the value that it has at update `last`."""
+    return lambda count: schedule(min(count, last))
+
+
+@described
+def exponential_stairs(final: float, stairs: int, steps: int) -> Schedule:
+    """Fall from 1 toward `final` in so many flat stretches, which need not divide the steps."""
+    return lambda count: float(final ** (count * stairs // steps / stairs))

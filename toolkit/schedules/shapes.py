@@ -81,7 +81,7 @@ def exponential(steps: int, final: Positive = 0.01, stairs: Count | None = None)
     """Fall exponentially toward `final`: smoothly, or in `stairs` flat stretches."""
     if stairs is None:
         return curves.exponential_decay(1.0, steps, final)
-    return lambda count: float(final ** (count * stairs // steps / stairs))
+    return curves.exponential_stairs(final, stairs, steps)
 
 
 def geometric(steps: int, start: Positive, end: Positive) -> Schedule:

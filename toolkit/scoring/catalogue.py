@@ -8,7 +8,7 @@ import numpy as np
 from toolkit.errors import UserError
 from toolkit.losses.statistical import Power
 from toolkit.metrics import classification, probabilities, regression
-from toolkit.scoring.heads import ClassHead, Head, NumberHead
+from toolkit.scoring.heads import ArrayHead, ClassHead, Head, NumberHead
 from toolkit.scoring.scorer import Metric, Predictions
 from toolkit.settings import Count, Range
 
@@ -113,6 +113,8 @@ def in_own_terms(found: Predictions, takes: Takes) -> tuple[Any, Any]:
     if isinstance(head, NumberHead):
         pair = found.actual, found.values
         return (pair[0][:, 0], pair[1][:, 0]) if head.task.outputs == 1 else pair
+    if isinstance(head, ArrayHead):
+        return head.task.actual(found.targets), found.values
     if not isinstance(head, ClassHead):
         return found.targets, found.values
     labels = head.task.labels

@@ -1,5 +1,6 @@
 """Heads: how a model's outputs become predictions in the user's own labels and units."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.array_tasks import ArrayTask, TokenLabels
 from toolkit.data.sequence_tasks import Transcription, collapse
 from toolkit.data.tasks import Classification, Regression, Task, exponential
 from toolkit.losses.forms import Scores
@@ -185,6 +187,21 @@ class NumberHead(Head):
         return blocks
 
 
+@dataclass(frozen=True)
+class ArrayHead(Head):
+    """An array for each example. Its columns are its elements in order, numbered from 0."""
+
+    task: ArrayTask
+
+    def column_types(self) -> dict[str, str]:
+        kind = "i" if isinstance(self.task, TokenLabels) else "f"
+        return {f"{PREDICTION}_{k}": kind for k in range(math.prod(self.task.shape))}
+
+    def _values(self, outputs: Array) -> list[Array]:
+        values = self.predict(outputs).reshape(len(outputs), -1)
+        return [*(values if values.dtype.kind == "i" else values.astype(np.float64)).T]
+
+
 def baseline_head(head: Head) -> Head:
     """The head that reads a baseline's outputs, beside a run that has this head."""
     if isinstance(head, NumberHead):
@@ -198,4 +215,6 @@ def head_for(
     """The head of a task, without calibration. Each kind takes the arguments that it needs."""
     if isinstance(task, Classification):
         return ClassHead(task, scores, costs)
+    if isinstance(task, ArrayTask):
+        return ArrayHead(task)
     return NumberHead(task, outputs) if isinstance(task, Regression) else Head(task)

@@ -151,7 +151,7 @@ class RunFolder(Folder):
 
     def write_result(self, result: Result) -> None:
         content = {key: value for key, value in asdict(result).items() if key != "path"}
-        empty = [key for key in ("last", "baselines") if not content[key]]
+        empty = [key for key in ("last", "baselines", "warnings") if not content[key]]
         write_json(self.path / "result.json", {k: x for k, x in content.items() if k not in empty})
 
     def read_result(self, otherwise: str | None = None) -> Result:

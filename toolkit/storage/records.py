@@ -29,6 +29,8 @@ class Result:
     """The metrics of the last step."""
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     """With `trainer.baselines`, the metrics of `constant`, `linear` and `trees`."""
+    warnings: list[str] = field(default_factory=list)
+    """What is doubtful about a run that has finished."""
 
 
 ENDED = ("finished", "diverged", "pruned")
@@ -158,6 +160,8 @@ class DataRecord(JsonRecord):
     """What the run's loss teaches a classifier's outputs to be."""
     outputs: dict[str, Any] | None = None
     """What it teaches outputs for numbers to be, unless that is one standardised number each."""
+    raw_outputs: dict[str, Any] | None = None
+    """The `RawOutputs` that the model gives, if its outputs are no predictions for the task."""
     costs: list[list[float]] | None = None
     """The cost of each true and predicted class, by which the prediction is chosen."""
 

@@ -40,7 +40,8 @@ class StoredRun:
     @property
     def head(self) -> Head:
         """The reading of the model's outputs, without a checkpoint's calibration."""
-        return head_for(self.task, self.data.scores, self.outputs, self.data.costs)
+        task = task_from_json(self.data.raw_outputs) if self.data.raw_outputs else self.task
+        return head_for(task, self.data.scores, self.outputs, self.data.costs)
 
     @functools.cached_property
     def preparation(self) -> Preparation | None:

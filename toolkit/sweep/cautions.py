@@ -25,8 +25,10 @@ def warnings_of(
     verdict: Verdict | None,
 ) -> list[str]:
     if not verdict:
-        return _edges(record, "", best.point) if best and record.kind == "tune" else []
-    unequal = _untuned(record) + _short_of_tuning(runs)
+        edges = _edges(record, "", best.point) if best and record.kind == "tune" else []
+        doubted = (result.warnings for trial, result in runs if trial is best)
+        return edges + [f"the best trial: {warning}" for own in doubted for warning in own]
+    unequal = _untuned(record) + _short_of_tuning(runs) + _level_with_constant(runs)
     if not record.comparison:
         edges = [
             x for each in verdict["candidates"] for x in _edges(record, each["name"], each["point"])
@@ -57,6 +59,15 @@ def _untuned(record: SweepRecord) -> list[str]:
         "one, as in 'optimizer.lr=tag(log,interval(1e-4,1))'."
         for name, space in spaces.items()
         if not space and any(spaces.values())
+    ]
+
+
+def _level_with_constant(runs: Runs) -> list[str]:
+    confirming = [(x.candidate, result) for x, result in runs if x.stage == "confirm"]
+    counts = Counter(name for name, _ in confirming)
+    return [
+        f"{name} is no better than a constant in {count} of its {counts[name]} confirming runs."
+        for name, count in Counter(name for name, result in confirming if result.warnings).items()
     ]
 
 

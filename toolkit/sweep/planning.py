@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolkit.backend.cuda.runtime import gpus, require_gpu
+from toolkit.build.parts import NO_BASELINES
 from toolkit.config.launcher import Launcher
 from toolkit.config.trust import names_own_code, targets_in
 from toolkit.errors import UserError, under
@@ -77,11 +78,12 @@ class PlannedSweep:
 def _with_usual_baselines(request: Request, factory: TrialFactory) -> Request:
     """The request with `study.baselines` settled: by default, a study of a table has them."""
     wanted, first = request.study.baselines, factory.first.spec
+    are_possible = factory.tasks <= {"classification", "regression"}
     if wanted is None:
-        is_table = first.choices["data"] == "table"
+        is_table = first.choices["data"] == "table" and are_possible
         wanted = request.kind != "sweep" and (is_table or first.trainer.baselines)
-    elif wanted and not factory.tasks <= {"classification", "regression"}:
-        raise UserError("are for classes and numbers, and not for sequences.", "study.baselines")
+    elif wanted and not are_possible:
+        raise UserError(NO_BASELINES, "study.baselines")
     return replace(request, study=replace(request.study, baselines=wanted))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from toolkit.backend.threads import usable_cores
 from toolkit.config.overrides import Override
 from toolkit.data import Dataset
+from toolkit.data.array_tasks import RawOutputs
 from toolkit.data.tasks import Direction
 from toolkit.errors import UnusedKeyError, UserError, redacted
 from toolkit.runner.resolve import Resolution, Resolver
@@ -63,7 +64,8 @@ class TrialFactory:
         # Each split of the same data has the same warnings, with other counts.
         heard = {_without_numbers(each) for each in self.warnings}
         self.warnings |= {x: None for x in found.spec.warnings if _without_numbers(x) not in heard}
-        self.tasks.add(data.task.name)
+        is_scored = data.task.metrics.keys() <= found.spec.directions.keys()
+        self.tasks.add(data.task.name if is_scored else RawOutputs.name)
         self._used |= {each.key for each in found.used}
         self.unused |= found.unused
         if backend.name == "cupy":
@@ -121,7 +123,12 @@ class TrialFactory:
         monitors = {each.monitor.partition("/")[2] for each in trials}
         for name, (what, meaning) in RELATIVE_METRICS.items():
             if name in monitors and len(set(map(meaning, trials))) > 1:
-                metric = next(each for each in self.directions if not each.endswith("/loss"))
+                metric = next((x for x in self.directions if not x.endswith("/loss")), None)
+                if metric is None:
+                    raise UserError(
+                        f"different {what} cannot be compared by their values, and these runs "
+                        "have no other metric. Add one of your own to trainer.metrics."
+                    )
                 warning = f"different {what} cannot be compared by their values, so this goes by"
                 self.warnings[f"{warning} {metric}."] = None
                 return metric

@@ -20,6 +20,12 @@ _MOST_POINTS = 4000
 _LABELS = {"confusion": "classes", "two_classes": "classes", "residuals": "columns"}
 _NO_FONT = "#k is label k in evaluation.json, counted from 0.\nNo installed font can draw it."
 _COLOURS = {"train": "#0072b2", "val": "#d55e00"}
+_LAYER_PANELS = {
+    "grad_norm": "gradient norm",
+    "update_norm": "update norm",
+    "weight_norm": "weight norm",
+    "dead_units": "share of dead units",
+}
 # Labels are the user's text: a dollar sign in one is not the start of a formula.
 STYLE: Any = {
     "text.parse_math": False,
@@ -44,6 +50,8 @@ def draw_plots(folder: RunFolder) -> dict[str, bytes]:
         if lines and "range_test" not in details:
             monitor = folder.read_config()["trainer"]["monitor"]
             figures["curves"] = _curves(lines, monitor, folder.read_result().best_step)
+        if any(name.startswith("layers/") for line in lines for name in line):
+            figures["layers"] = _layers(lines)
         for name, draw in _DETAILS.items():
             if name in details:
                 figures[name] = draw(details[name], details["split"])
@@ -105,6 +113,30 @@ def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int |
     if losses and 0 < 30 * min(losses) < max(losses):
         _log_scale(panels[0], "y")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def _layers(lines: Sequence[Mapping[str, float]]) -> Figure:
+    """The metrics of `trainer.log_layers`, in colours that run from the first layer to the last."""
+    names = dict.fromkeys(name for line in lines for name in line if name.startswith("layers/"))
+    layers = list(dict.fromkeys(name.removeprefix("layers/").rpartition("/")[0] for name in names))
+    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(layers)))
+    figure, panels = _panels(len(_LAYER_PANELS), 3.4, 3.4 + 0.2 * (len(layers) // 6))
+    drawn = {}
+    for axes, (what, title) in zip(panels, _LAYER_PANELS.items(), strict=True):
+        for layer, colour in zip(layers, colours, strict=True):
+            name = f"layers/{layer}/{what}"
+            if points := [(line["step"], line[name]) for line in lines if name in line]:
+                marker = "." if len(points) < 40 else ""
+                [drawn[layer]] = axes.plot(*zip(*points, strict=True), color=colour, marker=marker)
+        axes.set(title=title, xlabel="step")
+        values = [y for line in axes.lines for y in np.asarray(line.get_ydata())]
+        if what == "dead_units":
+            axes.set_ylim(-0.03, 1.03)
+        elif values and 0 < 30 * min(values) < max(values):
+            _log_scale(axes, "y")
+    labels = [shortened(layer, 32) for layer in drawn]
+    figure.legend(drawn.values(), labels, loc="outside lower center", ncols=6)
     return figure
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,12 @@ from toolkit.data.sequence_tasks import NextToken
 from toolkit.errors import WrongGradientError
 from toolkit.losses.objective import Tally
 from toolkit.schedules.feedback import Plateau
+from toolkit.storage import finite
 from toolkit.storage.checkpoint import Checkpoint
 from toolkit.storage.records import Result
+from toolkit.train.callbacks import Callbacks, Validation
 from toolkit.train.gradcheck import check_on_batches
+from toolkit.train.layer_metrics import LayerMetrics
 from toolkit.train.learner import Learner
 from toolkit.train.monitor import Monitor
 from toolkit.train.observer import Observer
@@ -72,6 +76,8 @@ class Trainer:
     scored: Scored = field(default_factory=Scored)
     overview: Sequence[tuple[str, str]] = ()
     """What the run is made of, as labelled lines for the user."""
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    layers: LayerMetrics | None = None
     step: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -93,6 +99,7 @@ class Trainer:
         }
         state |= {"calibration": self._calibration} if self._calibration else {}
         state |= {"seconds": self._seconds} if self._seconds else {}
+        state |= {"callbacks": self.callbacks.state_dict()} if self.callbacks.named else {}
         learnt = self.learner.state_dict()
         arrays = {name: x for name, x in learnt.items() if isinstance(x, np.ndarray)}
         return Checkpoint(arrays, state | {k: x for k, x in learnt.items() if k not in arrays})
@@ -107,6 +114,8 @@ class Trainer:
         self.monitor.load_state_dict(state["monitor"])
         for (_, schedule), saved in zip(self.metric_schedules, state["schedules"], strict=True):
             schedule.load_state_dict(saved)
+        if self.callbacks.named:
+            self.callbacks.load_state_dict(state["callbacks"])
         self.snapshots.restore(last, best)
 
     def fit(self, observer: Observer) -> Result:
@@ -144,6 +153,8 @@ class Trainer:
             return "target"
         if self.monitor.out_of_patience:
             return "patience"
+        if self.callbacks.stopped_by:
+            return f"callbacks.{self.callbacks.stopped_by}"
         return "max_time" if self._seconds >= self.intervals.max_seconds else None
 
     def _train(self, observer: Observer) -> str:
@@ -154,6 +165,8 @@ class Trainer:
         first, is_prompt, ranks = self.step, not learner.runs_ahead, learner.gradient.ranks
         while wanted and not self.is_done and not self.monitor.is_behind:
             checked = self._check_gradient() if intervals.checks(self.step) else {}
+            if self.layers:
+                self.layers.before_update()
             self._unread.append(learner.update(*self.batches.at(self.step), self.step))
             self.step += 1
             is_last = self.step in ends or self._runs_out_of_time(self.step == first + 1)
@@ -166,6 +179,8 @@ class Trainer:
                 if metrics is None:
                     return "diverged"
                 metrics = {"train/batch_loss": self._loss, **learner.rule.metrics(), **metrics}
+                metrics |= self.layers.after_update(self.step) if self.layers else {}
+                metrics |= self._call_back(metrics) if validating and self.callbacks.named else {}
                 observer.logged(self.step, metrics | checked)
                 if validating:
                     self._after_validation(metrics, observer)
@@ -228,6 +243,13 @@ class Trainer:
         if not (self.learner.is_finite() and all(map(math.isfinite, metrics.values()))):
             return None
         return {"epoch": self.step / self.batches.per_epoch, **metrics}
+
+    def _call_back(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """Call the user's callbacks, with the validated weights in the model."""
+        learner, place = self.learner, (self.step, metrics["epoch"])
+        with learner.holding(learner.rule.averaged()):
+            validation = partial(Validation, *place, model=learner.model, data=self.data)
+            return finite(self.callbacks.call(validation, metrics, learner.gradient.ranks))
 
     def _score_splits(self) -> dict[str, float]:
         """Score the validation split, which fits any calibration, and perhaps the training one."""

@@ -74,7 +74,7 @@ class GradientStep:
         if backward and self.replays and (recorded := self._recorded_for(inputs)):
             recorded.inputs[...] = inputs
             recorded.forward.replay()
-            with Tape() as tape:
+            with Tape() as tape, TrainingPass(self.seed, step):
                 seeds = self._add_losses(recorded.outputs, targets, size, weights, totals)
             tape.backward(seeds, {recorded.outputs: recorded.output_gradients})
             recorded.backward.replay()

@@ -1,7 +1,7 @@
 """The optimizer from config: a chain of named stages, with groups and frozen parameters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -30,13 +30,17 @@ _Piece: TypeAlias = Callable[..., list[Transform]]
 
 @dataclass
 class Group:
-    """Some parameters and their chain. `listed` has the stages that are off too."""
+    """Some parameters and their chain. `listed` has the stages that are off too.
+
+    `shapes` has the schedule that multiplies a setting, by the stage's name and the argument's.
+    """
 
     name: str
     key: str
     parameters: list[str]
     listed: list[StageConfig]
     config: Config
+    shapes: dict[tuple[str, str], Schedule] = field(default_factory=dict)
 
     @property
     def stages(self) -> list[StageConfig]:
@@ -205,6 +209,7 @@ class Chain:
                 _require_in_range(stage, argument, shape, span)
             own = config if stage.spec.number else {argument: config}
             group.config = merged(group.config, {"schedules": {stage.name: own}})
+        group.shapes[stage.name, argument] = shape
         return lambda count: value * shape(count)
 
     def _joined(self, pieces: dict[str, list[_Piece]]) -> Transform:
@@ -214,7 +219,7 @@ class Chain:
         stays a global norm when a group only has a rate of its own.
         """
         groups = [group for group in self.groups if group.parameters]
-        first, shared, split = groups[0].name, _shared_stages(groups), []
+        first, shared, split = groups[0].name, shared_stages(groups), []
         if any(len(group.stages) > shared for group in groups):
             chains = {group.name: _chain(pieces[group.name][shared:], []) for group in groups}
             labels = {name: group.name for group in groups for name in group.parameters}
@@ -233,7 +238,7 @@ def _chain(pieces: Sequence[_Piece], tail: list[Transform]) -> Transform:
     return optim.chain(*tail)
 
 
-def _shared_stages(groups: Sequence[Group]) -> int:
+def shared_stages(groups: Sequence[Group]) -> int:
     """How many stages at the head of every group's chain do the same."""
     same_rate = all(group.rate == groups[0].rate for group in groups)
     columns = list(zip(*(group.stages for group in groups), strict=False))

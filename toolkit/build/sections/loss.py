@@ -19,6 +19,7 @@ from toolkit.config.components import (
     require_mapping,
 )
 from toolkit.config.presets import Presets, expand
+from toolkit.data.array_tasks import ArrayRegression
 from toolkit.data.augmentation import Augmentation
 from toolkit.data.tasks import Classification, Regression, Task
 from toolkit.errors import UserError, listing, under
@@ -148,7 +149,7 @@ class LossBuilder:
         return penalty, {"_target_": path, **settings}
 
     def _fit(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
-        target, task = locate(values["_target_"]), self.task.name
+        target, task = locate(values["_target_"]), self.task.losses_of or self.task.name
         is_class = inspect.isclass(target)
         own = () if is_class else tuple(inspect.signature(target).parameters)[:2]
         if not is_class and len(own) < 2:
@@ -177,7 +178,16 @@ class LossBuilder:
         function = component() if is_class else target
         unscale = self._unscaler(target, settings)
         settings |= {"log_input": True} if unscale and target in FORMS else {}
-        term = TargetLoss(name, coefficient, summed, function, settings, form, unscale)
+        term = TargetLoss(
+            name,
+            coefficient,
+            summed,
+            function,
+            settings,
+            form,
+            unscale,
+            isinstance(self.task, ArrayRegression),
+        )
         return term, component.config
 
     def _unscaler(self, target: Any, settings: Config) -> Unscaler | None:
@@ -212,6 +222,16 @@ class LossBuilder:
         if not weights.any() and not for_positives:
             raise UserError("every weight is 0, so nothing would be learnt. Raise at least one.")
         return self.backend.to_device(weights.astype(float))
+
+
+def is_own(terms: Sequence[Term]) -> bool:
+    """Whether only the user's own code sets the outputs against the targets."""
+    return not any(isinstance(x, TargetLoss) and x.form in FORMS.values() for x in terms)
+
+
+def on_raw_outputs(terms: Sequence[Term]) -> list[Term]:
+    """The terms for outputs that are no predictions, in which no axis is an ensemble's."""
+    return [replace(term, by_example=False) for term in terms]
 
 
 def require_in_range(terms: Sequence[Term], link: str, task: Task, targets: Array) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolkit.backend import Array
+from toolkit.build.sections.initializers import set_initializer
 from toolkit.build.sections.sequential import build_layers
 from toolkit.config.components import Component, locate, require_known, require_mapping
 from toolkit.data.preparation import Preparation
@@ -30,14 +31,15 @@ def build_model(
     """
     sizes = task.sizes(example.shape[1:]) | {"out_features": outputs or task.outputs}
     with under("model"):
-        values = require_mapping(values)
+        values, own = dict(require_mapping(values)), preparation.sizes() if preparation else {}
+        initializer = None if _has_own_init(values) else values.pop("init", None)
         if values.get("_target_") == "toolkit.nn.Sequential":
             require_known(values, ["_target_", "layers"])
             with under("layers"):
-                layers = build_layers(values.get("layers"), example, sizes["out_features"])
+                widths = sizes["out_features"], own.get("num_tokens", sizes["out_features"])
+                layers = build_layers(values.get("layers"), example, *widths)
             model, config = Sequential(*layers), values
         else:
-            own = preparation.sizes() if preparation else {}
             sizes |= {name: size for name, size in own.items() if name not in values}
             component = Component.read(values, [*_SIZES, *_OF_COLUMNS - values.keys()])
             _require_sizes(component, sizes, task)
@@ -48,7 +50,19 @@ def build_model(
             )
         if not any(True for _ in model.named_parameters()):
             raise UserError("has no parameters. Keep layers in its attributes, lists or dicts.")
+        if initializer is not None:
+            with under("init"):
+                config = config | {"init": set_initializer(model, initializer)}
     return model, config
+
+
+def _has_own_init(values: Config) -> bool:
+    """Whether the model takes a setting `init` itself. One that is at fault does not."""
+    with suppress(UserError):
+        target = locate(conform(values.get("_target_"), str, ""))
+        parameters = inspect.signature(target).parameters.values()
+        return any(each.name == "init" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return False
 
 
 def embeds_categories(values: Any) -> bool:
@@ -60,6 +74,16 @@ def embeds_categories(values: Any) -> bool:
 
 
 def _require_sizes(component: Component, sizes: Config, task: Task) -> None:
+    is_built_in = component.path.startswith("toolkit.") and "in_features" in sizes
+    if (
+        "num_tokens" in sizes
+        and is_built_in
+        and "num_tokens" not in inspect.signature(component.target).parameters
+    ):
+        raise UserError(
+            f"{component.path} takes numbers, and these inputs are token ids. Use "
+            "model=bag_of_tokens, model=sequential or a model that takes num_tokens."
+        )
     for name, parameter in inspect.signature(component.target).parameters.items():
         if name in _SIZES and name not in sizes and parameter.default is parameter.empty:
             raise UserError(

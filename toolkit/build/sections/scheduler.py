@@ -10,7 +10,7 @@ from toolkit.config.components import Component
 from toolkit.config.presets import Presets, expand
 from toolkit.data.tasks import Direction
 from toolkit.errors import UserError, under
-from toolkit.schedules import Schedule, per_epoch, shapes
+from toolkit.schedules import Schedule, curves, per_epoch, shapes
 from toolkit.schedules.feedback import Plateau
 from toolkit.settings import Config, conform
 
@@ -73,9 +73,7 @@ class Schedulers:
         if isinstance(shape, Plateau):
             self.metric_driven.append((span.first_step, shape))
         schedule = per_epoch(shape, span.per_epoch) if by_epoch else shape
-        if self.holds:
-            return lambda count: schedule(min(count, span.steps - 1)), config
-        return schedule, config
+        return curves.held_after(schedule, span.steps - 1) if self.holds else schedule, config
 
     def _parts(self, specs: Any, join: Config, span: Span) -> tuple[list[Schedule], list[Config]]:
         specs, shares = conform(specs, list[Any], "parts"), join["boundaries"]

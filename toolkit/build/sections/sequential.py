@@ -60,16 +60,17 @@ _WIDTHS = (
 _SUPPLIED = (*_WIDTHS, "input_shape", "num_embeddings", "initializer")
 
 
-def build_layers(specs: Any, x: Array, outputs: int) -> list[nn.Module]:
+def build_layers(specs: Any, x: Array, outputs: int, tokens: int | None = None) -> list[nn.Module]:
     """The layers for a list of specs, sized for the example input `x`.
 
     A spec is `name`, `{name: first setting}`, `{name: {settings}}` or `{_target_: ...}`.
-    `out_features` and `out_channels` default to the number of outputs that the task needs.
+    `out_features` and `out_channels` default to the number of outputs that the task needs, and so
+    does the number of `tokens` that an embedding has.
     """
     layers = []
     for place, spec in enumerate(conform(specs, list[Any], "")):
         with under(str(place)):
-            layers.append(layer := _build(spec, x, outputs))
+            layers.append(layer := _build(spec, x, outputs, tokens or outputs))
             try:
                 x = with_placeholders(nn.Sequential(layer), "float32")(x)
             except UserError:
@@ -79,7 +80,7 @@ def build_layers(specs: Any, x: Array, outputs: int) -> list[nn.Module]:
     return layers
 
 
-def _build(spec: Any, x: Array, outputs: int) -> nn.Module:
+def _build(spec: Any, x: Array, outputs: int, tokens: int) -> nn.Module:
     if isinstance(spec, dict) and "_target_" in spec:
         component = Component.read(spec, [*_WIDTHS[:2], "input_shape"])
         layer = component(**dict.fromkeys(_WIDTHS[:2], x.shape[-1]), input_shape=x.shape[1:])
@@ -100,7 +101,7 @@ def _build(spec: Any, x: Array, outputs: int) -> nn.Module:
         if (name == "embedding") != (x.dtype.kind in "iu"):
             raise UserError("tokens must go through an embedding first, and nothing else may.")
         settings = check_settings(LAYERS[name], _settings(LAYERS[name], given, outputs), _SUPPLIED)
-        sizes = dict.fromkeys(_WIDTHS, x.shape[-1]) | {"num_embeddings": outputs}
+        sizes = dict.fromkeys(_WIDTHS, x.shape[-1]) | {"num_embeddings": tokens}
         module: nn.Module = Component(name, LAYERS[name], settings)(**sizes)
         return module
 

@@ -1,22 +1,48 @@
-"""`toolkit export`: write a trained model as ONNX."""
+"""`toolkit export`: write a trained model as ONNX, or its optimizer as code."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import open_model, run_parser
-from toolkit.cli.printing import Printer
+from toolkit.cli.opening import chosen_run, open_model, run_parser
+from toolkit.cli.printing import Printer, write_output
+from toolkit.errors import UserError
+from toolkit.storage.stored_run import StoredRun
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = run_parser("export", "Write a trained model as ONNX, for any batch size.", True)
+    about = "Write a trained model as ONNX, or its optimizer as optax or PyTorch code."
+    parser = run_parser("export", about, True)
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
     parser.add_argument(
-        "-o", "--output", metavar="FILE.onnx", required=True, help="the file to write"
+        "--optimizer",
+        choices=["optax", "torch"],
+        help="write the chain and its schedule for this library; RUN may then be a study",
     )
     parser.switch("--prepared", "the network alone, without the preparation")
     flags = parse_flags(parser, arguments)
+    if flags.optimizer:
+        return _export_optimizer(flags)
     open_model(flags).export(flags.output, prepared=flags.prepared)
     _describe(Path(flags.output))
+    return 0
+
+
+def _export_optimizer(flags: argparse.Namespace) -> int:
+    from toolkit.codegen import optimizer_code
+
+    if flags.prepared or flags.checkpoint != "best":
+        flag = "--prepared" if flags.prepared else "--checkpoint"
+        raise UserError("is for the model. Leave it out, or leave --optimizer out.", flag)
+    path = Path(flags.output).expanduser()
+    if path.suffix != ".py" or path.stem in ("optax", "torch", "jax", "numpy"):
+        raise UserError(
+            f"expected a Python file that hides no library, such as tuned.py, got '{path}'.",
+            "--output",
+        )
+    run = StoredRun(chosen_run(flags.run), flags.trust_code)
+    write_output(path, optimizer_code(run, flags.optimizer))
     return 0
 
 

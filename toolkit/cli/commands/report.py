@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolkit.cli.arguments import Parser, parse_flags
-from toolkit.cli.printing import Printer
+from toolkit.cli.printing import Printer, write_output
 from toolkit.cli.sweep_results import show_results
 from toolkit.config.components import read_section
 from toolkit.config.overrides import parse
@@ -15,7 +15,7 @@ from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.sweep.driver import judge_again
 from toolkit.sweep.report.paper import FORMATS, for_a_paper
 from toolkit.sweep.request import JUDGING
-from toolkit.system.files import shown, write_atomically
+from toolkit.system.files import shown
 from toolkit.tracking.lookup import find_folder
 
 
@@ -52,14 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     path = Path(flags.output or folder.path).expanduser()
     is_folder = path.is_dir() or (flags.output or "").endswith("/")
     path = path / f"report.{kind}" if is_folder else path
-    content = for_a_paper(kind, summary, folder.read(SweepRecord))
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise UserError(
-            f"cannot write {path}: {error.strerror}. Choose another.", "--output"
-        ) from error
-    Printer().line(f"Wrote {shown(path)}")
+    write_output(path, for_a_paper(kind, summary, folder.read(SweepRecord)))
     return 0
 
 

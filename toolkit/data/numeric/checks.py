@@ -26,12 +26,12 @@ def as_array(values: Any) -> Array:
 
 def check_pair(inputs: Array, targets: Array, task: TaskName | None) -> None:
     """Refuse inputs and targets whose shapes do not fit each other or the task."""
-    is_wide = targets.ndim == 2 and targets.shape[1] > 1
+    is_wide = targets.ndim > 2 or (targets.ndim == 2 and targets.shape[1] > 1)
     has_labels = task == "classification" or targets.dtype.kind not in "fiub"
-    ranked = targets.ndim in (1, 2) and not (is_wide and has_labels)
+    ranked = targets.ndim > 0 and not (is_wide and has_labels)
     if inputs.ndim < 2 or not ranked or len(inputs) != len(targets):
         raise UserError(
-            "expected inputs [N, ...] with labels [N] or numbers [N, columns], "
+            "expected inputs [N, ...] with labels [N] or numbers [N, ...], "
             f"got shapes {inputs.shape} and {targets.shape}."
         )
     if not inputs.size:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from toolkit.backend import Array
+from toolkit.data.array_tasks import ArrayRegression
 from toolkit.data.curves import ScalingName
 from toolkit.data.dataset import Dataset, Examples, Joined
 from toolkit.data.files.paths import existing
@@ -19,14 +21,16 @@ from toolkit.data.numeric.checks import (
     screenings,
 )
 from toolkit.data.numeric.files import ArrayFile
-from toolkit.data.numeric.preparation import ArrayPreparation
+from toolkit.data.numeric.preparation import ArrayPreparation, by_name
+from toolkit.data.numeric.tokens import TokenPreparation, token_labels
 from toolkit.data.outliers import first_few
 from toolkit.data.rules import is_first_version
 from toolkit.data.splits import Rows, Splitting
-from toolkit.data.targets import TaskName, fit_target, type_of_labels
+from toolkit.data.statistics import moments
+from toolkit.data.targets import Target, TaskName, fit_target, type_of_labels
 from toolkit.data.tasks import Regression, Transform
 from toolkit.errors import UserError, under
-from toolkit.settings import spread
+from toolkit.settings import Count, spread
 
 _SMALLEST_IMAGE = 8
 
@@ -36,6 +40,9 @@ def from_arrays(
     inputs: Array,
     targets: Array,
     *,
+    val: tuple[Array, Array] | None = None,
+    test: tuple[Array, Array] | None = None,
+    num_tokens: Count | None = None,
     splitting: Splitting,
     split_by: Array = None,
     sample_weight: Array = None,
@@ -46,18 +53,38 @@ def from_arrays(
     target_transform: Transform | None = None,
     target_names: Sequence[str] | None = None,
 ) -> Dataset:
-    """Split and scale examples: inputs [N, ...], and labels [N] or numbers [N] or [N, columns].
+    """Split and scale examples: inputs [N, ...], and labels [N] or numbers [N, ...].
 
     Each feature or channel of the last axis is standardised by the training split alone.
     `split_by` has each example's group or time, and `sample_weight` how often it is to be drawn.
     If the inputs are a DataFrame, the trained model finds its columns by their names.
+
+    `val` and `test` are pairs of inputs and targets that are those splits as they stand. One that
+    is not given is drawn from the first examples, by its fraction.
+
+    With `num_tokens`, the inputs are ids [N, length] below that number, and are not scaled. Whole
+    targets of the same shape are then a label for each position, or -100 where there is none.
     """
-    pair = {"train": (as_array(inputs), np.asarray(targets))}
+    pairs = {"train": (as_array(inputs), np.asarray(targets))}
+    for name, pair in {"val": val, "test": test}.items():
+        if pair is not None:
+            with under(name):
+                pairs[name] = _held_out(pair, column_names(inputs))
     extras = {"split_by": split_by, "sample_weight": sample_weight}
     scales = scale_inputs, scaling, scale_target, target_transform
     names = column_names(inputs), target_names
-    examples = _examples(pair, extras, splitting, task, scales, *names)
-    return replace(examples, warnings=(*code_warnings(inputs), *examples.warnings)).dataset()
+    examples = _examples(pairs, extras, splitting, task, scales, *names, tokens=num_tokens)
+    overlap = examples.overlap() if len(pairs) > 1 else ()
+    return replace(
+        examples, warnings=(*code_warnings(inputs), *examples.warnings, *overlap)
+    ).dataset()
+
+
+def _held_out(pair: Any, features: tuple[str, ...] | None) -> tuple[Array, Array]:
+    """A split that is given whole, with any named columns in the order of training."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise UserError("expected the pair (inputs, targets).")
+    return as_array(by_name(pair[0], features)), np.asarray(pair[1])
 
 
 @spread(Splitting)
@@ -118,13 +145,14 @@ def _examples(
     scales: tuple[bool, ScalingName, bool, Transform | None],
     features: tuple[str, ...] | None = None,
     names: Sequence[str] | None = None,
+    tokens: int | None = None,
 ) -> Examples:
     """Check, split and scale arrays.
 
     `pairs` has the inputs and targets of `train`, and of any split that is given whole. `extras`
     has the arrays for `split_by` and `sample_weight`. `scales` are the settings `scale_inputs`,
     `scaling`, `scale_target` and `target_transform`. `features` and `names` name the inputs and
-    the targets.
+    the targets. With a number of `tokens`, the inputs are ids.
     """
     parts = [pairs[name] for name in Rows._fields if name in pairs]
     for part in parts:
@@ -151,9 +179,24 @@ def _examples(
     held = (len(pairs[name][0]) if name in pairs else 0 for name in ("val", "test"))
     by, (scale_inputs, scaling, scale_target, transform) = given.get("split_by"), scales
     names, (val, test), kind = names or columns, held, type_of_labels(targets)
-    target = fit_target(
-        targets, names, task, scale_target, splitting, by, val, test, kind, transform
-    )
+    as_ids = tokens and TokenPreparation.of(inputs, tokens)
+    is_labelling = targets.shape == inputs.shape and targets.dtype.kind in "iu" and not task
+    if targets.ndim > 2 or (tokens and is_labelling):
+        if transform:
+            raise UserError("is for targets of shape [N] or [N, columns].", "target_transform")
+        rows = splitting.rows(np.zeros((len(targets), 1)), by, val, test)
+        own = (
+            token_labels(inputs, targets, tokens)
+            if tokens and is_labelling
+            else _array_regression(targets, rows.train, scale_target)
+        )
+        target = Target(own, own.encode(targets), rows, blocks=splitting.blocks(rows, by))
+    else:
+        target = fit_target(
+            targets, names, task, scale_target, splitting, by, val, test, kind, transform
+        )
+    if as_ids:
+        return Examples(inputs, as_ids, target, given.get("sample_weight"))
     fitted = ArrayPreparation.fit(inputs, target.rows.train, scale_inputs, scaling)
     fitted = fitted if is_first_version() else replace(fitted, features=features)
     source = "the arrays" if len(parts) == 1 else "the joined splits"
@@ -162,3 +205,10 @@ def _examples(
         screened = chain(screened, screenings(targets.reshape(len(targets), -1), names, source))
     warnings = tuple(first_few(each.for_training() for each in screened))
     return Examples(inputs, fitted, target, given.get("sample_weight"), warnings=warnings)
+
+
+def _array_regression(targets: Array, train: Array, scale: bool) -> ArrayRegression:
+    """The task of targets with several axes. They are scaled along the last, as inputs are."""
+    ones = np.ones(targets.shape[-1])
+    mean, std = moments(targets, train)[:2] if scale else (0 * ones, ones)
+    return ArrayRegression(targets.shape[1:], tuple(mean.tolist()), tuple(std.tolist()))

@@ -84,30 +84,14 @@ class ArrayPreparation(Scaling):
             if not isinstance(source, tuple) or len(source) != 2:
                 raise UserError("expected a file, or the pair (inputs, targets).")
             source, values = source[0], np.asarray(source[1])
-        inputs = self._shaped(as_array(self._by_name(source)))
+        inputs = self._shaped(as_array(by_name(source, self.features)))
         check_values("inputs", inputs, numeric=True)
         if values is not None:
             check_pair(inputs, values, None)
-        usual = self.usual or map(assumed_range, self.mean, self.scale)
+        usual = map(assumed_range, self.mean, self.scale) if self.usual is None else self.usual
         scaling = "robust" if self.curves else "standard"
         pairs = zip(screenings(inputs, self.features, "the input", scaling), usual, strict=False)
         return Reading(inputs, values, warnings=first_few(x.against(*ends) for x, ends in pairs))
-
-    def _by_name(self, source: Any) -> Any:
-        """The `features` of a table, or of rows that have names. Other examples go by position."""
-        if self.features is None:
-            return source
-        if isinstance(source, list) and source and isinstance(source[0], Mapping):
-            return [self._by_name(row) for row in source]
-        keys = list(source.keys() if hasattr(source, "keys") else column_names(source) or ())
-        if (names := list(map(str, keys))) == [str(k) for k in range(len(names))]:
-            return source
-        if absent := [name for name in self.features if name not in names]:
-            raise UserError(
-                f"the input lacks the column(s) {listing(map(repr, absent), 10)}, which training "
-                f"had. It has: {listing(names, 12)}."
-            )
-        return np.stack([as_array(source[keys[names.index(x)]]) for x in self.features], -1)
 
     def _shaped(self, inputs: Array) -> Array:
         """Reshape examples that come flat, without their one channel, or one alone."""
@@ -119,3 +103,20 @@ class ArrayPreparation(Scaling):
             f"the model takes examples of shape {self.shape}, one a row, got an array of shape "
             f"{inputs.shape}."
         )
+
+
+def by_name(source: Any, features: tuple[str, ...] | None) -> Any:
+    """The `features` of a table, or of rows that have names. Other examples go by position."""
+    if features is None:
+        return source
+    if isinstance(source, list) and source and isinstance(source[0], Mapping):
+        return [by_name(row, features) for row in source]
+    keys = list(source.keys() if hasattr(source, "keys") else column_names(source) or ())
+    if (names := list(map(str, keys))) == [str(k) for k in range(len(names))]:
+        return source
+    if absent := [name for name in features if name not in names]:
+        raise UserError(
+            f"the input lacks the column(s) {listing(map(repr, absent), 10)}, which training "
+            f"had. It has: {listing(names, 12)}."
+        )
+    return np.stack([as_array(source[keys[names.index(x)]]) for x in features], -1)

@@ -46,7 +46,8 @@ def _benchmark(overall: Overall) -> Figure:
     charts, rows = charts_of(overall), overall["candidates"]
     names, height = [row["name"] for row in rows], 0.6 + _ROW_HEIGHT * len(rows)
     figure = Figure((_WIDTH, height + 2), layout="constrained")
-    above, below = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[height, 2]))
+    grid = figure.add_gridspec(2, height_ratios=[height, 2])
+    above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     ranks, gains, counts = above.subplots(1, 3, sharey=True, width_ratios=[4, 5, 3])
     _forest(gains, charts.improvements, names)
     gains.axvline(0, color=_GREY, linewidth=0.7, zorder=0)

@@ -1,0 +1,43 @@
+"""The callbacks from config."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from toolkit.config.components import Component, locate, require_mapping
+from toolkit.errors import UserError, under
+from toolkit.settings import Config, conform
+from toolkit.train.callbacks import Callbacks
+
+
+def build_callbacks(values: Config | None) -> tuple[Callbacks, Config | None]:
+    """The callbacks, and the settings that they were made with. A null one is left out."""
+    named, config = {}, {}
+    for name, own in (values or {}).items():
+        if own is not None:
+            with under(f"trainer.callbacks.{name}"):
+                named[name], config[name] = _callback(require_mapping(own))
+    return Callbacks(named), config or None
+
+
+def _callback(values: Config) -> tuple[Any, Config]:
+    """A class is made with its settings. A function gets them after the validation."""
+    if "_target_" not in values:
+        raise UserError("is missing. Name a function or a class, as module.name.", "_target_")
+    with under("_target_"):
+        target = locate(conform(values["_target_"], str, ""))
+    if inspect.isclass(target):
+        callback = (component := Component.read(values))()
+        if not callable(callback) or hasattr(callback, "state_dict") != hasattr(
+            callback, "load_state_dict"
+        ):
+            raise UserError(
+                "needs a method __call__(self, validation), and both or neither of state_dict and "
+                "load_state_dict.",
+                "_target_",
+            )
+        return callback, component.config
+    if not (first := tuple(inspect.signature(target).parameters)[:1]):
+        raise UserError("a callback must take the validation, then its settings.", "_target_")
+    component = Component.read(values, first)
+    return partial(target, **component.settings), component.config
