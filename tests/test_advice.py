@@ -15,7 +15,8 @@ from mlflow import MlflowClient
 from tests.advice import commands_in, follow
 from tests.runner.small import QUIET, SMALL
 from tests.runner.stopped import run_until
-from tests.sweep.studies import FAULTY
+from tests.sweep.studies import FAULTY, STOPPING, TINY
+from tests.sweep.studies import SMALL as STUDY
 from toolkit.storage import RunFolder
 from toolkit.storage.checkpoint import Checkpoint
 
@@ -28,8 +29,8 @@ RUN = "it's my run"
 FOLLOWED = {
     *("build/stored.py", "inference/splits.py", "runner/replay.py", "runner/resume.py"),
     *("runner/run.py", "storage/folders.py", "storage/journal.py", "storage/stored_run.py"),
-    *("sweep/driver.py", "tracking/client.py", "tracking/database.py", "tracking/lookup.py"),
-    "tracking/uploader.py",
+    *("sweep/execution.py", "tracking/client.py", "tracking/database.py", "tracking/lookup.py"),
+    *("tracking/uploader.py", "sweep/benchmark/driver.py"),
     "sweep/compare/evidence.py",
 }
 
@@ -67,6 +68,14 @@ def test_every_extra_that_a_message_names_exists():
     named = {name for text in texts for name in re.findall(r"'\.\[(\w+)\]'", text)}
     assert named
     assert named <= extras.keys()
+
+
+def test_an_interrupted_benchmark(says, write):
+    write("stopping.py", STOPPING)
+    line = f"compare optimizer=sgd,adam data=digits,diabetes {STUDY} {QUIET} {TINY} sweep.workers=1"
+    own = "trainer.callbacks.stop._target_=stopping.once"
+    said = says(130, *line.split(), own, f"hydra.sweep.dir={RUN}")
+    assert "the best mean rank over 2 tasks" in follow_last(said)
 
 
 def test_a_folder_in_use(says):

@@ -38,7 +38,8 @@ def test_sweeps_take_hydras_syntax_and_bare_names(here):
 
     assert values("seed=range(3)") == [0, 1, 2]
     assert values("model.hidden=[1,2],[3]") == [[1, 2], [3]]
-    assert values("optimizer=glob(adam*)") == ["adam", "adamw"]
+    assert values("optimizer=glob(adam*)") == ["adam", "adamw", "adamw_ema"]
+    assert values("data.drop=[a,length [m]],[b]") == [["a", "length [m]"], ["b"]]
     assert values("data.target=Mass (g, dry),année") == ["Mass (g, dry)", "année"]
 
 

@@ -16,6 +16,14 @@ def loss(outputs, targets, fault="none"):
         assert fault != "raises", "as planned"
     return losses.cross_entropy(outputs, targets) * (float("nan") if fault == "diverges" else 1)
 """
+STOPPING = """
+import os, pathlib, signal, time
+def once(validation):
+    if "val/rmse" in validation.metrics and not (mark := pathlib.Path("stopped")).exists():
+        mark.touch()
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(1)
+"""
 
 
 def summary_of(folder):

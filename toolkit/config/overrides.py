@@ -32,7 +32,9 @@ _NAME_LISTS = (
 )
 
 _SHAPE = re.compile(r"(~|\+{0,2})([\w./@$-]+)(?:=(.*))?", re.DOTALL)
-_ITEM = re.compile(r"""(?:^|,)\s*('[^']*'|"[^"]*"|(?:\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|[^,])*)""")
+# A list may hold names with brackets of their own, such as `length [m]`.
+_BRACKETED = r"\([^()]*\)|\[(?:\[[^\[\]]*\]|[^\[\]])*\]|\{[^{}]*\}"
+_ITEM = re.compile(rf"""(?:^|,)\s*('[^']*'|"[^"]*"|(?:{_BRACKETED}|[^,])*)""")
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # A mapping's key, or else a quoted value, in which nothing is a key.
 _KEY = re.compile(rf"""(?<=[{{,])\s*(?P<key>{_QUOTED}|[^][{{}},:'"\\]+?)\s*(?=:)|{_QUOTED}""")

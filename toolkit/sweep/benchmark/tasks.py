@@ -22,6 +22,8 @@ Tasks: TypeAlias = dict[str, list[str]]
 DATA_KEYS = ("data", "data.path", "data.target", "data._target_", "experiment")
 """A comma list for one of these is a list of tasks, if its values are different data sets."""
 
+_LENGTHS = ("trainer.epochs", "trainer.steps")
+
 
 def tasks_of(lines: Sequence[str], resolver: Resolver) -> Tasks:
     """The tasks that the overrides of a comparison ask for. A plain comparison has none."""
@@ -126,4 +128,6 @@ def _combined(common: Sequence[str], own: Sequence[str]) -> list[str]:
     """
     both = [x.partition("=")[2] for x in (*common, *own) if key_of(x) == "experiment"]
     layered = [f"experiment=[{','.join(x.strip('[]') for x in both)}]"] if len(both) > 1 else []
+    if any(key_of(x) in _LENGTHS and not x.endswith("=null") for x in common):
+        own = [x for x in own if key_of(x) not in _LENGTHS]
     return merged_lines(own, common, [x for x in own if key_of(x) in DATA_KEYS], layered)

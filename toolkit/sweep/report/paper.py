@@ -17,7 +17,7 @@ _IN_LATEX = str.maketrans(
         **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
         **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
         **{'"': r"\texttt{\char34}", "`": r"\textasciigrave{}"},
-        **{"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"},
+        **{"\ufffd": "?", "±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"},
     }
 )
 

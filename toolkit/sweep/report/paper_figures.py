@@ -1,6 +1,7 @@
 """The report's main charts as one vector figure, drawn by Matplotlib."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -91,7 +92,7 @@ def _forest(axes: Axes, forest: Forest, names: Sequence[str]) -> None:
     scale = forest.scale
     axes.set(xscale="log" if scale.log else "linear", xlim=(scale.low, scale.high))
     axes.set(xlabel=_label(forest.label, 2 * _LABEL_LENGTH), ylim=(len(names) - 0.4, -0.6))
-    axes.set_yticks(range(len(names)), [*map(_label, names)])
+    axes.set_yticks(range(len(names)), [*map(_row_label, names)], linespacing=0.9)
     if scale.whole:
         axes.locator_params("x", integer=True)
 
@@ -109,6 +110,10 @@ def _lines(axes: Axes, chart: Chart) -> None:
 
 def _colour(name: str) -> str:
     return _COLOURS[int(name[1:])] if name[1:].isdigit() else _GREY
+
+
+def _row_label(text: str) -> str:
+    return "\n".join(textwrap.wrap(_label(text, 2 * _LABEL_LENGTH), _LABEL_LENGTH))
 
 
 def _label(text: str, limit: int = _LABEL_LENGTH) -> str:
