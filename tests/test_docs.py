@@ -9,17 +9,18 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import toolkit
-from tests.runner.small import CONF, presets, resolver
+from tests.runner.small import CONF, presets, resolved, resolver
 from toolkit import data, losses, nn, ops, optim, schedules
 from toolkit.build.sections.stage_specs import STAGES
 from toolkit.cli.commands import lr_find, train
 from toolkit.cli.main import COMMANDS
-from toolkit.config.overrides import parse
+from toolkit.config.overrides import parse, parse_interval
+from toolkit.train.observer import Observer
 
 DOCS = Path(__file__).parents[1] / "docs"
 README = DOCS.parent / "README.md"
@@ -143,9 +144,13 @@ def test_every_stage_has_a_row():
 def test_an_optimizers_row_gives_its_chain_rate_and_range(name):
     preset = resolver().composer.presets("optimizer", name)
     _, chain, rate, ends, _ = rows("optimizers", "Presets")[name]
-    sweep = OverridesParser.create().parse_override(f"lr={preset['search']['lr']}").value()
-    assert ["clip_norm", *chain.split(", ")] == preset["chain"]
-    assert [*map(float, [rate, *ends.split(" to ")])] == [preset["lr"], sweep.start, sweep.end]
+    stages, sweep = chain.split(", "), parse_interval(preset["search"].get("lr", ""))
+    if name != "lbfgs":
+        stages.insert(stages[0] == "sam", "clip_norm")
+    assert (stages, float(rate)) == (preset["chain"], preset["lr"])
+    assert [float(x) for x in ends.split(" to ") if x] == (
+        [sweep.start, sweep.end] if sweep else []
+    )
 
 
 def test_the_schedules_are_shown_with_their_arguments():
@@ -175,16 +180,40 @@ def test_commands_and_yaml_examples_are_valid(page, write):
     assert train.main(words.split()) == 0
 
 
-@pytest.mark.parametrize("line", commands("components"))
-def test_an_own_component_learns_as_the_page_says(line, write, here):
-    for block in blocks("components", "python"):
+@pytest.fixture
+def own_files(write):
+    for block in [*blocks("stages", "python"), *blocks("components", "python")]:
         if file := re.match(r"# (\w+\.py)\n", block):
             write(file[1], block)
-    # Only the stage is said to be compiled.
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("name", ["prodigy", "sam"])
+def test_the_manuals_short_optimizers_follow_the_built_in_ones(name, fused, own_files):
+    def trained(*lines):
+        run = "backend.dtype=float64 model.hidden=[16] model.dropout=0.2 trainer.steps=60"
+        trainer = resolved(run, f"backend.fused={fused}", *lines).build()
+        start = trainer.learner.weights.params.flat.copy()
+        trainer.fit(Observer())
+        assert abs(trainer.learner.weights.params.flat - start).max() > 0.1
+        return trainer.learner.weights.params.flat
+
+    [line] = [each for each in commands("stages") if f"my_{name}" in each]
+    own = trained(*shlex.split(line)[1:])
+    np.testing.assert_allclose(own, trained(f"optimizer={name}"), rtol=0, atol=1e-10)
+    assert len(Path(f"my_{name}.py").read_text().splitlines()) <= 20
+
+
+@pytest.mark.parametrize("line", [*commands("stages"), *commands("components")])
+def test_an_own_component_learns_as_the_page_says(line, own_files, here):
+    # Only stages are said to be compiled.
     quick = ["trainer.steps=40", "tracking.enabled=false", f"backend.fused={'custom' in line}"]
     assert train.main([*shlex.split(line)[1:], *quick]) == 0
     results = [json.loads(file.read_text()) for file in here.rglob("result.json")]
     assert len({result["weights_sha256"] for result in results}) == (2 if " -m " in line else 1)
     for result in results:
         metrics = result["metrics"]
-        assert metrics.get("val/accuracy", 0) > 0.7 or metrics["val/r2"] > 0.2
+        if "vae" in line:
+            assert metrics["val/loss"] < 0.5  # Each pixel's own mean would give 0.52.
+        else:
+            assert metrics.get("val/accuracy", 0) > 0.7 or metrics["val/r2"] > 0.2
