@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from sklearn.datasets import load_digits
 
 import toolkit
 from tests.runner.small import CONF, presets, resolved, resolver
@@ -191,8 +192,8 @@ def own_files(write):
 @pytest.mark.parametrize("name", ["prodigy", "sam"])
 def test_the_manuals_short_optimizers_follow_the_built_in_ones(name, fused, own_files):
     def trained(*lines):
-        run = "backend.dtype=float64 model.hidden=[16] model.dropout=0.2 trainer.steps=60"
-        trainer = resolved(run, f"backend.fused={fused}", *lines).build()
+        run = "backend.dtype=float64 model.hidden=[16] model.dropout=0.2 trainer.steps=120"
+        trainer = resolved(" ".join([f"backend.fused={fused}", *lines]), run).build()
         start = trainer.learner.weights.params.flat.copy()
         trainer.fit(Observer())
         assert abs(trainer.learner.weights.params.flat - start).max() > 0.1
@@ -207,13 +208,19 @@ def test_the_manuals_short_optimizers_follow_the_built_in_ones(name, fused, own_
 @pytest.mark.parametrize("line", [*commands("stages"), *commands("components")])
 def test_an_own_component_learns_as_the_page_says(line, own_files, here):
     # Only stages are said to be compiled.
-    quick = ["trainer.steps=40", "tracking.enabled=false", f"backend.fused={'custom' in line}"]
+    steps = 300 if "prodigy" in line or "vae" in line else 40
+    quick = [
+        f"trainer.steps={steps}",
+        "tracking.enabled=false",
+        f"backend.fused={'custom' in line}",
+    ]
     assert train.main([*shlex.split(line)[1:], *quick]) == 0
     results = [json.loads(file.read_text()) for file in here.rglob("result.json")]
     assert len({result["weights_sha256"] for result in results}) == (2 if " -m " in line else 1)
     for result in results:
         metrics = result["metrics"]
         if "vae" in line:
-            assert metrics["val/loss"] < 0.5  # Each pixel's own mean would give 0.52.
+            images = load_digits().images
+            assert metrics["val/loss"] < 0.7 * images.var(0).mean() / images.var()  # The mean image
         else:
             assert metrics.get("val/accuracy", 0) > 0.7 or metrics["val/r2"] > 0.2

@@ -28,7 +28,7 @@ def test_each_experiment_takes_a_step(train, write, name):
         lines = ["data.path=copy"]
     elif name == "shakespeare":
         lines = [f"data.path={write('copy.txt', 'to be or not ' * 99)}"]
-    elif name == "tabular":
+    elif name in ("tabular", "studies/tabular_optimizers"):
         shop().to_csv("t.csv", index=False)
         lines = ["data.path=t.csv", "data.target=kind"]
     elif name in ("reverse", "digits_ctc"):

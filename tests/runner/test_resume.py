@@ -17,6 +17,10 @@ from toolkit.tracking.uploader import Uploader
 pytestmark = pytest.mark.usefixtures("here")
 
 
+# A model that learns nothing gets a warning of its own.
+LEARNS = "model.hidden=[32]"
+
+
 def flip_a_bit(file):
     content = file.read_bytes()
     file.write_bytes(content[:-9] + bytes([content[-9] ^ 1]) + content[-8:])
@@ -25,7 +29,8 @@ def flip_a_bit(file):
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"optimizer={name}" for name in presets("optimizer")),
+        *(f"optimizer={name}" for name in presets("optimizer") if name != "lbfgs"),
+        "optimizer=lbfgs trainer.batch_size=1257",
         "optimizer.chain=[multi_steps,adam,lr,lookahead] optimizer.multi_steps=3",
         "optimizer.chain=[adam,lr,ema] model.dropout=0.3 augment.mixup=1 trainer.drop_last=true",
         "scheduler=plateau scheduler.patience=0 optimizer.lr=0.5",
@@ -106,14 +111,14 @@ def test_resume_does_not_append_to_losses_of_a_newer_format(says):
 
 
 def test_a_whole_journal_with_sparse_lines_is_not_taken_for_a_cut_one(says):
-    run_until(7, "trainer.log_every=7")
+    run_until(7, f"trainer.log_every=7 {LEARNS}")
     assert "warning" not in says(0, "resume", "run")
 
 
 def test_resume_says_which_store_it_uses_and_takes_one_that_is_named(says, here, monkeypatch):
     watched = []
     monkeypatch.setattr(Uploader, "watch", lambda _, __, store, **___: watched.append(str(store)))
-    run_until(None).write(UploadRecord(uri=f"sqlite:///{here}/theirs.db", run_id="1"))
+    run_until(None, LEARNS).write(UploadRecord(uri=f"sqlite:///{here}/theirs.db", run_id="1"))
     assert "warning" not in says(0, "resume", "run", "tracking.uri=sqlite:///own.db")
     assert "theirs.db, which is gone or has not" in says(
         0, "resume", "run", "tracking.enabled=true"

@@ -32,6 +32,7 @@ def test_how_a_file_was_read_is_a_note_and_no_warning(on_shop, caplog, capsys):
     run, new = on_shop("kind"), shop(30, 1)
     new.to_csv("bare.csv", index=False, header=False)
     model = toolkit.load(run.path)
+    caplog.clear()
     with caplog.at_level(logging.INFO, "toolkit"):
         assert model.predict("bare.csv").tolist() == model.predict(new).tolist()
     assert caplog.messages[0].startswith("no header")
