@@ -105,6 +105,35 @@ def test_a_run_equals_that_on_the_cpu_and_no_step_waits_or_transfers(stand_in, h
     assert costs_of_steps(stand_in, line) == {}
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimizer=sam model.dropout=0.3",
+        "optimizer=prodigy",
+        "optimizer=polyak_sgd",
+        "optimizer=cautious_adamw",
+        "optimizer.chain=[lbfgs,lr] optimizer.lr=0.01 trainer.limit_batches=1 trainer.eval_every=6",
+        "optimizer.chain=[add_noise,adam,lr]",
+        "optimizer=shampoo optimizer.shampoo.precondition_frequency=2",
+    ],
+)
+def test_stages_that_look_beyond_a_tensor_do_not_wait(stand_in, here, line):
+    line = f"{MLP} {line}"
+    ours, theirs = (trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false"))
+    assert_alike(ours, theirs, 1e-6 if "shampoo" in line else 1e-9)
+    assert costs_of_steps(stand_in, line) == {}
+
+
+def test_a_condition_on_the_data_waits(stand_in, here, write):
+    write(
+        "choosy.py",
+        "from toolkit import optim\n@optim.stage\ndef choosy(update, param, state):\n"
+        "    return optim.when(update.sum() > 0, abs, update, otherwise=update)\n",
+    )
+    line = "optimizer.chain=[choosy,lr] optimizer.custom.choosy._target_=choosy.choosy"
+    assert costs_of_steps(stand_in, f"{MLP} {line}")["waits"] > 0
+
+
 def test_the_plain_code_does_not_wait_either(stand_in, here):
     assert costs_of_steps(stand_in, f"{RECIPES[0]} backend.fused=false") == {}
 
