@@ -27,6 +27,7 @@ if __name__ == "__main__":
     if (housing := next(flags.folder.rglob("housing.csv"), None)) is None:
         parser.error(f"{flags.folder} lacks housing.csv")
     with tempfile.TemporaryDirectory() as scratch:
-        file = write_california(housing, flags.keep or scratch)
+        (folder := flags.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        file = write_california(housing, folder)
         command = [sys.executable, "-m", "toolkit", "compare", f"data.path={file.name}"]
         subprocess.run([*command, *STUDY.split()], cwd=file.parent, check=True)

@@ -41,6 +41,12 @@ def test_names_stay_text_in_the_code(says, here, library):
         ("optimizer.chain=[adam,momentum,lr]", "torch", "has the stages [adam,momentum,lr]"),
         ("optimizer.schedules.weight_decay=cosine", "torch", "schedules only the rate"),
         ("optimizer=muon optimizer.chain=[muon,lr,ema]", "optax", "the stage ema cannot"),
+        (
+            "optimizer=muon optimizer.muon.consistent_rms=0.2 "
+            "optimizer.schedules.muon={consistent_rms:cosine}",
+            "optax",
+            "no schedule for consistent_rms",
+        ),
         ("optimizer=sam optimizer.freeze=output", "optax", "with none frozen"),
     ],
 )

@@ -11,7 +11,6 @@ data:
   path: ???
   scaling: quantile
 model: {hidden: [64, 64], dropout: 0.1}
-optimizer: {clip_norm: 1.0, weight_decay: 0.0}
 trainer:
   batch_size: {by_rows: {1000: 64, 3000: 128, 9000: 256}}
   steps: {by_rows: {1000: 1200, 9000: 2400}}
@@ -31,31 +30,39 @@ study:
     optimizer: {weight_decay: null, momentum: null, ema: null, ademamix.alpha: null}
   tasks:
     adult:
+      # A task's settings reach every candidate. An `optimizer:` section would reach AdamW alone.
+      <<: &recipe {optimizer.clip_norm: 1.0, optimizer.weight_decay: 0.0}
       data.path: ${data.path}/adult/adult.data
       data.target: -1
     bike:
+      <<: *recipe
       data.path: ${data.path}/bike-sharing/hour.csv
       data.target: cnt
       data.drop: [casual, registered]
       study.metric: r2
     california:
+      <<: *recipe
       data.path: ${data.path}/california-housing/housing.csv
       data.target: median_house_value
       study.metric: r2
     energy:
+      <<: *recipe
       data.path: ${data.path}/energy-efficiency/ENB2012_data.xlsx
       data.target: Y2
       data.drop: [Y1]
       study.metric: r2
     penguins:
+      <<: *recipe
       data.path: ${data.path}/penguins/penguins.csv
       data.target: species
     red_wine:
+      <<: *recipe
       data.path: ${data.path}/wine-quality/winequality-red.csv
       data.target: quality
       data.task: regression
       study.metric: r2
     white_wine:
+      <<: *recipe
       data.path: ${data.path}/wine-quality/winequality-white.csv
       data.target: quality
       data.task: regression

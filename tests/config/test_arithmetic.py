@@ -10,6 +10,7 @@ from toolkit.config.arithmetic import calculate
         ("1 + 2 * 3", 7),
         ("-(1 + 2) ** 2 / 4", -2.25),
         ("7 // 2 + 7 % 2", 4),
+        ("round(0.126, 2) + round(2.6)", 3.13),
         ("max(1e-3, sqrt(4))", 2),
     ],
 )

@@ -125,6 +125,19 @@ def test_occasional_work_before_a_sum_is_done_once():
     assert len(calls) == 2
 
 
+def test_a_function_that_fails_on_zeros_needs_a_first_value_for_its_slot():
+    def rule(update, param, state, is_shaped: bool = False):
+        old = state.initial("root", np.eye(len(update))) if is_shaped else state.root
+        state.root = optim.when(state.count == 1, np.linalg.inv, update, otherwise=old)
+        return state.root
+
+    grads = {"w": np.diag([2.0, 4.0])}
+    with pytest.raises(UserError, match="tried on a gradient of zeros, and failed: Singular"):
+        optim.stage(rule)().init(grads)
+    tx = optim.stage(rule)(is_shaped=True)
+    assert tx.update(grads, tx.init(grads), grads)[0]["w"].tolist() == [[0.5, 0], [0, 0.25]]
+
+
 def test_draws_differ_by_seed_update_tensor_and_call():
     def rule(update, param, state):
         state.first, state.second = optim.random_normal(param), optim.random_normal(param)

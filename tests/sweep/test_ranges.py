@@ -4,6 +4,7 @@ import pytest
 
 from tests.build.sections.chains import OWN
 from tests.runner.small import presets
+from tests.sweep.studies import TINY
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse
 from toolkit.settings import dotted
@@ -12,6 +13,7 @@ from toolkit.sweep.ranges import optimizer_ranges
 COMPOSER = Composer()
 SGD, ADAM = "tag(log, interval(1e-3, 1.0))", "tag(log, interval(1e-4, 0.1))"
 DECAY, MOMENTUM = "tag(log, interval(1e-4, 0.3))", "interval(0.5, 0.98)"
+POLYAK, MEMORY = "tag(log, interval(0.03, 10.0))", "tag(log, int(interval(3, 50)))"
 
 
 def ranges(line, composer=COMPOSER):
@@ -42,6 +44,9 @@ def test_a_preset_has_its_own_ranges(name):
             {"lr": ADAM, "weight_decay": DECAY, "ema": "interval(0.9, 0.999)"},
         ),
         ("optimizer.chain=[ademamix,lr]", {"lr": ADAM, "ademamix.alpha": "interval(1.0, 8.0)"}),
+        ("optimizer.chain=[lr,polyak]", {"lr": [1.0], "polyak.max_learning_rate": POLYAK}),
+        ("optimizer.chain=[lbfgs,lr,wolfe]", {"lr": [1.0], "lbfgs.memory_size": MEMORY}),
+        ("optimizer.chain=[lbfgs,lr]", {"lr": SGD, "lbfgs.memory_size": MEMORY}),
         ("optimizer.chain=[momentum,lr] optimizer.momentum=0", {"lr": SGD}),
         ("optimizer.chain=[momentum,lr] optimizer.search.lr=null", {"momentum": MOMENTUM}),
         ("optimizer.chain=[momentum,lr] ~optimizer.search.lr", {"momentum": MOMENTUM}),
@@ -66,3 +71,9 @@ def test_an_own_preset_inherits_no_range_that_was_meant_for_other_stages(write):
     assert ranges("optimizer=heavy", Composer()) == {"lr": SGD, "momentum": MOMENTUM}
     assert ranges("optimizer=given", Composer()) == {"lr": "interval(1,2)"}
     assert ranges("optimizer=fixed", Composer()) == {}
+
+
+def test_a_chain_that_finds_its_own_steps_runs_at_a_rate_of_1(study):
+    summary = study(f"compare optimizer.chain=[adam,lr],[lr,polyak] {TINY}")
+    [polyak] = [x for x in summary["verdict"]["candidates"] if "polyak" in x["name"]]
+    assert polyak["point"]["optimizer.lr"] == "1.0"

@@ -153,6 +153,8 @@ class _OptaxChain:
         """One stage, into which any schedules of its settings are injected."""
         if stage.name == "lr":
             return f"optax.scale_by_learning_rate({self._rate()})"
+        if "consistent_rms" in stage.schedules:
+            raise refusal("optax", stage, "optax's takes no schedule for consistent_rms")
         settings = {
             key: key if key in stage.schedules else repr(x) for key, x in stage.settings.items()
         }

@@ -20,8 +20,8 @@ _OPERATORS: dict[type, Callable[..., float]] = {
     ast.UAdd: operator.pos,
 }
 _FUNCTIONS: dict[str, Any] = {
-    each.__name__: each
-    for each in (min, max, round, math.floor, math.ceil, math.sqrt, math.log, math.exp)
+    **{x.__name__: x for x in (min, max, math.floor, math.ceil, math.sqrt, math.log, math.exp)},
+    "round": lambda number, digits=0: round(number, int(digits)),
 }
 _EXACT = 2**53
 

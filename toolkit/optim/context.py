@@ -163,7 +163,7 @@ def when(condition: Any, function: Callable[..., Any], *args: Any, otherwise: An
             "one truth value; to choose element by element, use np.where."
         )
     if call.is_trial:
-        return otherwise if all(map(np.ndim, olds)) else on_arrays(function, *args)
+        return otherwise if all(map(np.ndim, olds)) else _first_result(call, function, args)
 
     def choose(holds: Any, *values: Any) -> Any:
         if holds and not _IS_IDLE.get():
@@ -215,6 +215,18 @@ def _current(name: str) -> RuleCall:
     if (call := _CALL.get(None)) is None:
         raise UserError(f"optim.{name} only works inside a rule that has @optim.stage.")
     return call
+
+
+def _first_result(call: RuleCall, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """What the function of `when` gives in a trial, from which a new slot takes its shape."""
+    try:
+        return on_arrays(function, *args)
+    except (np.linalg.LinAlgError, ArithmeticError) as error:
+        raise UserError(
+            f"{call.stage} calls optim.when with a slot that has no shape yet, so its function was "
+            f"tried on a gradient of zeros, and failed: {error}. Give the slot a first value, as "
+            "in otherwise=state.initial('root', np.eye(len(update)))."
+        ) from error
 
 
 def _add_up(sums: dict[str, Any], call: RuleCall) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from toolkit.sweep.execution import context_of, drive, require_runnable, rewrite
 from toolkit.sweep.extension import extend, key_of
 from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
+from toolkit.sweep.summary import summarise
 from toolkit.sweep.trials import TrialFactory
 from toolkit.tracking.lookup import store_of
 from toolkit.tracking.uploader import Uploader
@@ -93,10 +94,11 @@ def judge_again(folder: SweepFolder, judged: Mapping[str, Any]) -> Summary:
     """Write the results of a sweep anew. `judged` has other study settings for a comparison."""
     if not (tasks := folder.tasks()):
         return rewrite_results(folder, judged)
-    summaries = {}
-    for name, study in tasks.items():
+    # Settings that one task refuses must not change the files of another.
+    for name, study in tasks.items() if judged else ():
         with in_task(name):
-            summaries[name] = rewrite_results(study, judged)
+            summarise(study, judged)
+    summaries = {name: rewrite_results(study, judged) for name, study in tasks.items()}
     return write_benchmark_results(folder, summaries)
 
 

@@ -49,7 +49,13 @@ def _of_rate(config: Config, composer: Composer) -> Config:
     chain, scaling = config["chain"], _scaling(config)
     if scaling and scaling[-1] not in built_in_stages(config.get("custom")):
         return {"lr": _ANY_RATE}
-    ranges = _ranges(STAGES[scaling[-1]].rates if scaling else "sgd", composer)
+    preset = STAGES[scaling[-1]].rates if scaling else "sgd"
+    ranges = _ranges(preset, composer)
+    if "lr" not in ranges:
+        # The preset fixes its rate, which suits a chain that finds each step's length itself.
+        is_found = any(STAGES[name].sets_rate for name in chain if name in STAGES)
+        fixed = [composer.presets("optimizer", preset)["lr"]]
+        ranges["lr"] = fixed if is_found else _ranges("sgd", composer)["lr"]
     is_decoupled = scaling and "weight_decay" in chain[chain.index(scaling[0]) :]
     wanted = ["lr", "weight_decay"] if is_decoupled and config["weight_decay"] else ["lr"]
     return {key: ranges[key] for key in wanted if key in ranges}

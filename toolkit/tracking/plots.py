@@ -83,7 +83,7 @@ def _panels(count: int, width: float = 4.2, height: float = 3.4) -> tuple[Figure
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
-def _log_scale(axes: Axes, axis: str) -> None:
+def log_scale(axes: Axes, axis: str) -> None:
     """Make an axis logarithmic, with plain numbers as labels, since formulas are switched off."""
     axes.set(**{f"{axis}scale": "log"})
     getattr(axes, f"{axis}axis").set_major_formatter("{x:g}")
@@ -111,7 +111,7 @@ def _curves(lines: Sequence[Mapping[str, float]], monitor: str, best_step: int |
         axes.set(title=title, xlabel="step")
     losses = series("train/batch_loss")[1] + series("val/loss")[1]
     if losses and 0 < 30 * min(losses) < max(losses):
-        _log_scale(panels[0], "y")
+        log_scale(panels[0], "y")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
@@ -134,7 +134,7 @@ def _layers(lines: Sequence[Mapping[str, float]]) -> Figure:
         if what == "dead_units":
             axes.set_ylim(-0.03, 1.03)
         elif values and 0 < 30 * min(values) < max(values):
-            _log_scale(axes, "y")
+            log_scale(axes, "y")
     labels = [shortened(layer, 32) for layer in drawn]
     figure.legend(drawn.values(), labels, loc="outside lower center", ncols=6)
     return figure
@@ -217,7 +217,7 @@ def _range_test(content: Mapping[str, Any], split: str) -> Figure:
     axes.plot(rates, smoothed, color=_COLOURS["train"], label="smoothed")
     if (rate := content["suggestion"]) is not None:
         axes.axvline(rate, color=_COLOURS["val"], linestyle="--", label=f"suggested: {rate:g}")
-    _log_scale(axes, "x")
+    log_scale(axes, "x")
     axes.set(title="Learning-rate range test", xlabel="learning rate", ylabel=f"{split} loss")
     axes.set_ylim(top=min(axes.get_ylim()[1], smoothed[0] + abs(smoothed[0])))
     axes.set_ylim(bottom=min(content["losses"]) - 0.05 * abs(smoothed[0]))

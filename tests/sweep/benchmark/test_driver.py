@@ -8,11 +8,16 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from mlflow import MlflowClient
 
 from tests.kills import kill, start, until
 from tests.sweep.studies import FAULTY, QUIET, SMALL, STOPPING, TINY, summary_of
 from toolkit.cli.main import main
+from toolkit.config.compose import Composer
+from toolkit.runner.resolve import Resolver
+from toolkit.sweep.benchmark.tasks import tasks_of
+from toolkit.sweep.request import Request
 
 TWO = f"compare optimizer=sgd,adam data=digits,diabetes {TINY}"
 UNTUNED = "study.trials=0 study.seeds=2 study.splits=1"
@@ -116,6 +121,7 @@ def test_an_extended_benchmark_concludes_as_one_made_in_one_go(study, says, here
         2, "resume", "s", "data=digits,friedman", "study.seeds=3"
     )
     assert "in the task digits: trainer.steps" in says(2, "resume", "s", "trainer.steps=99")
+    assert "would change data.path of the task digits" in says(2, "resume", "s", "data.path=x")
     assert before == (
         (here / "s/sweep.json").read_bytes(),
         (here / "s/tasks/digits/sweep.json").read_bytes(),
@@ -153,6 +159,39 @@ def test_a_budget_is_shared_among_the_tasks(study, says, here):
     assert budgets() == ["1m", "30s", "30s"]
     says(0, "resume", "s", "study.budget=3m", "data=digits,diabetes,friedman")
     assert budgets() == ["3m", "60s", "60s", "60s"]
+    says(0, "resume", "s", "study.budget=600")
+    assert budgets() == [600, "200s", "200s", "200s"]
+
+
+def test_a_task_follows_its_own_settings_and_they_stay_frozen(study, says, write, here):
+    write(
+        "experiments/mine.yaml",
+        r"""# @package _global_
+trainer: {batch_size: 10}
+study:
+  tasks:
+    a: {trainer.batch_size: 20, optimizer.lr: '${calc:1/${trainer.batch_size}}'}
+    b: {trainer.batch_size: 20, optimizer.lr: '\${calc:1/\${trainer.batch_size}}'}
+""",
+    )
+    summary = study(f"compare experiment=mine optimizer=sgd,adam {UNTUNED}")
+    configs = (here / f"s/tasks/{name}/0/config.yaml" for name in summary["tasks"])
+    assert [yaml.safe_load(x.read_text())["optimizer"]["lr"] for x in configs] == [0.1, 0.05]
+    said = says(2, "resume", "s", "study.tasks.a.trainer.patience=5")
+    assert "would change trainer.patience of the task a, whose trials are frozen" in said
+
+
+def test_the_papers_recipe_reaches_every_optimizer():
+    resolver = Resolver(Composer())
+    tasks = tasks_of(["experiment=studies/tabular_optimizers", "data.path=x"], resolver)
+    assert len(tasks) == 7
+    for lines in tasks.values():
+        request = Request.read("compare", lines, resolver.composer)
+        [candidates] = request.varied
+        assert len(candidates) == 15
+        drafts = (resolver.composer.draft([*request.fixed, each]) for each in candidates)
+        optimizers = [draft.config["optimizer"] for draft in drafts]
+        assert {(x["clip_norm"], x["weight_decay"]) for x in optimizers} == {(1, 0)}
 
 
 def test_a_report_takes_another_baseline_and_a_refit_needs_a_task(study, says, here):
@@ -163,6 +202,9 @@ def test_a_report_takes_another_baseline_and_a_refit_needs_a_task(study, says, h
         [x for x in each["candidates"] if x["name"] != each["baseline"]] for each in (first, other)
     )
     assert (then["wins"], then["ties"], then["losses"]) == (now["losses"], now["ties"], now["wins"])
+    judged = (here / "s/tasks/digits/summary.json").read_bytes()
+    assert "in the task diabetes" in says(2, "report", "s", "study.metric=log_loss")
+    assert (here / "s/tasks/digits/summary.json").read_bytes() == judged
     assert "s/tasks/digits, s/tasks/diabetes" in says(2, "refit", "s")
     assert "finished" in says(0, "refit", "s/tasks/diabetes")
 

@@ -80,7 +80,7 @@ def test_every_kind_of_study_has_every_format(study, says, here, line, tables):
     assert (here / "out/f.pdf").read_bytes() == (here / "out/again.pdf").read_bytes()
     assert (here / "out/f.pdf").read_bytes().startswith(b"%PDF")
     if "tasks" in summary:
-        assert NAME in cells
+        assert {NAME, f"{NAME} ↑", "b ↓"} <= {*cells}
         assert "$x^2$&lt;b&gt;&amp;%_</a>" in (here / "s/report.html").read_text()
 
 
@@ -94,6 +94,13 @@ def test_a_name_is_no_formula_in_a_figure(study, says, write, here):
     says(0, "report", "s", "-o", "f.svg")
     drawn = [*ElementTree.parse(here / "f.svg").getroot().itertext()]
     assert all(each["name"] in drawn for each in summary["verdict"]["candidates"])
+
+
+def test_a_logarithmic_axis_has_plain_numbers(study, says, here):
+    study("-m data=diabetes optimizer=adam optimizer.lr=0.01,100 trainer.monitor=val/loss")
+    says(0, "report", "s", "-o", "f.svg")
+    drawn = {x.strip() for x in ElementTree.parse(here / "f.svg").getroot().itertext()}
+    assert {"1", "10", "100"} <= drawn
 
 
 def test_a_format_that_is_unclear_is_refused(study, says):

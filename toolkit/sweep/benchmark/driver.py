@@ -8,6 +8,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from toolkit.build.inputs import from_where_it_started
+from toolkit.config.components import read_section
+from toolkit.config.overrides import parse
+from toolkit.config.schema import StudySettings
 from toolkit.errors import Stopped, UserError, listing, redacted
 from toolkit.runner.signals import stopping_gently
 from toolkit.storage import Result, Summary, SweepFolder, SweepRecord, SweepState
@@ -131,10 +134,11 @@ def extend_benchmark(
             stack.enter_context(each.held())
             sweeps[name] = OpenSweep(context_of(each, how.trusted), how)
         first = next(iter(sweeps.values()))
-        planned = _added_tasks(record, lines, first) if of_tasks else {}
         rest, study = [line for line in lines if line not in of_tasks], record.study
-        for budget in (x.partition("=")[2] for x in lines if key_of(x) == "study.budget"):
-            study = replace(study, budget=None if budget == "null" else budget)
+        planned = _added_tasks(record, rest, of_tasks, first) if of_tasks else {}
+        for given in (parse(x) for x in lines if key_of(x) == "study.budget"):
+            settings = read_section(StudySettings, {"study": {"budget": given.value}}, "study")
+            study = replace(study, budget=settings.budget)
             rest = merged_lines(rest, budget_share(study.budget, len(sweeps) + len(planned)))
         larger = {}
         for name, sweep in sweeps.items() if rest else ():
@@ -151,22 +155,33 @@ def extend_benchmark(
 
 
 def _added_tasks(
-    record: SweepRecord, lines: Sequence[str], first: OpenSweep
+    record: SweepRecord, common: Sequence[str], of_tasks: Sequence[str], first: OpenSweep
 ) -> dict[str, PlannedSweep]:
-    """The tasks that these overrides add. They are composed as the `first` task's trials are."""
+    """The tasks that `of_tasks` add. They are composed as the `first` task's trials are."""
     context, how = first.context, first.how
     stored = [x for x in overrides_of(record) if not key_of(x).startswith(("hydra", "sweep."))]
     if not how.trusted:
         require_no_interpolation(stored)
     require_all_unchanged(first)
-    now = merged_lines(
-        stored, lines, [f"sweep.workers={record.workers}"] * bool(record.sweep.workers)
-    )
+    workers = [f"sweep.workers={record.workers}"] * bool(record.sweep.workers)
+    before = merged_lines(stored, common, workers)
+    now = merged_lines(before, of_tasks)
     with context.code.scope(), from_where_it_started(context.spec_of(first.trials[0])):
-        tasks = tasks_of(now, how.resolver)
-        if lost := [name for name in record.tasks or () if name not in tasks]:
-            raise UserError(f"the study has the task {lost[0]}. List it too, beside the new ones.")
-        return _planned({k: x for k, x in tasks.items() if k not in (record.tasks or ())}, now, how)
+        tasks, earlier = tasks_of(now, how.resolver), tasks_of(before, how.resolver)
+        for name in record.tasks or ():
+            _require_kept(name, earlier.get(name, []), tasks.pop(name, None))
+        return _planned(tasks, now, how)
+
+
+def _require_kept(name: str, before: Sequence[str], now: Sequence[str] | None) -> None:
+    """Refuse an extension that drops or changes a task. Its share of the budget may change."""
+    if now is None:
+        raise UserError(f"the study has the task {name}. List it too, beside the new ones.")
+    if changed := {*map(key_of, {*before} ^ {*now})} - {"study.budget"}:
+        raise UserError(
+            f"this would change {listing(sorted(changed))} of the task {name}, whose trials are "
+            "frozen. Add a task under a new name, or start a new study."
+        )
 
 
 def _planned(tasks: Tasks, lines: Sequence[str], how: Execution) -> dict[str, PlannedSweep]:

@@ -10,6 +10,7 @@ from toolkit.settings import dotted, spelled
 from toolkit.storage import SweepRecord, Trial
 from toolkit.storage.sweep_records import ComparisonDesign
 from toolkit.sweep import search
+from toolkit.sweep.compare.fairness import one_sided
 from toolkit.sweep.compare.metrics import TO_TARGET, is_counted
 from toolkit.sweep.compare.plan import Job, Plan
 from toolkit.sweep.compare.procedure import expected_jobs, opening_jobs
@@ -135,7 +136,7 @@ def _candidates(
     """The overrides and the space of each candidate, by name, and some valid trials."""
     maker, given = StudyTrials(factory, request.fixed_lines), search.given_space(request, factory)
     candidates: dict[str, list[str]] = {}
-    spaces, samples, data = {}, [], {}
+    spaces, samples, data, drafts = {}, [], {}, {}
     for chosen in combinations(request.varied):
         found, own = factory.resolve([*request.fixed, *chosen])
         lines = search.texts(each for each in chosen if each.key not in found.unused)
@@ -151,7 +152,7 @@ def _candidates(
             space = search.usual_space(found.draft, request, factory) | given
         tried = maker.try_out(space, lines)
         used = {key for trial in tried for key in trial.point}
-        candidates[name], data[name] = lines, (found.spec.data, own)
+        candidates[name], data[name], drafts[name] = lines, (found.spec.data, own), found.draft
         spaces[name] = {key: each for key, each in space.items() if key in used}
         samples += tried
     if len(candidates) < 2 or "" in candidates:
@@ -160,6 +161,7 @@ def _candidates(
             "name at least two candidates with a comma list, as in optimizer=sgd,adamw."
         )
     require_one_data_set(data)
+    factory.warnings |= dict.fromkeys(one_sided(drafts, spaces, factory.resolver.composer))
     return candidates, spaces, samples
 
 

@@ -18,7 +18,7 @@ from toolkit.sweep.report.charts import Chart, Forest
 from toolkit.sweep.report.rankings import differences, rankings
 from toolkit.sweep.report.study import Study
 from toolkit.tracking.fonts import fonts_for
-from toolkit.tracking.plots import STYLE
+from toolkit.tracking.plots import STYLE, log_scale
 
 # Those of templates/style.css. On paper without colours, the dashes tell the lines apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -28,7 +28,7 @@ _OUTCOMES = {"wins": "#0072b2", "ties": "#c9ced6", "losses": "#d55e00"}
 # Text stays text, which can be searched and edited, and the same study gives the same bytes.
 _VECTOR = {"font.size": 8, "svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "toolkit"}
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-_WIDTH, _ROW_HEIGHT, _LABEL_LENGTH = 7.2, 0.21, 48
+_WIDTH, _ROW_HEIGHT, _LABEL_LENGTH, _PANEL_LABEL_LENGTH = 7.2, 0.21, 48, 28
 
 
 def figure_of(kind: str, summary: Summary, record: SweepRecord) -> bytes:
@@ -53,6 +53,8 @@ def _benchmark(overall: Overall) -> Figure:
     _forest(gains, charts.improvements, names)
     gains.axvline(0, color=_GREY, linewidth=0.7, zorder=0)
     _forest(ranks, charts.ranks, names)
+    for axes in (ranks, gains):
+        axes.set_xlabel(textwrap.fill(axes.get_xlabel(), _PANEL_LABEL_LENGTH))
     for place, row in enumerate(rows):
         left = 0
         for outcome, count in zip(
@@ -90,7 +92,9 @@ def _forest(axes: Axes, forest: Forest, names: Sequence[str]) -> None:
         if row.value is not None:
             axes.plot(row.value, place, "o", color=colour, ms=4)
     scale = forest.scale
-    axes.set(xscale="log" if scale.log else "linear", xlim=(scale.low, scale.high))
+    if scale.log:
+        log_scale(axes, "x")
+    axes.set_xlim(scale.low, scale.high)
     axes.set(xlabel=_label(forest.label, 2 * _LABEL_LENGTH), ylim=(len(names) - 0.4, -0.6))
     axes.set_yticks(range(len(names)), [*map(_row_label, names)], linespacing=0.9)
     if scale.whole:

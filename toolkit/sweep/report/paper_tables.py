@@ -9,6 +9,8 @@ from toolkit.sweep.compare.wording import bound, rounded
 from toolkit.sweep.report.scales import figure
 from toolkit.sweep.summary import rankings_of
 
+_ARROWS = {"max": "↑", "min": "↓"}
+
 
 @dataclass(frozen=True)
 class TextTable:
@@ -50,13 +52,17 @@ def overall_table(overall: Overall) -> TextTable:
 def score_table(overall: Overall, tasks: Mapping[str, Verdict | None]) -> TextTable:
     """Each candidate's mean score on each task."""
     verdicts = {name: verdict for name, verdict in tasks.items() if verdict}
-    header = ["candidate", *(f"{name} ({_directed(x)})" for name, x in verdicts.items())]
+    header = ["candidate", *(f"{name} {_ARROWS[x['direction']]}" for name, x in verdicts.items())]
+    by_metric: dict[str, list[str]] = {}
+    for name, verdict in verdicts.items():
+        by_metric.setdefault(verdict["metric"], []).append(name)
     rows, best = [], set()
     for place, each in enumerate(overall["candidates"]):
         scores = (verdict["standings"][each["name"]]["score"] for verdict in verdicts.values())
         rows.append([each["name"], *("diverged" if x is None else figure(x) for x in scores)])
         best |= {(place, k) for k, name in enumerate(verdicts, 1) if each["gaps"][name] == 0}
-    caption = "The mean score of the confirming runs on each task. The best is in bold."
+    metrics = "; ".join(f"{metric} on {', '.join(names)}" for metric, names in by_metric.items())
+    caption = f"The mean score of the confirming runs: {metrics}. The best is in bold."
     return TextTable(caption, header, rows, best)
 
 
@@ -71,10 +77,6 @@ def verdict_table(tasks: Mapping[str, Verdict | None]) -> TextTable:
         rows.append([name, verdict["metric"], recommended, bound(regret), margin, state])
     header = ["task", "metric", "recommended", "behind by at most", "margin", "decision"]
     return TextTable("The decision on each task by itself.", header, rows)
-
-
-def _directed(verdict: Verdict) -> str:
-    return f"{verdict['metric']} {'↑' if verdict['direction'] == 'max' else '↓'}"
 
 
 def _candidate_table(verdict: Verdict) -> TextTable:
