@@ -112,7 +112,11 @@ def test_a_run_equals_that_on_the_cpu_and_no_step_waits_or_transfers(stand_in, h
         "optimizer=prodigy",
         "optimizer=polyak_sgd",
         "optimizer=cautious_adamw",
-        "optimizer.chain=[lbfgs,lr] optimizer.lr=0.01 trainer.limit_batches=1 trainer.eval_every=6",
+        # On a single batch, each step would begin an epoch, and upload that epoch's order.
+        pytest.param(
+            "optimizer.chain=[lbfgs,lr] optimizer.lr=0.01",
+            marks=pytest.mark.filterwarnings("ignore:lbfgs takes the change"),
+        ),
         "optimizer.chain=[add_noise,adam,lr]",
         "optimizer=shampoo optimizer.shampoo.precondition_frequency=2",
     ],
