@@ -38,6 +38,8 @@ def test_it_works_on_the_command_line(resolve):
         ("'__import__(\"os\").getpid()'", "cannot calculate"),
         ("'(1).real'", "cannot calculate"),
         ("width / 2", "cannot calculate 'width / 2'. Use numbers"),
+        ("sqrt(4)", "put brackets in quotes"),
+        ("2^-8", "**"),
         ("1 / 0", "'1 / 0' has no value"),
         ("9 ** 9 ** 9", "has no value"),
     ],

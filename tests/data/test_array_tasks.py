@@ -134,6 +134,7 @@ def test_an_autoencoder_predicts_pictures_in_their_own_units(research, train, li
             "model=sequential model.layers=[{embedding:4},linear]",
             lambda ids: ids[:, :-1] % 2,
         ),
+        ("tags", "model.width=16 model.layers=1 model.heads=2", lambda ids: ids[:, :-1] % 2),
         ("first", "", lambda ids: ids[:, 0] % 2),
     ],
 )

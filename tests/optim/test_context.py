@@ -173,6 +173,13 @@ def test_draws_differ_by_seed_update_tensor_and_call():
             "gradients of grad_fn .* differ in structure",
         ),
         (lambda u, p, s: optim.when(u > 0, abs, u, otherwise=p), {}, "one truth value"),
+        (lambda u, p, s: optim.when(False, abs(u), otherwise=p), {}, "where a function belongs"),
+        (
+            lambda u, p, s: optim.when(True, optim.gradient_at, p, otherwise=u),
+            BATCH,
+            "not in a function that optim.when calls",
+        ),
+        (lambda u, p, s: optim.random_normal(u.shape), {}, "Pass an array, not its shape"),
         (
             lambda u, p, s: u * (optim.global_sum(u) if u.ndim else optim.loss_value()),
             BATCH,
@@ -183,6 +190,15 @@ def test_draws_differ_by_seed_update_tensor_and_call():
 def test_what_cannot_be_answered_is_named(rule, batch, message):
     with pytest.raises(UserError, match=message):
         once(rule, draw(0), draw(1), **batch)
+
+
+def test_a_fused_stage_must_pass_its_arrays_to_the_function_of_when():
+    @optim.stage
+    def closes(update, param, state):
+        return optim.when(state.count == 1, lambda: np.sign(update), otherwise=update)
+
+    with interpreted(), pytest.raises(UserError, match="Pass them as its arguments"):
+        train(bound(closes(), fused=True), [0])
 
 
 def test_the_functions_say_where_they_belong():

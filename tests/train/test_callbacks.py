@@ -86,6 +86,7 @@ def test_a_callback_stops_a_run_and_resumes_with_its_state(says):
         (own("takes_nothing"), "must take the validation"),
         (own("Unsaved"), "state_dict must hold only"),
         (f"{own('right')} trainer.callbacks.right.rows=many", "right.rows: expected a whole"),
+        ("trainer.callbacks._target_=calls.Right", "as in trainer.callbacks.NAME._target_"),
         ("trainer.callbacks.right.rows=3", "right._target_ is missing"),
     ],
 )

@@ -54,8 +54,14 @@ def chosen_run(name: str) -> RunFolder:
         if state.status == "finished":
             raise UserError(f"no run of {name} finished, so it has no settings to take.")
         raise UserError(f"{name} has no best run yet. Finish it, or name one of its trials.")
-    if found.read(SweepRecord).comparison and (summary := found.read_summary())["verdict"]:
+    record = found.read(SweepRecord)
+    if record.comparison and (summary := found.read_summary())["verdict"]:
         return RunFolder(found.path / str(typical_run(summary)))
+    if record.kind == "sweep" and any("data" in x for x in found.read_summary()["settings"]):
+        raise UserError(
+            f"{name} has a best run for each of several data sets. Name one of its trials, such "
+            f"as {shown(found.path / str(state.best))}."
+        )
     return RunFolder(found.path / str(state.best))
 
 

@@ -41,6 +41,7 @@ _DEFAULTS = {"data": "digits", "model": "mlp", "loss": "cross_entropy", "schedul
 _DATA_FOR_LOSS = {"ctc": "digit_lines"} | dict.fromkeys(
     ("poisson", "tweedie", "quantile", "gaussian_nll"), "diabetes"
 )
+_BRACKETS = "Inside ${…}, put brackets in quotes and powers as **, as in ${calc:'sqrt(2)**-8'}."
 _CHOICE_IN_FILE = (
     "In a file, an option is chosen under `defaults:`, with a line like `- override /{}: {}`."
 )
@@ -316,7 +317,8 @@ def _as_user_errors() -> Iterator[None]:
         problem = re.sub(
             r"^\w+ raised while resolving interpolation: (?=cannot calc|')", "", str(error)
         )
-        raise kind(f"{problem.splitlines()[0]}.", str(error.full_key or "")) from error
+        hint = f" {_BRACKETS}" if problem.startswith("token recognition") else ""
+        raise kind(f"{problem.splitlines()[0]}.{hint}", str(error.full_key or "")) from error
     except (HydraException, ValueError) as error:
         if isinstance(error, UserError):
             raise

@@ -153,7 +153,7 @@ class TransformerBlock(Module):
 class Transformer(Module):
     """A decoder, from tokens [N, T] to the logits of each next one, [N, T, num_tokens].
 
-    The output layer is the embedding.
+    The output layer is the embedding, unless `out_features` asks for another number of logits.
 
     Args:
         num_tokens: The size of the vocabulary.
@@ -166,6 +166,7 @@ class Transformer(Module):
         dropout: The probability of dropout after attention and after the feed-forward layer.
         logit_cap: The bound of a soft cap on the logits, or None.
         init_std: If given, every weight is drawn from a normal of this spread, the norms' too.
+        out_features: The number of labels that a position can have, by default `num_tokens`.
     """
 
     @checked
@@ -181,8 +182,12 @@ class Transformer(Module):
         dropout: Fraction = 0.0,
         logit_cap: Positive | None = 30.0,
         init_std: Positive | None = None,
+        out_features: Count | None = None,
     ) -> None:
-        self.embedding = Parameter((num_tokens, width), init.normal(std=0.02), "tied")
+        labels, small = out_features or num_tokens, init.normal(std=0.02)
+        is_tied = labels == num_tokens
+        self.embedding = Parameter((num_tokens, width), small, "tied" if is_tied else "embedding")
+        self.head = None if is_tied else Parameter((labels, width), small, "output")
         self.final_norm = RMSNorm(width, unit_offset=True)
         sizes = width, heads, head_size, kv_heads, hidden, dropout
         require_room_for_copies(TransformerBlock(*sizes), layers, "layers")
@@ -200,5 +205,5 @@ class Transformer(Module):
         x = math.sqrt(self.embedding.shape[1]) * ops.embedding(tokens, self.embedding)
         for place, layer in enumerate(self.layers):
             x = layer(x, cache[place] if cache else None)
-        logits = ops.dense(self.final_norm(x), self.embedding)
+        logits = ops.dense(self.final_norm(x), self.embedding if self.head is None else self.head)
         return ops.soft_cap(logits, self.logit_cap) if self.logit_cap else logits

@@ -60,7 +60,7 @@ class _Waiting(BaseException):
         self.function, self.question = function, question
 
 
-_CALL: ContextVar[RuleCall] = ContextVar("rule_call")
+_CALL: ContextVar[RuleCall | None] = ContextVar("rule_call")
 _IS_IDLE = ContextVar("is_idle", default=False)
 
 
@@ -150,8 +150,9 @@ def when(condition: Any, function: Callable[..., Any], *args: Any, otherwise: An
 
     Args:
         condition: One truth value, such as `(state.count - 1) % 10 == 0`.
-        function: Any Python function. It gets real arrays, also in a fused stage.
-        args: Its arguments.
+        function: A Python function of real arrays, also in a fused stage. It cannot call this
+            module's functions.
+        args: Its arguments, which must hold all that it needs of the update, parameter and state.
         otherwise: What to give instead, usually the slot that holds the last result. It is a
             tuple if the function returns one.
     """
@@ -162,6 +163,12 @@ def when(condition: Any, function: Callable[..., Any], *args: Any, otherwise: An
             f"{call.stage} gives optim.when a condition of shape {np.shape(condition)}. It takes "
             "one truth value; to choose element by element, use np.where."
         )
+    if not callable(function):
+        raise UserError(
+            f"{call.stage} gives optim.when a value where a function belongs. Pass the function "
+            "and then its arguments, as in optim.when(is_due, np.sign, update, otherwise=update)."
+        )
+    function = partial(_outside_rule, call.stage, function)
     if call.is_trial:
         return otherwise if all(map(np.ndim, olds)) else _first_result(call, function, args)
 
@@ -213,8 +220,27 @@ def _belonging(result: Any, like: Array) -> Array:
 
 def _current(name: str) -> RuleCall:
     if (call := _CALL.get(None)) is None:
-        raise UserError(f"optim.{name} only works inside a rule that has @optim.stage.")
+        raise UserError(
+            f"optim.{name} only works inside a rule that has @optim.stage, and not in a function "
+            "that optim.when calls. Call it in the rule itself."
+        )
     return call
+
+
+def _outside_rule(stage: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call the function of `when` as a fused stage must: on its arguments, and outside the rule."""
+    token = _CALL.set(None)
+    try:
+        result = function(*args)
+    finally:
+        _CALL.reset(token)
+    results = result if isinstance(result, tuple) else (result,)
+    if any(isinstance(x, Symbol) for x in results):
+        raise UserError(
+            f"the function that {stage} gives optim.when reads the rule's own variables. Pass them "
+            "as its arguments, as in optim.when(is_due, np.sign, update, otherwise=update)."
+        )
+    return result
 
 
 def _first_result(call: RuleCall, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -264,6 +290,8 @@ def _differentiate(points: Leaves, call: RuleCall) -> Leaves:
 
 
 def _draw(sampler: Callable[..., Array], like: Array, call: RuleCall) -> Array:
+    if isinstance(like, tuple):
+        raise UserError(f"{call.stage} asks for draws like {like}. Pass an array, not its shape.")
     context, shape, update = call.context, np.shape(like), call.update
     key = random.key(context.seed, f"stage/{call.leaf}", *context.place, call.asked)
     is_traced = isinstance(update, Symbol)

@@ -121,7 +121,8 @@ def _layers(lines: Sequence[Mapping[str, float]]) -> Figure:
     names = dict.fromkeys(name for line in lines for name in line if name.startswith("layers/"))
     layers = list(dict.fromkeys(name.removeprefix("layers/").rpartition("/")[0] for name in names))
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(layers)))
-    figure, panels = _panels(len(_LAYER_PANELS), 3.4, 3.4 + 0.2 * (len(layers) // 6))
+    columns = 6 if all(len(layer) <= 16 for layer in layers) else 4
+    figure, panels = _panels(len(_LAYER_PANELS), 3.4, 3.4 + 0.2 * (len(layers) // columns))
     drawn = {}
     for axes, (what, title) in zip(panels, _LAYER_PANELS.items(), strict=True):
         for layer, colour in zip(layers, colours, strict=True):
@@ -136,7 +137,7 @@ def _layers(lines: Sequence[Mapping[str, float]]) -> Figure:
         elif values and 0 < 30 * min(values) < max(values):
             log_scale(axes, "y")
     labels = [shortened(layer, 32) for layer in drawn]
-    figure.legend(drawn.values(), labels, loc="outside lower center", ncols=6)
+    figure.legend(drawn.values(), labels, loc="outside lower center", ncols=columns)
     return figure
 
 

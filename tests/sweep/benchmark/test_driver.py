@@ -222,7 +222,7 @@ def test_a_task_whose_runs_fail_holds_up_no_other_and_is_tried_again(study, writ
     assert "mean rank over 2 tasks" in says(0, "resume", "s", "--trust-code")
 
 
-def test_a_grid_ranks_each_data_set_apart(study):
+def test_a_grid_ranks_each_data_set_apart(study, says):
     summary = study("-m data=friedman data.noise=0.1,9 data.split_seed=0,1 optimizer=sgd,adam")
     assert [each["data"] for each in summary["settings"]] == ["data.noise=0.1"] * 2 + [
         "data.noise=9"
@@ -233,6 +233,7 @@ def test_a_grid_ranks_each_data_set_apart(study):
         "data=friedman"
     ] * 2
     assert "on data=diabetes" in study.out
+    assert "each of several data sets" in says(2, "refit", "other")
     summary = study("-m data=diabetes data.scale_target=true,false", "same")
     assert not any("data" in each for each in summary["settings"])
 

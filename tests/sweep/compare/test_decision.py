@@ -46,6 +46,18 @@ def test_the_advice_is_for_the_source_of_the_doubt(spread, rows, more):
     assert advice["amount"] == 20_000 if rows else 12 < advice["amount"] <= 120
 
 
+def test_the_best_mean_is_named_if_its_wider_bound_keeps_it_from_being_recommended():
+    found = decide(
+        {"a": noisy(0.9, 0.002, 1), "b": noisy(0.901, 0.1, 2), "c": noisy(0.9005, 0.002, 3)}
+        | {"d": noisy(0.9, 0.1, 4)}
+    )
+    assert found.recommended in ("a", "c")
+    assert found.regrets["b"] > found.regret
+    assert wording.statement(found).endswith(
+        f" b has the best mean, but may be up to {wording.bound(found.regrets['b'])} behind."
+    )
+
+
 def test_a_candidate_that_always_diverges_is_out():
     found = decide({"lost": scores([np.nan] * 5), "a": scores([0.1, 0.5, 0.9, 0.2, 0.3])})
     assert (found.winner, found.is_decided) == ("a", True)

@@ -14,6 +14,9 @@ def build_callbacks(values: Config | None) -> tuple[Callbacks, Config | None]:
     """The callbacks, and the settings that they were made with. A null one is left out."""
     named, config = {}, {}
     for name, own in (values or {}).items():
+        if name == "_target_":
+            problem = "needs a name of your choice, as in trainer.callbacks.NAME._target_."
+            raise UserError(problem, "trainer.callbacks._target_")
         if own is not None:
             with under(f"trainer.callbacks.{name}"):
                 named[name], config[name] = _callback(require_mapping(own))

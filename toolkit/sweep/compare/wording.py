@@ -26,7 +26,7 @@ def joined(names: Sequence[str]) -> str:
 
 
 def statement(decision: Decision) -> str:
-    """The decision in two sentences, and a third if the recommended candidate may diverge."""
+    """The decision in a few sentences, which also say if the recommended candidate may diverge."""
     lost = decision.evidence.diverged[decision.ranking[0]]
     caveat = f" But it diverged in {lost.sum()} of {lost.size} runs."
     return _recommendation(decision) + (caveat if decision.recommended and lost.any() else "")
@@ -51,7 +51,11 @@ def _recommendation(decision: Decision) -> str:
     behind = f"at most {bound(decision.regret)} behind the best {sure}"
     if decision.is_decided:
         return f"Use {first}. It is {behind}, which is within {margin}."
-    return f"Undecided: for now, use {first}. It is {behind}, which exceeds {margin}."
+    said = f"Undecided: for now, use {first}. It is {behind}, which exceeds {margin}."
+    if (leader := decision.contenders[0]) != first:
+        wider = bound(decision.regrets[leader])
+        said += f" {leader} has the best mean, but may be up to {wider} behind."
+    return said
 
 
 def so_far(decision: Decision) -> str:

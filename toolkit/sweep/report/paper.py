@@ -39,7 +39,7 @@ def for_a_paper(kind: str, summary: Summary, record: SweepRecord) -> str | bytes
 
 def as_markdown(table: TextTable) -> str:
     header, *rows = _cells(table, _markdown, "**{}**")
-    rule = ["---", *["---:"] * (len(header) - 1)]
+    rule = ["---:" if side == "r" else "---" for side in _alignment(table)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     return "\n".join([_markdown(table.caption), "", *lines, ""])
 
@@ -48,12 +48,19 @@ def as_latex(table: TextTable) -> str:
     header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, _latex, r"\textbf{{{}}}"))
     lines = [
         *(r"\begin{table}", r"\centering", rf"\caption{{{_latex(table.caption)}}}"),
+        r"\smallskip",
         r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        rf"\begin{{tabular}}{{{_alignment(table)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         *(r"\end{tabular}", r"\end{adjustbox}", r"\end{table}", ""),
     ]
     return "\n".join(lines)
+
+
+def _alignment(table: TextTable) -> str:
+    """LaTeX's letter for each column. One with numbers goes to the right, unless it is first."""
+    numbers = {k for row in table.rows for k, x in enumerate(row) if re.match(r"[-+]?\d", x)}
+    return "".join("r" if k and k in numbers else "l" for k in range(len(table.header)))
 
 
 def _cells(table: TextTable, escaped: Callable[[str], str], bold: str) -> list[list[str]]:

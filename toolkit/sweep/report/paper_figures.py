@@ -45,7 +45,7 @@ def figure_of(kind: str, summary: Summary, record: SweepRecord) -> bytes:
 
 def _benchmark(overall: Overall) -> Figure:
     charts, rows = charts_of(overall), overall["candidates"]
-    names, height = [row["name"] for row in rows], 0.6 + _ROW_HEIGHT * len(rows)
+    height = _height(names := [row["name"] for row in rows])
     figure = Figure((_WIDTH, height + 2), layout="constrained")
     grid = figure.add_gridspec(2, height_ratios=[height, 2])
     above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
@@ -71,7 +71,7 @@ def _benchmark(overall: Overall) -> Figure:
 
 def _study(study: Study) -> Figure:
     forests = [*rankings(study), *filter(None, [differences(study)])]
-    heights = [0.6 + _ROW_HEIGHT * len(each.rows) for each in forests]
+    heights = [_height([row.label for row in each.rows]) for each in forests]
     figure = Figure((_WIDTH, sum(heights)), layout="constrained")
     panels = figure.subplots(len(forests), squeeze=False, height_ratios=heights)[:, 0]
     for axes, forest in zip(panels, forests, strict=True):
@@ -80,6 +80,12 @@ def _study(study: Study) -> Figure:
             axes.axvspan(-forest.margin, forest.margin, color="#dbe7f3", zorder=0)
             axes.axvline(0, color=_GREY, linewidth=0.7, zorder=0)
     return figure
+
+
+def _height(names: Sequence[str]) -> float:
+    """The inches of a panel with these rows. Each gets room for the longest label's lines."""
+    lines = max((_row_label(name).count("\n") + 1 for name in names), default=1)
+    return 0.6 + _ROW_HEIGHT * len(names) * (1 + 0.6 * (lines - 1))
 
 
 def _forest(axes: Axes, forest: Forest, names: Sequence[str]) -> None:
