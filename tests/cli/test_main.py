@@ -64,12 +64,13 @@ def test_an_error_shows_no_password_and_no_escape_code(says):
 def test_nothing_depends_on_the_locales_encoding(command, write):
     write(
         "t.csv",
-        "größe,種類\n" + "".join(f"{k * 7 % 40 + 0.5},{'猫犬'[k % 2]}\n" for k in range(40)),
+        "größe,種類\n"
+        + "".join(f"{k * 7 % 40 + 0.5},{'猫犬'[k * 7 % 40 < 20]}\n" for k in range(40)),
     )
     data = "{path: t.csv, target: 種類}"
     write("experiments/own.yaml", f"defaults: [override /data: table]\ndata: {data}")
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    own = "experiment=own", "trainer.steps=2", "backend.fused=false"
+    own = "experiment=own", "trainer.steps=20", "backend.fused=false"
     for words in (
         [*own, "trainer.profile=true", "hydra.run.dir=run"],
         ["predict", "run", "t.csv", "-o", "out.csv"],

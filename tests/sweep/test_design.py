@@ -45,7 +45,10 @@ def test_losses_are_never_ranked_by_their_own_values(study):
         ),
         ("compare optimizer=sgd,adam data=digits,diabetes model.hiden=3", "model.hiden"),
         ("compare data=digits,diabetes study.tasks=[digits]", "data: cannot be a list beside"),
-        ("compare optimizer=sgd,adam data=digits,diabetes loss=ctc", "in the task digits: loss"),
+        (
+            "compare optimizer=sgd,adam study.tasks=[digits,diabetes] loss=ctc",
+            "in the task digits: loss",
+        ),
         ("compare experiment=studies/tabular_optimizers", "data.path is required"),
         ("-m seed=1,2 study.tasks=[digits]", "is for toolkit compare"),
         ("compare optimizer=sgd,adam study.budget=soon", "study.budget: expected a time above 0"),

@@ -71,6 +71,12 @@ def test_a_classifier_that_ranks_or_finds_a_rare_class_is_better_than_a_constant
     assert bool(level_with_constant(head, targets, metrics)) == is_level
 
 
+@pytest.mark.parametrize(("right", "is_level"), [(6, False), (5, False), (4, True), (3, True)])
+def test_on_six_rows_half_of_a_constants_mistakes_are_few_enough(right, is_level):
+    targets, head = np.repeat([0, 1], 3), ClassHead(Classification(("a", "b")))
+    assert bool(level_with_constant(head, targets, {"accuracy": right / 6})) == is_level
+
+
 def test_a_good_median_is_better_than_a_constant_whatever_its_r2():
     head, targets = NumberHead(Regression(("y",), (0.0,), (1.0,))), np.c_[[0.0, 1, 2, 3, 99]]
     assert level_with_constant(head, targets, {"r2": -0.2, "mae": 20.2})

@@ -47,6 +47,8 @@ def level_with_constant(head: Head, targets: Array, metrics: Mapping[str, float]
     }
     if any(metrics.get(name, 0) > x + _LUCK * math.sqrt(v) for name, (x, v) in chance.items()):
         return ""
-    accuracy = metrics["accuracy"]
+    # On a handful of rows luck can explain any score, but a good one gives no cause to warn.
+    if 1 - (accuracy := metrics["accuracy"]) <= (1 - commonest) / 2:
+        return ""
     lead = ", a lead that luck can explain" if accuracy > commonest + 5e-4 else ""
     return f"its accuracy is {accuracy:.3g}, and the commonest class's is {commonest:.3g}{lead}"

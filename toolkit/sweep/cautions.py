@@ -21,14 +21,16 @@ def warnings_of(
     record: SweepRecord,
     state: ComparisonState,
     runs: Runs,
+    counted: Runs,
     best: Trial | None,
     verdict: Verdict | None,
 ) -> list[str]:
+    """The warnings of a study. `counted` are those of its runs that decide a comparison."""
     if not verdict:
         edges = _edges(record, "", best.point) if best and record.kind == "tune" else []
         doubted = (result.warnings for trial, result in runs if trial is best)
         return edges + [f"the best trial: {warning}" for own in doubted for warning in own]
-    unequal = _untuned(record) + _short_of_tuning(runs) + _level_with_constant(runs)
+    unequal = _untuned(record) + _short_of_tuning(runs) + _level_with_constant(counted)
     if not record.comparison:
         edges = [
             x for each in verdict["candidates"] for x in _edges(record, each["name"], each["point"])
@@ -62,8 +64,8 @@ def _untuned(record: SweepRecord) -> list[str]:
     ]
 
 
-def _level_with_constant(runs: Runs) -> list[str]:
-    confirming = [(x.candidate, result) for x, result in runs if x.stage == "confirm"]
+def _level_with_constant(counted: Runs) -> list[str]:
+    confirming = [(trial.candidate, result) for trial, result in counted]
     counts = Counter(name for name, _ in confirming)
     return [
         f"{name} is no better than a constant in {count} of its {counts[name]} confirming runs."

@@ -44,9 +44,10 @@ def summarise(folder: SweepFolder, judged: Mapping[str, Any] | None = None) -> S
         verdict = verdict_of(judging, state, runs, afterwards)
     elif record.kind == "compare":
         verdict = version_0_1.verdict_of(record, runs)
-    settings = _settings(record, runs, _counted(record, state, runs, verdict))
+    counted = _counted(record, state, runs, verdict)
+    settings = _settings(record, runs, counted)
     best = _best(record, settings, runs, verdict)
-    warnings = warnings_of(record, state, runs, best, verdict)
+    warnings = warnings_of(record, state, runs, [*chain(*counted)], best, verdict)
     summary = Summary(
         kind=record.kind,
         name=record.name,

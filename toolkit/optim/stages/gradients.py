@@ -20,7 +20,7 @@ def add_noise(
         eta: The variance at the first update.
         gamma: The exponent with which the variance falls.
     """
-    return update + np.sqrt(eta / state.count**gamma) * random_normal(update)
+    return update + np.sqrt(eta * state.count**-gamma) * random_normal(update)
 
 
 @stage
