@@ -4,7 +4,7 @@ import pytest
 from toolkit import nn, ops
 from toolkit.autodiff import Tensor
 from toolkit.backend import Backend
-from toolkit.train.recorded_step import is_static, record
+from toolkit.train.recorded_step import changing_layers, record
 
 
 def weights_after(trainer, replays):
@@ -86,6 +86,7 @@ def test_a_subclass_does_not_inherit_the_promise():
         pass
 
     assert [
-        is_static(each) for each in (nn.MLP(2, 2), Child(2, 2), nn.Sequential(Child(2, 2)))
+        not changing_layers(each)
+        for each in (nn.MLP(2, 2), Child(2, 2), nn.Sequential(Child(2, 2)))
     ] == [True, False, False]
-    assert not is_static(nn.Sequential(nn.Linear(2, 2), lambda x: x))
+    assert changing_layers(nn.Sequential(nn.Linear(2, 2), lambda x: x)) == ["<lambda>"]

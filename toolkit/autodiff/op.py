@@ -2,14 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
-from toolkit.autodiff.tape import Backward, recording_tape
+from toolkit.autodiff.tape import Backward, Tape, recording_tape
 from toolkit.autodiff.tensor import OPS, Tensor
 from toolkit.backend import Array, active_backend
+from toolkit.backend.cuda.registry import by_cuda_kernel
 from toolkit.backend.recording import current_recording, mark_incomplete
 
 P = ParamSpec("P")
@@ -77,23 +78,50 @@ def _check_replayable(
         mark_incomplete()
 
 
-def composite(whole: Callable[..., Operand]) -> Callable[..., Operand]:
-    """Decorate a function that is written in ops, so that `fused` can replace it as a whole.
+def composite(
+    whole: Callable[..., Operand], constants: Collection[int] = ()
+) -> Callable[..., Operand]:
+    """Decorate a function that is written in ops, so that kernels can replace it as a whole.
 
-    It takes its arguments by position.
+    It takes its arguments by position. `fused` and `cuda_kernel` register those kernels. They
+    make no gradient for the arrays at the places `constants`.
     """
+    name = whole.__name__
 
     @functools.wraps(whole)
     def call(*args: Any) -> Operand:
         arrays = [arg.data if isinstance(arg, Tensor) else arg for arg in args]
-        if not is_fusable(arrays[0]) or (outcome := FUSED[whole.__name__](*arrays)) is None:
+        is_fused = name in FUSED and is_fusable(arrays[0])
+        outcome = FUSED[name](*arrays) if is_fused else by_cuda_kernel(name, arrays, {})
+        if outcome is None:
             return whole(*args)
         mark_incomplete()
         if (tape := recording_tape()) is None or not any(isinstance(each, Tensor) for each in args):
             return outcome[0]
         return tape.record(whole, args, {}, *outcome)
 
+    call.differentiated = functools.partial(_differentiated, whole, constants)  # type: ignore[attr-defined]
     return call
+
+
+def _differentiated(
+    whole: Callable[..., Operand], constants: Collection[int], *arrays: Any
+) -> Differentiated:
+    """Run a function that is written in ops as an op's definition, for a kernel's self-check."""
+    tensors = {
+        place: Tensor(x)
+        for place, x in enumerate(arrays)
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f" and place not in constants
+    }
+    with Tape() as tape:
+        y = whole(*(tensors.get(place, x) for place, x in enumerate(arrays)))
+
+    def backward(dy: Array) -> list[Array | None]:
+        gradients = {each: np.zeros_like(each.data) for each in tensors.values()}
+        tape.backward({y: dy}, gradients)
+        return [gradients[tensors[k]] if k in tensors else None for k in range(len(arrays))]
+
+    return y.data, backward
 
 
 def fused(

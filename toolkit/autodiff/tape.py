@@ -23,6 +23,10 @@ Out: TypeAlias = Array | None
 Wanted: TypeAlias = Sequence[bool]
 """For each positional argument of an op, whether its gradient is wanted."""
 
+Outs: TypeAlias = Sequence[Out]
+"""For each positional argument of an op, where its gradient may be written."""
+
+NO_OUTS = (None,) * 5
 ALL_WANTED = (True, True, True)
 """The default of a `selective` function's `wanted`: the input, the weight and the bias."""
 
@@ -38,6 +42,15 @@ def selective(backward: Backward) -> Backward:
     """
     backward.is_selective = True  # type: ignore[attr-defined]
     return backward
+
+
+def placing(backward: Backward) -> Backward:
+    """Mark a backward function as `backward(dy, wanted, outs)`: `selective`, and given its `Outs`.
+
+    So a kernel that makes several gradients in one pass can write each straight into its buffer.
+    """
+    backward.is_placing = True  # type: ignore[attr-defined]
+    return selective(backward)
 
 
 class Record(NamedTuple):
@@ -130,7 +143,10 @@ class Tape:
             # One name for what comes in and what goes out, so that neither outlives its use.
             if hasattr(backward, "is_selective"):
                 wanted = [isinstance(arg, Tensor) and arg in pending for arg in args]
-                gradients = backward(gradients, wanted)
+                if hasattr(backward, "is_placing"):
+                    gradients = backward(gradients, wanted, _outs(args, into, unwritten))
+                else:
+                    gradients = backward(gradients, wanted)
             else:
                 gradients = backward(gradients)
             # A `strict` of any value costs zip 0.2 µs, which shows in a small model's step.
@@ -139,3 +155,10 @@ class Tape:
                     deliver(arg, gradient)
         for tensor in unwritten:
             launch(into[tensor].fill, 0)
+
+
+def _outs(args: Sequence[Any], into: Mapping[Tensor, Array], unwritten: set[Tensor]) -> Outs:
+    """Give the buffer of each argument whose gradient is the first to go there."""
+    tensors = [arg if isinstance(arg, Tensor) else None for arg in args]
+    is_distinct = len(given := [x for x in tensors if x is not None]) == len(set(given))
+    return [into[x] if is_distinct and x in unwritten else None for x in tensors]

@@ -30,9 +30,12 @@ class Backend:
         self.name, self.dtype = settings.name, np.dtype(settings.dtype)
         self.mailbox = new_mailbox(settings.threads or 1)
         self.fused, self.tf32 = settings.fused, settings.tf32
+        self.matmul, self.graph = settings.matmul, settings.graph
         on_cpu = settings.name == "numpy"
         self.xp: Any = np if on_cpu else runtime.import_cupy()
         self.gpu: Any = None if on_cpu else runtime.open_gpu(settings.device, world().local)
+        self.out_of_range: Array = None if on_cpu else self.xp.zeros((), np.uint64)
+        """Where the GPU's kernels note an index or a label that is out of range."""
         self.owns_products = False
         """While active: whether products run on our thread pool, with the BLAS on one thread."""
 
@@ -41,10 +44,10 @@ class Backend:
         return len(self.mailbox)
 
     def variant(self, dtype: Any = None) -> "Backend":
-        """Copy the backend for a self-check: one thread, no TF32, and perhaps another dtype."""
+        """Copy the backend for a self-check: one thread, exact products, perhaps another dtype."""
         variant = copy.copy(self)
         variant.dtype, variant.mailbox = np.dtype(dtype or self.dtype), new_mailbox(1)
-        variant.tf32 = False
+        variant.tf32, variant.matmul = False, "float32"
         return variant
 
     def to_device(self, array: Array) -> Array:
@@ -65,7 +68,7 @@ class Backend:
             stack.enter_context(runtime.explaining_memory())
             if self.gpu:
                 stack.enter_context(self.gpu)
-                stack.enter_context(runtime.multiplying(self.tf32))
+                stack.enter_context(runtime.multiplying("tf32" if self.tf32 else self.matmul))
             elif self.fused:
                 self.owns_products = cpu.tiles.VECTOR_BYTES > 0
             # Where the BLAS has the threads, a spinning pool would only be in their way.

@@ -1,11 +1,14 @@
 """Matrix products and sums by the fastest means that the active backend has."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from toolkit.backend.arrays import Array, aligned_empty, namespace
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda import cublas, sums
 from toolkit.backend.device import active_backend
 
 _WORTH_SHARING = 1 << 16
@@ -24,7 +27,7 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
         and depth == b_depth > 0
         and len(a_stack) <= 2 >= len(b_stack)
     ):
-        return _by_library(a, b, out)
+        return by_library(a, b, out)
     if dtype.itemsize not in b.strides[-2:]:
         b = np.ascontiguousarray(b)
     entry = kernels.product.entry(dtype, False)
@@ -42,11 +45,12 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     return out
 
 
-def _by_library(a: Array, b: Array, out: Array | None) -> Array:
-    """Multiply with NumPy's or CuPy's own `matmul`."""
+def by_library(a: Array, b: Array, out: Array | None = None) -> Array:
+    """Multiply with cuBLAS, or with NumPy's or CuPy's own `matmul`."""
     xp = namespace(a)
-    if xp is not np and out is None and a.shape[:-2] == b.shape[:-2] == (1,):
-        return xp.matmul(a[0], b[0])[None]  # For a stack, CuPy copies and ignores TF32.
+    is_usual = type(a) is type(b) and a.dtype == b.dtype and a.dtype.char in "fd"
+    if xp is not np and is_usual and a.size and b.size and a.shape[-1] == b.shape[-2]:
+        return cublas.product(a, b, out)
     return xp.matmul(a, b, out=out)
 
 
@@ -63,6 +67,17 @@ def product_entry(dtype: Any, by_table: bool = False) -> int:
     """
     backend = active_backend()
     return int(kernels.product.entry(dtype, by_table)) if backend and backend.owns_products else 0
+
+
+def total(x: Array, axis: Any = None, keepdims: bool = False, mean: bool = False) -> Array:
+    """Compute `x.sum(axis)`, or `x.mean(axis)`."""
+    if namespace(x) is not np and x.dtype.char in "fd" and x.size:
+        backend, every = active_backend(), range(x.ndim)
+        axes = tuple(sorted(every if axis is None else normalize_axis_tuple(axis, x.ndim)))
+        scale = 1 / math.prod(x.shape[k] for k in axes) if mean else 1.0
+        if backend and backend.fused and (y := sums.sum_over(x, axes, scale)) is not None:
+            return y if keepdims else y.squeeze(axes)
+    return (x.mean if mean else x.sum)(axis=axis, keepdims=keepdims)
 
 
 def plus(a: Array, b: Array) -> Array:

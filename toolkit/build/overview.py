@@ -62,6 +62,7 @@ def _backend(spec: RunSpec, backend: Backend) -> str:
     means = f"{backend.threads} thread(s)"
     if backend.gpu is not None:
         means = f"GPU {backend.gpu.id} ({name_of(backend.gpu)}){', TF32' * backend.tf32}"
+        means += ", bfloat16 products" * (backend.matmul == "bfloat16") + ", graph" * backend.graph
     if spec.backend.ranks > 1:
         means = f"{spec.backend.ranks} ranks, each with {means if backend.gpu is None else 'a GPU'}"
     path = "fused" if backend.fused else "plain"

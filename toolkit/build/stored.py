@@ -35,7 +35,7 @@ from toolkit.tracking.lookup import store_of
 _CHANGEABLE = (
     *("tracking.enabled", "tracking.uri", "tracking.wait", "trainer.checkpoint_every"),
     *("backend.name", "backend.threads", "backend.fused", "backend.device", "backend.tf32"),
-    "trainer.profile",
+    *("backend.graph", "trainer.profile"),
     *("data.path", "data.val_path", "data.test_path", "data.cache"),
 )
 

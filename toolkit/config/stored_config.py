@@ -18,7 +18,10 @@ def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
     choices, backend = config.pop("choices"), config.get("backend", {})
     del config["format"]
     # These are records of where the run was carried out, and of the study that it was part of.
-    for key in ("ranks", *(() if backend.get("name") == "cupy" else ("device", "tf32"))):
+    for key in (
+        "ranks",
+        *(() if backend.get("name") == "cupy" else ("device", "tf32", "matmul", "graph")),
+    ):
         backend.pop(key, None)
     for key in ("thresholds", "score_test"):
         config.get("trainer", {}).pop(key, None)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from toolkit.backend import Array, Backend, random
+from toolkit.backend.cuda.steps import take_batch
 from toolkit.data.dataset import Split
 from toolkit.data.feeding import Prefetcher, resident
 from toolkit.errors import UserError
@@ -61,7 +62,10 @@ class Batches:
         """The inputs and targets of a step, on the backend and augmented."""
         if (held := self._resident) is not None:
             rows = self.rows(step)
-            inputs, targets = held.inputs.take(rows, axis=0), held.targets.take(rows, axis=0)
+            if self._backend.gpu is None:
+                inputs, targets = held.inputs.take(rows, axis=0), held.targets.take(rows, axis=0)
+            else:
+                inputs, targets = take_batch(held.inputs, held.targets, rows)
         elif self._backend.gpu is None:
             batch = self._split[self.rows(step)]
             inputs, targets = map(self._backend.to_device, (batch.inputs, batch.targets))

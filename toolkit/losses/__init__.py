@@ -1,5 +1,6 @@
 """Losses, with PyTorch's values and gradients. Classes are the last axis."""
 
+from toolkit.losses import gpu as gpu
 from toolkit.losses.alignment import ctc
 from toolkit.losses.categorical import cross_entropy, nll
 from toolkit.losses.links import predicts

@@ -6,9 +6,12 @@ import numpy as np
 
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
-from toolkit.backend import Array, may_read, namespace
+from toolkit.backend import Array, Shape, may_read, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.registry import has_cuda_kernel
+from toolkit.backend.products import by_library
 from toolkit.errors import UserError
 from toolkit.losses.categorical import one_hot
 from toolkit.losses.reduction import Reduction, as_floats, reduce
@@ -44,44 +47,57 @@ def ctc(
     log_probs = as_floats(log_probs)
     if log_probs.ndim != 3:
         raise UserError(f"expected shape [N, T, C], got {log_probs.shape}.", "log_probs")
-    batch, frames, classes = log_probs.shape
+    classes = log_probs.shape[2]
     if blank not in range(classes):
         raise UserError(f"expected a class from 0 to {classes - 1}, got {blank}.", "blank")
     data = value_of(log_probs)
-    targets, frames = (
-        on_device_of(data, targets),
-        _lengths(input_lengths, data, frames, "input_lengths"),
-    )
+    targets, frames = on_device_of(data, targets), _lengths(input_lengths, data, "input_lengths")
     if targets.ndim not in (1, 2):
         raise UserError(f"expected shape [N, S] or [ΣS], got shape {targets.shape}.", "targets")
-    lengths = _lengths(target_lengths, data, targets.shape[-1], "target_lengths")
-    labels = _labels(targets, lengths, classes, blank)
-    # Each target with a blank before, between and after its labels.
-    states = namespace(data).full((batch, 2 * labels.shape[1] + 1), blank, np.int64)
-    states[:, 1::2] = labels
-    losses = alignment_loss(log_probs, states, frames, lengths, 0.0 if zero_infinity else np.inf)
+    lengths = _lengths(target_lengths, data, "target_lengths")
+    if may_read(lengths) or targets.shape[:-1] != lengths.shape:
+        for_labels, for_frames, for_lengths = ranges_of_ctc(data.shape, targets.shape[-1], blank)
+        for_frames.check(frames)
+        for_lengths.check(lengths)
+        targets = _labels(targets, lengths, for_labels, blank)
+    labels, if_impossible = targets.astype(np.int64, copy=False), 0.0 if zero_infinity else np.inf
+    losses = alignment_loss(log_probs, labels, frames, lengths, blank, if_impossible)
     if reduction == "mean":
         losses = losses / ops.constant_like(np.maximum(lengths, 1), log_probs)
     return reduce(losses, reduction)
 
 
-def _lengths(given: Any, log_probs: Array, limit: int, name: str) -> Array:
-    """Check one length for each sample, and give them as int64 on the input's device."""
+def ranges_of_ctc(shape: Shape, room: int, blank: int) -> tuple[Range, Range, Range]:
+    """Give what the labels, the input lengths and the target lengths may be.
+
+    `shape` is that of the log-probabilities, and `room` the length of the targets' last axis.
+    """
+    _, steps, classes = shape
+    for_labels = (
+        f"the label {{}} is not allowed: labels go from 0 to {classes - 1}, "
+        f"without the blank, {blank}."
+    )
+    for_lengths = "expected lengths from 0 to {}, got {{}}."
+    return (
+        Range(0, classes, UserError, for_labels, "targets"),
+        Range(0, steps + 1, UserError, for_lengths.format(steps), "input_lengths"),
+        Range(0, room + 1, UserError, for_lengths.format(room), "target_lengths"),
+    )
+
+
+def _lengths(given: Any, log_probs: Array, name: str) -> Array:
+    """Give one length for each sample, as int64 on the input's device."""
     lengths, batch = on_device_of(log_probs, given), len(log_probs)
     if lengths.shape != (batch,) or (batch and lengths.dtype.kind not in "iu"):
         raise UserError(
             f"expected {batch} whole numbers, got {lengths.dtype} with shape {lengths.shape}.", name
         )
-    if may_read(lengths) and (wrong := (lengths < 0) | (lengths > limit)).any():
-        raise UserError(f"expected lengths from 0 to {limit}, got {lengths[wrong][0]}.", name)
-    return lengths.astype(np.int64)
+    return lengths.astype(np.int64, copy=False)
 
 
-def _labels(targets: Array, lengths: Array, classes: int, blank: int) -> Array:
+def _labels(targets: Array, lengths: Array, allowed: Range, blank: int) -> Array:
     """Check the targets, and give them as [N, S], padded with the blank."""
     xp, padded = namespace(targets), targets.ndim == 2 and len(targets) == len(lengths)
-    if padded and not may_read(lengths):
-        return xp.where(xp.arange(targets.shape[1]) < lengths[:, None], targets, blank)
     used = xp.arange(max(lengths.tolist(), default=0)) < lengths[:, None]
     count = int(used.sum())
     if not (padded or targets.shape == (count,)) or (count and targets.dtype.kind not in "iu"):
@@ -91,28 +107,42 @@ def _labels(targets: Array, lengths: Array, classes: int, blank: int) -> Array:
             "targets",
         )
     given = targets[:, : used.shape[1]][used] if padded else targets
-    if (wrong := (given < 0) | (given >= classes) | (given == blank)).any():
-        raise UserError(
-            f"the label {given[wrong][0]} is not allowed: labels go from 0 to {classes - 1}, "
-            f"without the blank, {blank}.",
-            "targets",
-        )
+    if (wrong := (given < 0) | (given >= allowed.high) | (given == blank)).any():
+        raise allowed.error_for(given[wrong][0])
     labels = xp.full(used.shape, blank, np.int64)
     labels[used] = given
     return labels
 
 
+def _states(labels: Array, lengths: Array, blank: int) -> Array:
+    """Give each target with a blank before, between and after its labels, as [N, 2S + 1]."""
+    xp = namespace(labels)
+    states = xp.full((len(labels), 2 * labels.shape[1] + 1), blank, np.int64)
+    states[:, 1::2] = xp.where(xp.arange(labels.shape[1]) < lengths[:, None], labels, blank)
+    return states
+
+
 @op
+@has_cuda_kernel
 def alignment_loss(
-    log_probs: Operand, states: Array, frames: Array, lengths: Array, if_impossible: float
+    log_probs: Operand,
+    labels: Array,
+    frames: Array,
+    lengths: Array,
+    blank: int,
+    if_impossible: float,
 ) -> Differentiated:
     """Compute each sample's CTC loss by the forward-backward recursion.
 
-    `states` [N, 2S + 1] has each target with its blanks. `frames` and `lengths` are the samples'
+    `labels` is [N, S], with any padding. `frames` and `lengths` are the samples'
     numbers of frames and labels. A sample with no path gets the loss `if_impossible`.
     """
-    xp = namespace(log_probs)
+    xp, states = namespace(log_probs), _states(labels, lengths, blank)
     batch, steps, classes = log_probs.shape
+    if not may_read(states):  # Then `ctc` has not checked them.
+        ranges = ranges_of_ctc(log_probs.shape, labels.shape[1], blank)
+        for allowed, values in zip(ranges, (states, frames, lengths), strict=True):
+            allowed.check(values)
     place = xp.arange(states.shape[1])
     live = (xp.arange(steps) < frames[:, None])[..., None]
     # The sums reach the thousands, where float32 would leave the gradient three good digits.
@@ -143,7 +173,9 @@ def alignment_loss(
             on = beta + emitted[:, t]
             new = _log_sum(on, moved(on, -1), moved(xp.where(jumps, on, never), -2))
             beta = xp.where(live[:, t], new, beta)
-        by_class = visits.astype(log_probs.dtype) @ one_hot(states, classes).astype(log_probs.dtype)
+        by_class = by_library(
+            *(x.astype(log_probs.dtype) for x in (visits, one_hot(states, classes)))
+        )
         return (by_class * -xp.where(impossible, 0, dy).reshape(batch, 1, 1),)
 
     return xp.where(impossible, if_impossible, -total).astype(log_probs.dtype), backward
@@ -159,9 +191,9 @@ def _log_sum(*terms: Array) -> Array:
 
 @fused(alignment_loss)
 def _alignment_loss_fused(
-    log_probs: Array, states: Array, frames: Array, lengths: Array, if_impossible: float
+    log_probs: Array, labels: Array, frames: Array, lengths: Array, blank: int, if_impossible: float
 ) -> Differentiated:
-    losses = np.empty(len(states), log_probs.dtype)
+    states, losses = _states(labels, lengths, blank), np.empty(len(labels), log_probs.dtype)
     dlogs = np.zeros(log_probs.shape, log_probs.dtype)
     kernels.ctc.align(
         np.ascontiguousarray(log_probs), states, frames, lengths, if_impossible, losses, dlogs

@@ -9,14 +9,15 @@ from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_o
 from toolkit.backend import Array, may_read, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
-from toolkit.backend.cuda.launching import kernels_in
-from toolkit.backend.cuda.registry import Draw, cuda_kernel, has_cuda_kernel
+from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.errors import UserError
 from toolkit.losses.reduction import Reduction, as_floats, class_weights, reduce
 from toolkit.ops.softmax import log_probabilities
 from toolkit.settings import Share, checked
 
-_NO_LABEL = np.iinfo(np.int64).min
+NO_LABEL = np.iinfo(np.int64).min
+"""What kernels take for an `ignore_index` of None."""
 
 
 @checked
@@ -45,7 +46,7 @@ def nll(
     floor = 6.1e-5 if getattr(input, "dtype", None) == np.float16 else 1e-7
     input = as_floats(input)
     labels, weight = _as_labels(target, input), class_weights(weight, input)
-    counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
+    counted, safe = split_ignored(labels, input.shape[-1], ignore_index)
     picked = pick(input, safe, counted, 1.0 if inputs == "probs" else 0.0)
     losses = -(ops.log(ops.clip(picked, floor)) if inputs == "probs" else picked)
     return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
@@ -88,7 +89,7 @@ def cross_entropy(
         if summed:
             return losses
         return _reduce_by_label(losses, labels, weight, ignore_index, reduction)
-    counted, safe = _split_ignored(labels, input.shape[-1], ignore_index)
+    counted, safe = split_ignored(labels, input.shape[-1], ignore_index)
     shares = ops.constant_like(one_hot(safe, input.shape[-1]), input)
     losses = _against_shares(
         ops.where(counted[..., None], input, 0), shares, weight, label_smoothing
@@ -107,7 +108,7 @@ def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) ->
     if weight is None and ignore_index is None:
         return labels.size
     xp = namespace(labels)
-    counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
+    counted = labels != (NO_LABEL if ignore_index is None else ignore_index)
     if weight is None:
         return int(xp.count_nonzero(counted)) if may_read(labels) else counted.sum(dtype=np.float32)
     return xp.where(counted, on_device_of(labels, weight)[xp.where(counted, labels, 0)], 0).sum()
@@ -118,7 +119,7 @@ def _reduce_by_label(
 ) -> Operand:
     """Weigh each loss by its label's class, and reduce them."""
     if weight is not None:
-        losses = losses * weight[_split_ignored(labels, len(weight), ignore_index)[1]]
+        losses = losses * weight[split_ignored(labels, len(weight), ignore_index)[1]]
     mass = label_mass(labels, weight, ignore_index) if reduction == "mean" else None
     return reduce(losses, reduction, mass)
 
@@ -146,17 +147,22 @@ def _as_labels(target: Any, input: Operand) -> Array:
     return labels.astype(np.int64, copy=False)
 
 
-def _split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tuple[Array, Array]:
+def split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tuple[Array, Array]:
     """Check the labels. Gives which of them count, and them with 0 for those that do not."""
     xp = namespace(labels)
-    counted = labels != (_NO_LABEL if ignore_index is None else ignore_index)
+    counted = labels != (NO_LABEL if ignore_index is None else ignore_index)
     safe = xp.where(counted, labels, 0)
-    if may_read(safe) and (wrong := (safe < 0) | (safe >= classes)).any():
-        raise UserError(
-            f"the label {safe[wrong][0]} is out of range for {classes} classes. "
-            f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
-        )
+    labels_of(classes).check(safe)
     return counted, safe
+
+
+def labels_of(classes: int) -> Range:
+    """Give the labels of some classes, with the error for any other."""
+    message = (
+        f"the label {{}} is out of range for {classes} classes. "
+        f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
+    )
+    return Range(0, classes, UserError, message)
 
 
 @op
@@ -175,7 +181,7 @@ def softmax_cross_entropy(
 ) -> Differentiated:
     """Compute each position's cross-entropy against its label, or their sum if `summed`."""
     xp = namespace(logits)
-    counted, safe = _split_ignored(labels, logits.shape[-1], ignore_index)
+    counted, safe = split_ignored(labels, logits.shape[-1], ignore_index)
     logs = log_probabilities(xp.where(counted[..., None], logits, 0))
     losses = xp.where(counted, -xp.take_along_axis(logs, safe[..., None], -1)[..., 0], 0)
 
@@ -193,7 +199,7 @@ def _softmax_cross_entropy_fused(
     """Compute the losses and their gradients in one CPU kernel."""
     rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
     losses, dlogits = np.empty(len(rows), rows.dtype), np.empty_like(rows)
-    ignored = _NO_LABEL if ignore_index is None else ignore_index
+    ignored = NO_LABEL if ignore_index is None else ignore_index
     total = kernels.cross_entropy.cross_entropy(rows, labels.ravel(), ignored, losses, dlogits)
     if total == -np.inf:
         return None  # The plain code words the error.
@@ -201,26 +207,3 @@ def _softmax_cross_entropy_fused(
     if summed:
         return rows.dtype.type(total), lambda dy: (dlogits * dy,)
     return losses.reshape(labels.shape), lambda dy: (dlogits * dy[..., None],)
-
-
-def _samples(draw: Draw) -> list[tuple[Any, ...]]:
-    """Make the samples of the CUDA kernel's self-check."""
-    labels = abs(3 * draw(3, 5)).astype(np.int64).clip(0, 6)
-    return [(draw(3, 5, 7), labels, 2, True), (draw(5, 301), 50 * labels[0], None, False)]
-
-
-@cuda_kernel(softmax_cross_entropy, _samples)
-def _softmax_cross_entropy_cuda(
-    logits: Array, labels: Array, ignore_index: int | None, summed: bool
-) -> Differentiated:
-    """Compute the losses and their gradients in one CUDA kernel."""
-    xp, sizes = namespace(logits), (labels.size, logits.shape[-1])
-    if may_read(labels):
-        _split_ignored(labels, sizes[1], ignore_index)
-    losses, dlogits = xp.empty(labels.shape, logits.dtype), xp.empty(logits.shape, logits.dtype)
-    given = map(xp.ascontiguousarray, (logits, labels))
-    ignored = _NO_LABEL if ignore_index is None else ignore_index
-    kernels_in("softmax", logits).over_rows(
-        "cross_entropy", *sizes, *given, ignored, *sizes, losses, dlogits
-    )
-    return losses.sum() if summed else losses, lambda dy: (dlogits * dy[..., None],)

@@ -48,6 +48,10 @@ class Term(ABC):
         """Count what the mean over these targets divides by."""
         return len(targets)
 
+    def ignored_label(self, targets: Array) -> int | None:
+        """If `count` is the number of int64 targets that are not one label, give that label."""
+        return None
+
 
 @dataclass(frozen=True)
 class TargetLoss(Term):
@@ -87,6 +91,14 @@ class TargetLoss(Term):
         mass = label_mass(targets, self.settings["weight"], self.settings["ignore_index"])
         count: float = as_number(mass)
         return count
+
+    def ignored_label(self, targets: Array) -> int | None:
+        counts_labels = self.form.by_label and targets.dtype == "int64"
+        return (
+            self.settings["ignore_index"]
+            if counts_labels and self.settings["weight"] is None
+            else None
+        )
 
 
 @dataclass(frozen=True)

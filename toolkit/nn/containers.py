@@ -34,6 +34,8 @@ class Sequential(Module):
 class Residual(Sequential):
     """Adds to x what its layers, given as to `Sequential`, make of it. They must keep its shape."""
 
+    static = True
+
     def __call__(self, x: Operand) -> Operand:
         change = super().__call__(x)
         if change.shape != x.shape:

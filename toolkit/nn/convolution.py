@@ -69,6 +69,7 @@ class Conv1d(_Conv):
             ±1/√fan-in.
     """
 
+    static = True
     rank = 1
 
     def __call__(self, x: Operand) -> Operand:
@@ -94,6 +95,7 @@ class Conv2d(_Conv):
             ±1/√fan-in.
     """
 
+    static = True
     rank = 2
 
     def __call__(self, x: Operand, max_pool: Size | None = None) -> Operand:
@@ -111,6 +113,8 @@ class ResidualBlock(Module):
         stride: The factor by which the height and the width shrink.
     """
 
+    static = True
+
     @checked
     def __init__(self, in_channels: Count, out_channels: Count, stride: Count = 1) -> None:
         self.first = _Normed(in_channels, out_channels, 3, stride)
@@ -125,6 +129,8 @@ class ResidualBlock(Module):
 
 class _Normed(Module):
     """A convolution without a bias, followed by batch norm."""
+
+    static = True
 
     def __init__(self, in_channels: int, out_channels: int, size: int, stride: int) -> None:
         self.conv = Conv2d(
@@ -167,6 +173,8 @@ class CNN(Module):
         batch_norm: Whether batch norm follows each convolution.
         dropout: The probability of dropout after each hidden dense layer.
     """
+
+    static = True
 
     @checked
     def __init__(
@@ -223,6 +231,8 @@ class ResNet(Module):
         channels: The channels of each stage.
         blocks: The residual blocks in each stage.
     """
+
+    static = True
 
     @checked
     def __init__(

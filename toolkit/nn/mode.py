@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from toolkit.autodiff import Operand, value_of
 from toolkit.backend import Array, namespace, random
+from toolkit.backend.cuda.graph import being_captured
+from toolkit.backend.cuda.steps import move_statistics
 from toolkit.nn.module import Statistic
 
 Observations: TypeAlias = list[tuple[Statistic, Array, float]]
@@ -38,10 +40,16 @@ class TrainingPass:
     def __exit__(self, *exception: object) -> None:
         _CURRENT.reset(self._token)
 
-    def next_key(self, purpose: str) -> int:
-        """Give the key of the pass's next draw, which every part of the batch gets alike."""
+    def next_key(self, purpose: str) -> Any:
+        """Give the key of the pass's next draw, which every part of the batch gets alike.
+
+        It is a whole number. In a step that a GPU replays as a graph, it is one on the device.
+        """
         self._draws += 1
-        return random.key(self.seed, purpose, self.step, self._draws)
+        seed, draw = self.seed, self._draws
+        if graph := being_captured():
+            return graph.of_step(lambda step: random.key(seed, purpose, step, draw), np.uint64)
+        return random.key(seed, purpose, self.step, draw)
 
 
 def noise(like: Operand) -> Operand:
@@ -63,8 +71,14 @@ def noise(like: Operand) -> Operand:
 def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array = None) -> None:
     """Move each statistic toward what the parts of a batch measured, weighed by their sizes.
 
-    Nothing moves if `unless`, a boolean on the device, is true.
+    Nothing moves if `unless`, an int64 on the device, is not 0.
     """
+    if unless is not None and len(parts) == 1:
+        moves = [(statistic.data, x, momentum) for statistic, x, momentum in parts[0][1]]
+        is_distinct = len({statistic for statistic, _, _ in parts[0][1]}) == len(moves)
+        if is_distinct and all(_suits_kernel(running, x) for running, x, _ in moves):
+            move_statistics(moves, unless)
+            return
     measured: dict[tuple[Statistic, int, float], list[tuple[int, Array]]] = defaultdict(list)
     for size, observed in parts:
         uses: Counter[Statistic] = Counter()
@@ -75,6 +89,11 @@ def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array =
         total = sum(size for size, _ in values)
         move = momentum * (sum(size / total * value for size, value in values) - statistic.data)
         statistic.data += move if unless is None else namespace(move).where(unless, 0, move)
+
+
+def _suits_kernel(running: Array, measured: Array) -> bool:
+    is_alike = type(measured) is type(running) and measured.shape == running.shape
+    return bool(is_alike and measured.dtype == np.float64 and measured.flags.c_contiguous)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Normalisation layers. Channels are the last axis."""
 
 from toolkit import ops
-from toolkit.autodiff import Operand, value_of
+from toolkit.autodiff import Operand
 from toolkit.errors import UserError
 from toolkit.nn import init
 from toolkit.nn.mode import training_pass
 from toolkit.nn.module import Module, Parameter, Statistic
-from toolkit.ops.norms import channel_moments
+from toolkit.ops.norms import offset_rms_norm, training_batch_norm
 from toolkit.settings import Count, Positive, Share, checked
 
 
@@ -19,6 +19,8 @@ class RMSNorm(Module):
         unit_offset: Whether the factor is 1 + weight, with a weight that starts at 0, as in Gemma.
     """
 
+    static = True
+
     @checked
     def __init__(
         self, normalized_shape: Count, eps: Positive = 1e-6, *, unit_offset: bool = False
@@ -27,7 +29,7 @@ class RMSNorm(Module):
         self.eps, self.unit_offset = eps, unit_offset
 
     def __call__(self, x: Operand) -> Operand:
-        return ops.rms_norm(x, 1 + self.weight if self.unit_offset else self.weight, self.eps)
+        return (offset_rms_norm if self.unit_offset else ops.rms_norm)(x, self.weight, self.eps)
 
 
 class _Affine(Module):
@@ -47,6 +49,8 @@ class LayerNorm(_Affine):
         eps: Added to the variance, under the root.
     """
 
+    static = True
+
     @checked
     def __init__(self, normalized_shape: Count, eps: Positive = 1e-5) -> None:
         super().__init__(normalized_shape, eps)
@@ -63,6 +67,8 @@ class GroupNorm(_Affine):
         num_channels: C.
         eps: Added to the variance, under the root.
     """
+
+    static = True
 
     @checked
     def __init__(self, num_groups: Count, num_channels: Count, eps: Positive = 1e-5) -> None:
@@ -89,6 +95,8 @@ class BatchNorm(_Affine):
         momentum: The share of the way by which a batch moves the running statistics.
     """
 
+    static = True
+
     @checked
     def __init__(self, num_features: Count, eps: Positive = 1e-5, momentum: Share = 0.1) -> None:
         super().__init__(num_features, eps)
@@ -100,8 +108,7 @@ class BatchNorm(_Affine):
         mean, variance, current = self.running_mean, self.running_var, training_pass()
         if current is None or x.size == x.shape[-1]:
             return ops.batch_norm(x, mean.data, variance.data, self.weight, self.bias, eps=self.eps)
-        y = ops.batch_norm(x, None, None, self.weight, self.bias, eps=self.eps)
-        count, (own_mean, own_variance) = x.size // x.shape[-1], channel_moments(value_of(x).real)
-        current.observed.append((mean, own_mean, self.momentum))
-        current.observed.append((variance, own_variance * (count / (count - 1)), self.momentum))
+        y, moments = training_batch_norm(x, self.weight, self.bias, self.eps)
+        current.observed.append((mean, moments[0], self.momentum))
+        current.observed.append((variance, moments[2], self.momentum))
         return y

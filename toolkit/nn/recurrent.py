@@ -48,6 +48,7 @@ class GRU(_Recurrent):
         hidden_size: The size of the state.
     """
 
+    static = True
     gates = 3
 
     def __call__(self, x: Operand, state: Operand = None) -> tuple[Operand, Operand]:
@@ -68,6 +69,7 @@ class LSTM(_Recurrent):
         hidden_size: The size of the state.
     """
 
+    static = True
     gates = 4
 
     def __call__(

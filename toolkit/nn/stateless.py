@@ -49,18 +49,21 @@ class Sigmoid(Module):
 class GatedGELU(Module):
     """Multiplies the GELU of the first half of [..., 2F] by the second, and gives [..., F]."""
 
+    static = True
     __call__ = staticmethod(ops.gated_gelu)
 
 
 class Softmax(Module):
     """Turns logits into probabilities over the last axis."""
 
+    static = True
     __call__ = staticmethod(ops.softmax)
 
 
 class LogSoftmax(Module):
     """Turns logits into log-probabilities over the last axis."""
 
+    static = True
     __call__ = staticmethod(ops.log_softmax)
 
 
@@ -74,17 +77,21 @@ class Flatten(Module):
 class GlobalAvgPool(Module):
     """Averages over the spatial axes, from [N, ..., C] to [N, C]."""
 
+    static = True
     __call__ = staticmethod(ops.global_avg_pool)
 
 
 class GlobalMaxPool(Module):
     """Takes the largest value over the spatial axes, from [N, ..., C] to [N, C]."""
 
+    static = True
     __call__ = staticmethod(ops.global_max_pool)
 
 
 class LastStep(Module):
     """Takes the last step of each sequence, from [N, T, C] to [N, C]."""
+
+    static = True
 
     def __call__(self, x: Operand) -> Operand:
         if x.ndim < 3:
@@ -96,6 +103,7 @@ class LastStep(Module):
 class LeakyReLU(Module):
     """Keeps each positive element, and multiplies the others by `negative_slope`."""
 
+    static = True
     negative_slope: Finite = 0.01
 
     def __call__(self, x: Operand) -> Operand:
@@ -106,6 +114,7 @@ class LeakyReLU(Module):
 class SoftCap(Module):
     """Applies cap·tanh(x/cap) to each element, which holds it within ±cap."""
 
+    static = True
     cap: Positive = 30.0
 
     def __call__(self, x: Operand) -> Operand:
@@ -116,6 +125,7 @@ class SoftCap(Module):
 class Reshape(Module):
     """Gives each example another `shape`, from [N, ...] to [N, *shape]."""
 
+    static = True
     shape: Sequence[int]
 
     def __call__(self, x: Operand) -> Operand:
@@ -140,6 +150,8 @@ class MaxPool1d(_Pool):
         padding: The padding on each side, at most half of a window.
     """
 
+    static = True
+
     def __call__(self, x: Operand) -> Operand:
         return ops.max_pool1d(x, self.kernel_size, self.stride, self.padding)
 
@@ -152,6 +164,8 @@ class MaxPool2d(_Pool):
         stride: The step between windows, by default their size.
         padding: The padding on each side, at most half of a window.
     """
+
+    static = True
 
     def __call__(self, x: Operand) -> Operand:
         return ops.max_pool2d(x, self.kernel_size, self.stride, self.padding)
@@ -166,6 +180,8 @@ class AvgPool1d(_Pool):
         padding: The padding on each side, at most half of a window.
     """
 
+    static = True
+
     def __call__(self, x: Operand) -> Operand:
         return ops.avg_pool1d(x, self.kernel_size, self.stride, self.padding)
 
@@ -178,6 +194,8 @@ class AvgPool2d(_Pool):
         stride: The step between windows, by default their size.
         padding: The padding on each side, at most half of a window.
     """
+
+    static = True
 
     def __call__(self, x: Operand) -> Operand:
         return ops.avg_pool2d(x, self.kernel_size, self.stride, self.padding)

@@ -40,6 +40,8 @@ class ColumnEmbedding(Module):
         bins: The most bins of a number. `fit` places them.
     """
 
+    static = True
+
     @checked
     def __init__(
         self,
@@ -125,6 +127,8 @@ class Tabular(MLP):
         bins: The most bins of a number.
     """
 
+    static = True
+
     @checked
     def __init__(
         self,
@@ -152,6 +156,8 @@ class _SharedLayer(Module):
     What is a member's own is flat, so that optimizers treat it as they do a bias.
     """
 
+    static = True
+
     def __init__(self, members: int, fan_in: int, fan_out: int, start: init.Initializer) -> None:
         usual = init.uniform(bound=fan_in**-0.5)
         self.in_scale = Parameter((members * fan_in,), start)
@@ -164,6 +170,8 @@ class _SharedLayer(Module):
 
 class _Heads(Module):
     """Each member's own last layer, from [N, K, in] to [N, K, out]."""
+
+    static = True
 
     def __init__(self, members: int, fan_in: int, fan_out: int) -> None:
         usual = init.uniform(bound=fan_in**-0.5)
@@ -193,6 +201,8 @@ class TabM(Module):
         embedding: The size of each column's embedding.
         bins: The most bins of a number.
     """
+
+    static = True
 
     @checked
     def __init__(

@@ -24,6 +24,8 @@ class Embedding(Module):
         initializer: Draws the table, by default from N(0, 1).
     """
 
+    static = True
+
     @checked
     def __init__(
         self,
@@ -74,6 +76,8 @@ class SelfAttention(Module):
         causal: Whether a position sees only itself and those before it.
         rope: Whether queries and keys get rotary positions.
     """
+
+    static = True
 
     @checked
     def __init__(
@@ -126,6 +130,8 @@ class TransformerBlock(Module):
         causal: Whether a position sees only itself and those before it.
     """
 
+    static = True
+
     @checked
     def __init__(
         self,
@@ -168,6 +174,8 @@ class Transformer(Module):
         init_std: If given, every weight is drawn from a normal of this spread, the norms' too.
         out_features: The number of labels that a position can have, by default `num_tokens`.
     """
+
+    static = True
 
     @checked
     def __init__(

@@ -7,7 +7,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
-from toolkit.backend.products import plus
+from toolkit.backend.products import plus, total
 
 
 def sum_to(gradient: Array, like: Array) -> Array:
@@ -15,7 +15,7 @@ def sum_to(gradient: Array, like: Array) -> Array:
     if gradient.shape != like.shape:
         added = gradient.ndim - like.ndim
         stretched = (added + axis for axis, size in enumerate(like.shape) if size == 1)
-        gradient = gradient.sum(axis=(*range(added), *stretched)).reshape(like.shape)
+        gradient = total(gradient, (*range(added), *stretched)).reshape(like.shape)
     return gradient
 
 

@@ -10,6 +10,7 @@ from toolkit.autodiff.tape import ALL_WANTED, Wanted, selective
 from toolkit.backend import Array, cpu
 from toolkit.backend.arrays import aligned_empty, repeated
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.device import current_mailbox
 from toolkit.backend.products import product, product_entry
 from toolkit.errors import UserError
@@ -101,6 +102,7 @@ def _check(x: Operand, weight: Operand, bias: Operand, groups: int, rank: int) -
 
 
 @op
+@has_cuda_kernel
 def convolve(
     x: Operand, weight: Operand, bias: Operand, windows: Windows, groups: int, activation: str
 ) -> Differentiated:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
-from toolkit.backend import Array, cpu, may_read, namespace
+from toolkit.backend import Array, cpu, namespace
 from toolkit.backend.arrays import aligned_empty, aligned_zeros, on_device_of
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda.graph import being_captured
+from toolkit.backend.cuda.ranges import Range
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.device import current_mailbox
 from toolkit.backend.products import product_entry
@@ -36,8 +38,8 @@ def embedding(tokens: Array, weight: Operand) -> Operand:
             "expected whole numbers as tokens and a weight of shape [tokens, width], "
             f"got {tokens.dtype} and shape {weight.shape}."
         )
-    if may_read(tokens) and (wrong := (tokens < 0) | (tokens >= len(weight))).any():
-        raise UserError(f"the token {tokens[wrong][0]} is out of range for {len(weight)} tokens.")
+    message = f"the token {{}} is out of range for {len(weight)} tokens."
+    Range(0, len(weight), UserError, message).check(tokens)
     return index(weight, tokens)
 
 
@@ -54,7 +56,10 @@ def rope_table(x: Array, start: int, base: float) -> Array:
     if x.ndim != 4 or x.shape[3] % 2:
         raise UserError(f"rope needs shape [N, T, heads, d] with an even d, got {x.shape}.")
     gpu = getattr(x.device, "id", None)
-    return _rope_table(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x), gpu)
+    table = _rope_table(start, x.shape[1], x.shape[3], base, x.real.dtype, namespace(x), gpu)
+    if graph := being_captured():
+        graph.hold(table)
+    return table
 
 
 @op

@@ -10,7 +10,8 @@ from toolkit.autodiff.tape import ALL_WANTED, Out, Wanted, selective
 from toolkit.backend import Array, active_backend, namespace
 from toolkit.backend.arrays import aligned_empty, repeated
 from toolkit.backend.cpu import kernels
-from toolkit.backend.products import product
+from toolkit.backend.cuda.registry import has_cuda_kernel
+from toolkit.backend.products import by_library, product
 from toolkit.backend.recording import launch
 from toolkit.errors import UserError
 from toolkit.ops.activations import ActivationName, activation_named, bias_and_activate
@@ -38,10 +39,15 @@ def matmul(a: Operand, b: Operand) -> Differentiated:
             lambda out: sum_to(product(left.swapaxes(-1, -2), dy), right).reshape(b.shape),
         )
 
-    return product(a, b) if min(a.ndim, b.ndim) > 1 else a @ b, backward
+    if min(a.ndim, b.ndim) > 1:
+        return product(a, b), backward
+    if xp is np:
+        return a @ b, backward
+    return product(left, right).squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)), backward
 
 
 @op
+@has_cuda_kernel
 def dense(
     x: Operand, weight: Operand, bias: Operand = None, activation: ActivationName = "identity"
 ) -> Differentiated:
@@ -53,14 +59,14 @@ def dense(
         bias: [out], or None.
         activation: The name of the activation that follows.
     """
-    rows = _as_rows(x, weight, bias)
-    y, finish = bias_and_activate(rows @ weight.T, bias, activation_named(activation))
+    rows = as_rows(x, weight, bias)
+    y, finish = bias_and_activate(by_library(rows, weight.T), bias, activation_named(activation))
 
     def backward(dy: Array) -> tuple[Any, Any, Any]:
         dz, dbias = finish(dy.reshape(y.shape))
         return (
-            lambda out: (dz @ weight).reshape(x.shape),
-            lambda out: namespace(x).matmul(dz.T, rows, out=out),
+            lambda out: by_library(dz, weight).reshape(x.shape),
+            lambda out: by_library(dz.T, rows, out),
             dbias,
         )
 
@@ -76,7 +82,7 @@ def _dense_fused(
     fits = weight.dtype == dtype and weight.size and (bias is None or bias.dtype == dtype)
     if not (backend and backend.owns_products and fits):
         return None
-    rows, weight = np.ascontiguousarray(_as_rows(x, weight, bias)), np.ascontiguousarray(weight)
+    rows, weight = np.ascontiguousarray(as_rows(x, weight, bias)), np.ascontiguousarray(weight)
     mailbox, (entry, forward, back, saves_output) = (
         backend.mailbox,
         _dense_kernels(activation, dtype),
@@ -122,7 +128,7 @@ def _dense_kernels(activation: str, dtype: Any) -> tuple[Any, ...]:
     return kernels.product.entry(dtype, False), *compiled
 
 
-def _as_rows(x: Array, weight: Array, bias: Array | None) -> Array:
+def as_rows(x: Array, weight: Array, bias: Array | None) -> Array:
     """Check a dense layer's shapes, and give x as [rows, in]."""
     shape = weight.shape
     if len(shape) != 2 or x.shape[-1:] != shape[1:]:

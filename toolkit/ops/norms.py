@@ -1,11 +1,10 @@
 """Normalisation. `weight` and `bias` have one entry for each channel, the last axis."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, composite, fused, op
+from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.autodiff.op import is_fusable
 from toolkit.autodiff.tape import ALL_WANTED, Out, Wanted, selective
 from toolkit.backend import Array, cpu, namespace
@@ -27,6 +26,12 @@ def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:
     """
     _check(x, weight, None, 1)
     return normalize(x, weight, None, (x.ndim - 1,), eps, False)
+
+
+@composite
+def offset_rms_norm(x: Operand, weight: Operand, eps: float) -> Operand:
+    """Compute `rms_norm` with the factor 1 + weight."""
+    return rms_norm(x, 1 + weight, eps)
 
 
 def layer_norm(
@@ -92,6 +97,15 @@ def batch_norm(
     return rescale(x, weight, bias, running_mean, running_var, eps)
 
 
+def training_batch_norm(
+    x: Operand, weight: Operand, bias: Operand, eps: float
+) -> tuple[Operand, Array]:
+    """Compute `batch_norm` with the batch's own statistics, and give its `channel_moments` too."""
+    _check(x, weight, bias, 2)
+    moments = channel_moments(value_of(x).real)
+    return normalize_batch(x, weight, bias, eps, Moments(moments)), moments
+
+
 def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
     if x.ndim < least_rank:
         raise UserError(f"this norm needs at least {least_rank} axes, got shape {x.shape}.")
@@ -143,7 +157,7 @@ def _normalize_fused(
     if weight is None or any(each is not None and each.dtype != dtype for each in (weight, bias)):
         return None
     if axes == tuple(range(x.ndim - 1)) and centre:
-        return by_channel(_ON_CPU, x, weight, bias, *moments_by(_ON_CPU, x), eps, of_batch=True)
+        return _by_channel(x, weight, bias, *_moments_fused(x), eps, of_batch=True)
     if axes != (x.ndim - 1,):
         return None
     mailbox = current_mailbox()
@@ -181,70 +195,79 @@ def _rescale_fused(
         each is not None and each.dtype != x.dtype for each in (weight, bias, mean, variance)
     ):
         return None
-    return by_channel(_ON_CPU, x, weight, bias, mean, variance, eps, of_batch=False)
+    return _by_channel(x, weight, bias, mean, variance, eps, of_batch=False)
 
 
-def channel_moments(x: Array) -> tuple[Array, Array]:
-    """Compute the mean and the variance over all axes but the last, in float64."""
+@has_cuda_kernel
+def channel_moments(x: Array) -> Array:
+    """Compute each channel's mean, variance and unbiased variance, as [3, C] in float64."""
     if is_fusable(x):
-        return moments_by(_ON_CPU, x)
-    rows = x.reshape(-1, x.shape[-1])
-    return rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+        mean, variance = _moments_fused(x)
+    else:
+        rows = x.reshape(-1, x.shape[-1])
+        mean, variance = rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+    count = x.size // x.shape[-1]
+    return namespace(x).stack([mean, variance, variance * (count / max(count - 1, 1))])
 
 
-class ChannelKernels(NamedTuple):
-    """What a device needs for batch norm. Each letter but u and v has one entry for each channel.
+class Moments(NamedTuple):
+    """A batch's `channel_moments`, which kernels need not measure again. They are no operand."""
 
-    `sums(u, v, a, b)` gives Σ(u − a) and Σ(u − a)·(v − b). `combined(u, v, a, b, c, d)` gives
-    (v − a)·b + c + u·d, or with an empty u and no d, the first two terms.
-    """
-
-    sums: Callable[..., Array]
-    combined: Callable[..., Array]
+    values: Array
 
 
-def moments_by(by: ChannelKernels, x: Array) -> tuple[Array, Array]:
-    """Compute each channel's mean and variance with one device's kernels."""
+@composite
+def normalize_batch(
+    x: Operand, weight: Operand, bias: Operand, eps: float, moments: Moments
+) -> Operand:
+    """Compute `normalize` over all axes but the last."""
+    return normalize(x, weight, bias, tuple(range(x.ndim - 1)), eps, True)
+
+
+@fused(normalize_batch)
+def _normalize_batch_fused(
+    x: Array, weight: Array, bias: Array, eps: float, moments: Moments
+) -> Differentiated | None:
+    if weight.dtype != x.dtype or bias.dtype != x.dtype:
+        return None
+    return _by_channel(x, weight, bias, moments.values[0], moments.values[1], eps, of_batch=True)
+
+
+def _moments_fused(x: Array) -> tuple[Array, Array]:
+    """Compute each channel's mean and variance with the CPU's kernels."""
     # About one of the values, so that a large mean costs the variance no digits.
     rows = x.reshape(-1, x.shape[-1])
-    first, second = by.sums(rows, rows, rows[0], rows[0]) / len(rows)
+    first, second = _channel_sums(rows, rows, rows[0], rows[0]) / len(rows)
     return rows[0] + first, np.maximum(second - first * first, 0)
 
 
-def by_channel(
-    by: ChannelKernels,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    mean: Array,
-    variance: Array,
-    eps: float,
-    of_batch: bool,
+def _by_channel(
+    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float, of_batch: bool
 ) -> Differentiated:
-    """Compute batch norm with one device's kernels, from a mean and a variance.
+    """Compute batch norm with the CPU's kernels, from a mean and a variance.
 
     Statistics `of_batch` have a part in the gradient of x. Others get gradients of their own.
     """
     inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros_like(mean)
     scale, count = weight * inverse, x.size // len(mean)
     shift = (centre - mean) * scale + (0 if bias is None else bias)
-    y = by.combined(x[:0], x, centre, scale, shift)
+    y = _combined(x[:0], x, centre, scale, shift)
 
     def backward(dy: Array) -> tuple[Any, ...]:
         dy = dy.astype(x.dtype, copy=False)
-        dbias, along = by.sums(dy, x, zero, centre)
+        dbias, along = _channel_sums(dy, x, zero, centre)
         dweight = (along + (centre - mean) * dbias) * inverse
         share = -scale / count if of_batch else zero
         terms = centre, share * inverse * dweight, share * dbias, scale
         given = [] if of_batch else [-scale * dbias, -scale * inverse * dweight / 2]
         sums = (each.astype(x.dtype) for each in (dweight, dbias, *given))
-        return lambda out: by.combined(dy, x, *terms), *sums
+        return lambda out: _combined(dy, x, *terms), *sums
 
     return y, backward
 
 
 def _channel_sums(u: Array, v: Array, *centres: Array) -> Array:
-    """Compute `ChannelKernels.sums` on the CPU."""
+    """Give Σ(u − a) and Σ(u − a)·(v − b) for each channel, where a and b are its `centres`."""
     mailbox, long = current_mailbox(), repeated(np.array(centres, v.dtype), v.size)
     totals = np.zeros((cpu.thread_pool.parts_for(mailbox, v.size), *long.shape))
     kernels.channels.sums(mailbox, u.ravel(), v.ravel(), long, totals)
@@ -252,11 +275,8 @@ def _channel_sums(u: Array, v: Array, *centres: Array) -> Array:
 
 
 def _combined(u: Array, v: Array, *terms: Array) -> Array:
-    """Compute `ChannelKernels.combined` on the CPU."""
+    """Give (v − a)·b + c + u·d, where a to d are each channel's `terms`. An empty u has no d."""
     y = aligned_empty(v.shape, v.dtype)
     long = repeated(np.array(terms, v.dtype), v.size)
     kernels.channels.combine(current_mailbox(), u.ravel(), v.ravel(), long, y.ravel())
     return y
-
-
-_ON_CPU = ChannelKernels(_channel_sums, _combined)

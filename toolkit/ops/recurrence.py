@@ -12,6 +12,7 @@ from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.device import current_mailbox
 from toolkit.backend.products import product, product_entry
 from toolkit.ops.activations import logistic
@@ -28,6 +29,7 @@ def _for_weight(dgates: Array, first: Array, states: Array) -> Any:
 
 
 @op
+@has_cuda_kernel
 def lstm_steps(inputs: Operand, weight: Operand, hidden: Operand, cell: Operand) -> Differentiated:
     """Run an LSTM, and give the hidden state and the cell after each step, [2, N, T, H]."""
     xp, first = namespace(inputs), hidden
@@ -97,6 +99,7 @@ def _lstm_steps_fused(
 
 
 @op
+@has_cuda_kernel
 def gru_steps(inputs: Operand, weight: Operand, bias: Operand, hidden: Operand) -> Differentiated:
     """Run a GRU, and give the hidden state after each step, [N, T, H]."""
     xp, first = namespace(inputs), hidden

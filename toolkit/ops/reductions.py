@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from toolkit.autodiff import OPS, Differentiated, Operand, op
 from toolkit.backend import Array, namespace
+from toolkit.backend.products import total
 from toolkit.ops.arithmetic import sqrt
 
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -26,7 +27,7 @@ def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """
-    return x.sum(axis=axis, keepdims=keepdims), lambda dy: (_spread(dy, x, axis, keepdims),)
+    return total(x, axis, keepdims), lambda dy: (_spread(dy, x, axis, keepdims),)
 
 
 @op
@@ -38,7 +39,7 @@ def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiate
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """
-    y = x.mean(axis=axis, keepdims=keepdims)
+    y = total(x, axis, keepdims, mean=True)
     return y, lambda dy: (_spread(dy / (x.size // y.size), x, axis, keepdims),)
 
 
@@ -52,10 +53,10 @@ def var(x: Operand, axis: Axis = None, ddof: int = 0, keepdims: bool = False) ->
         ddof: Taken from the count, by which the sum of squares is divided.
         keepdims: Whether the reduced axes stay, with size 1.
     """
-    centred = x - x.mean(axis=axis, keepdims=True)
-    total = (centred * centred).sum(axis=axis, keepdims=keepdims)
-    count = x.size // total.size - ddof
-    return total / count, lambda dy: (_spread(dy * (2 / count), x, axis, keepdims) * centred,)
+    centred = x - total(x, axis, keepdims=True, mean=True)
+    squares = total(centred * centred, axis, keepdims)
+    count = x.size // squares.size - ddof
+    return squares / count, lambda dy: (_spread(dy * (2 / count), x, axis, keepdims) * centred,)
 
 
 def _std(x: Operand, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Operand:

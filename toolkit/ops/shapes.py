@@ -9,9 +9,10 @@ import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, Tensor, fused, op, value_of
 from toolkit.autodiff.check import constant
-from toolkit.backend import Array, namespace
+from toolkit.backend import Array, Shape, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
+from toolkit.backend.cuda.ranges import Range
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.ops.arithmetic import sum_to
 
@@ -124,6 +125,8 @@ def index(x: Operand, key: Any) -> Differentiated:
     """
     xp = namespace(x)
     parts = key if isinstance(key, tuple) else (key,)
+    if xp is not np:
+        _check_indices(x.shape, parts)
 
     def backward(dy: Array) -> tuple[Array]:
         dx = xp.zeros(x.shape, dy.dtype)
@@ -134,6 +137,24 @@ def index(x: Operand, key: Any) -> Differentiated:
         return (dx,)
 
     return x[key], backward
+
+
+def indices_along(axis: int, length: int) -> Range:
+    """Give the indices that an axis has, with NumPy's error for any other."""
+    message = f"index {{}} is out of bounds for axis {axis} with size {length}"
+    return Range(-length, length, IndexError, message)
+
+
+def _check_indices(shape: Shape, parts: Sequence[Any]) -> None:
+    """Check the arrays and lists in an index, which CuPy would wrap around their axes."""
+    parts = [np.asarray(x) if isinstance(x, list) else x for x in parts if x is not None]
+    kinds = [x.dtype.kind if hasattr(x, "dtype") else "" for x in parts]
+    spans = [x.ndim if kind == "b" else 1 for x, kind in zip(parts, kinds, strict=True)]
+    axis = 0
+    for part, kind, span in zip(parts, kinds, spans, strict=True):
+        if kind in ("i", "u") and axis < len(shape):
+            indices_along(axis, shape[axis]).check(namespace(part).asarray(part))
+        axis += len(shape) - sum(spans) + 1 if part is ... else span
 
 
 @fused(index)

@@ -56,6 +56,7 @@ def attention_weights(scores: Operand, scale: float, repeats: int, causal: bool)
 
 
 @op
+@has_cuda_kernel
 def log_softmax(x: Operand, axis: int = -1) -> Differentiated:
     """Compute x − log Σ e^x, without overflow.
 

@@ -32,21 +32,21 @@ def piecewise_linear(
         slope: [F, D].
         bias: [F, D].
     """
-    embed = _by_bins if isinstance(x, Tensor) else _of_data
+    embed = by_bins if isinstance(x, Tensor) else embed_data
     return embed(x, edges, rises, slope, bias)
 
 
-def _by_bins(x: Operand, edges: Array, rises: Operand, slope: Operand, bias: Operand) -> Operand:
+def by_bins(x: Operand, edges: Array, rises: Operand, slope: Operand, bias: Operand) -> Operand:
     held, widths = expand_dims(clip(x, edges[:, 0], edges[:, -1]), 2), edges[:, 1:] - edges[:, :-1]
     shares = clip((held - edges[:, :-1]) / namespace(edges).where(widths > 0, widths, 1), 0, 1)
     return swapaxes(matmul(swapaxes(shares, 0, 1), rises), 0, 1) + held * slope + bias
 
 
 # The kernels make no gradient for x, so they are for plain data alone.
-_of_data = composite(_by_bins)
+embed_data = composite(by_bins, constants=(0, 1))
 
 
-@fused(_of_data)
+@fused(embed_data)
 def _by_bins_fused(x: Array, edges: Array, *parameters: Array) -> Differentiated | None:
     if any(each.dtype != x.dtype for each in (edges, *parameters)):
         return None

@@ -9,6 +9,7 @@ from toolkit.backend import Array, Backend, FlatBuffer, may_read, random, to_hos
 from toolkit.backend.compiler.passes import Place
 from toolkit.backend.compiler.program import Program
 from toolkit.backend.compiler.symbols import Symbol, constant
+from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.program import DeviceProgram
 from toolkit.backend.cuda.registry import passes_self_check
 from toolkit.optim import self_check
@@ -100,6 +101,11 @@ class Optimizer:
         if self.program:
             self.program.place(self._numbers)
 
+    @property
+    def is_replayable(self) -> bool:
+        """Whether a step can be captured in a CUDA graph."""
+        return isinstance(self.program, DeviceProgram) and self.program.is_replayable
+
     def metrics(self) -> dict[str, float]:
         """The transform's metrics of the latest update, at a cost that suits every step."""
         for (holder, key), value in zip(self._slots, self._read_numbers(), strict=True):
@@ -151,6 +157,10 @@ class Optimizer:
     @np.errstate(divide="ignore", invalid="ignore")
     def _update(self, batch: Batch) -> None:
         self._batch = batch
+        if (graph := being_captured()) and isinstance(program := self.program, DeviceProgram):
+            graph.feed(program.addresses, lambda step: self._prepare(program))
+            program.launch()
+            return
         if self.program:
             self._numbers = self.program.run(*self._numbers)
             return
@@ -159,6 +169,12 @@ class Optimizer:
         apply_updates(self.params.views, self.next_updates(batch), in_place=True)
         for flat, old in zip(flats, before, strict=True):
             flat[...] = np.where(self.halted != 0, old, flat)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _prepare(self, program: DeviceProgram) -> Any:
+        """Do the host's part of an update that a graph replays, and give the words to feed."""
+        self._numbers, words = program.prepare(self._numbers)
+        return words.tolist()
 
     def _check_kernels(self) -> None:
         """Go over to the plain code if the CUDA kernels disagree with it."""

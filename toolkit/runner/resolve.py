@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from toolkit.backend.settings import GPU_KEYS
 from toolkit.build.inputs import InputCache, data_source, limited
 from toolkit.build.sections.chain import Chain
 from toolkit.build.sections.model import embeds_categories
@@ -169,7 +170,7 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
     spec = RunSpec.from_config(dict.fromkeys(SECTIONS) | config | {"choices": draft.choices})
     if "ranks" in config["backend"]:
         raise UserError("is a record. Choose the number with mpiexec -n.", "backend.ranks")
-    for key in ("device", "tf32") if spec.backend.name != "cupy" else ():
+    for key in GPU_KEYS if spec.backend.name != "cupy" else ():
         if key in config["backend"]:
             raise UnknownKeyError(f"backend.{key}")
     tracking = spec.tracking

@@ -5,18 +5,34 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from toolkit.backend import Array, Backend, namespace, to_host, trees
+import numpy as np
+
+from toolkit.backend import Array, Backend, to_host, trees
 from toolkit.backend.arrays import waiting
+from toolkit.backend.cuda.graph import being_captured
+from toolkit.backend.cuda.ranges import raise_if_noted
 from toolkit.data.dataset import Split
 from toolkit.data.feeding import resident
 from toolkit.nn.module import Weights
 from toolkit.scoring.scorer import Scorer
 from toolkit.storage.checkpoint import Checkpoint
+from toolkit.train.batch_loss import (
+    BatchLoss,
+    DeviceLossSum,
+    PendingLoss,
+    read_losses,
+    scratch_row,
+    unused_rows,
+)
 from toolkit.train.evaluation import Evaluation, evaluate
-from toolkit.train.step import BatchLoss, GradientStep
-from toolkit.train.update_rules import Closure, UpdateRule
+from toolkit.train.graphed_step import GraphedSteps
+from toolkit.train.step import GradientStep
+from toolkit.train.update_rules import UpdateRule
+
+Unread: TypeAlias = BatchLoss | PendingLoss | None
+"""What an update gives, and `Learner.read` takes."""
 
 
 @dataclass
@@ -38,46 +54,79 @@ class Learner:
         is_alone = self.gradient.ranks.size == 1
         self.runs_ahead = self.backend.gpu is not None and not self.rule.reads_loss and is_alone
         """Whether `update` leaves its work to a device, and only `read` tells how it went."""
+        self.unused_rows = unused_rows(len(self.terms), self.backend.xp)
+        self._graphs = GraphedSteps(self) if self.runs_ahead and self.backend.graph else None
 
-    def update(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
+    def update(self, inputs: Array, targets: Array, step: int) -> Unread:
         """Learn from one batch. None means that training has diverged."""
-        closure = partial(self.gradient.again, inputs, targets, step)
         if self.runs_ahead:
             with waiting(False):
-                return self._queue_update(self.gradient(inputs, targets, step), closure, step)
+                queue = self._graphs.update if self._graphs else self.queue_update
+                return queue(inputs, targets, step)
         loss = self.gradient(inputs, targets, step)
         if is_finite := math.isfinite(loss.value):
             self.gradient.keep_statistics()
         elif not self.skips_non_finite:
             return None
-        self.rule.step(loss.value, closure)
+        self.rule.step(loss.value, partial(self.gradient.again, inputs, targets, step))
         return loss if is_finite or self.is_finite() else None
 
-    def _queue_update(self, loss: BatchLoss, closure: Closure, step: int) -> BatchLoss:
+    def queue_update(self, inputs: Array, targets: Array, step: int) -> PendingLoss:
         """`update` for a GPU, on which the device itself decides whether training has diverged."""
-        xp, halted = self.backend.xp, self.rule.optimizer.halted
-        spoilt = diverged = ~xp.isfinite(loss.value)
-        if self.skips_non_finite:
-            self.rule.step(loss.value, closure)
-            diverged = spoilt & ~xp.isfinite(self.weights.params.flat).all()
-        halted[...] = xp.where(diverged & (halted == 0), step + 1, halted)
-        if not self.skips_non_finite:
-            self.rule.step(loss.value, closure)
-        if self.weights.statistics.views:
-            self.gradient.keep_statistics(unless=spoilt | (halted != 0))
+        loss = next(self.unused_rows)
+        self.queue_gradient(inputs, targets, step, loss)
+        self.queue_optimizer(inputs, targets, step, loss)
         return loss
 
-    def read(self, losses: list[BatchLoss | None], first_step: int) -> list[BatchLoss | None]:
+    def queue_gradient(
+        self, inputs: Array, targets: Array, step: int, loss: PendingLoss, kept: Array = None
+    ) -> None:
+        """The first half of `queue_update`: the loss, the gradient and the running statistics."""
+        halted, like = self.rule.optimizer.halted, self.gradient.grads.flat
+        halting = None if self.skips_non_finite else halted
+        total = DeviceLossSum(self.terms, targets, like, loss, halting, step, kept)
+        self.gradient.add_to(total, inputs, targets, step)
+        if self.weights.statistics.views:
+            is_spoilt = self.skips_non_finite and ~self.backend.xp.isfinite(loss.value)
+            self.gradient.keep_statistics(halted | is_spoilt if self.skips_non_finite else halted)
+
+    def queue_optimizer(self, inputs: Array, targets: Array, step: int, loss: PendingLoss) -> None:
+        """The second half of `queue_update`."""
+        xp, halted = self.backend.xp, self.rule.optimizer.halted
+
+        def closure(backward: bool = True) -> Any:
+            row = scratch_row(len(self.terms), xp)
+            total = DeviceLossSum(self.terms, targets, self.gradient.grads.flat, row)
+            self.gradient.add_to(total, inputs, targets, step, backward)
+            return total.result()
+
+        self.rule.step(loss.value, closure)
+        if self.skips_non_finite:
+            diverged = ~xp.isfinite(loss.value) & ~xp.isfinite(self.weights.params.flat).all()
+            number = graph.of_step(int, np.int64) if (graph := being_captured()) else step
+            halted[...] = xp.where(diverged & (halted == 0), number + 1, halted)
+
+    def save_step(self) -> dict[str, Any]:
+        """Copy all that a queued update changes to the host. This waits for the device."""
+        with waiting(True):
+            return {k: to_host(x) for k, x in self._changed().items()} | self.rule.state_dict()
+
+    def restore_step(self, saved: Mapping[str, Any]) -> None:
+        """Undo the updates since a `save_step`."""
+        for name, array in self._changed().items():
+            array[...] = self.backend.xp.asarray(saved[name])
+        self.rule.load_state_dict(saved)
+
+    def _changed(self) -> dict[str, Array]:
+        flats = {"params": self.weights.params.flat, "statistics": self.weights.statistics.flat}
+        return flats | {"halted": self.rule.optimizer.halted}
+
+    def read(self, losses: list[Any], first_step: int) -> list[BatchLoss | None]:
         """What `update` gave from `first_step` on, in Python's numbers, as far as a divergence."""
         if not (self.runs_ahead and losses):
             return losses
-        xp, halted = self.backend.xp, self.rule.optimizer.halted.astype(float)
-        rows = [[each.value, *each.totals, *each.counts] for each in losses if each]
-        unread = [halted, *(x for row in rows for x in row if namespace(x) is xp)]
-        values, terms = iter(to_host(xp.stack(unread)).tolist()), len(self.terms)
-        last = int(next(values))
-        rows = [[next(values) if namespace(x) is xp else x for x in row] for row in rows]
-        read = [BatchLoss(row[0], row[1 : 1 + terms], row[1 + terms :]) for row in rows]
+        raise_if_noted(self.backend.out_of_range)
+        read, last = read_losses(losses), int(self.rule.optimizer.halted)
         return [*read[: last - 1 - first_step], None] if last else [*read]
 
     def is_finite(self) -> bool:

@@ -22,12 +22,11 @@ from toolkit.storage.records import Result
 from toolkit.train.callbacks import Callbacks, Validation
 from toolkit.train.gradcheck import check_on_batches
 from toolkit.train.layer_metrics import LayerMetrics
-from toolkit.train.learner import Learner
+from toolkit.train.learner import Learner, Unread
 from toolkit.train.monitor import Monitor
 from toolkit.train.observer import Observer
 from toolkit.train.samples import samples
 from toolkit.train.snapshots import Snapshots
-from toolkit.train.step import BatchLoss
 
 _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 30.0
@@ -82,7 +81,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.snapshots, self._tally = Snapshots(), Tally(self.learner.terms)
-        self._unread: list[BatchLoss | None] = []
+        self._unread: list[Unread] = []
         self._loss, self._latest = math.nan, dict[str, float]()
         self._calibration: dict[str, Any] | None = None
         self._seconds = self._clock_start = 0.0

@@ -30,10 +30,12 @@ class RecordedStep:
     backward: Recording
 
 
-def is_static(model: Module) -> bool:
-    """Whether every layer is `static`. Each class must say so itself: a subclass may differ."""
+def changing_layers(model: Module) -> list[str]:
+    """Name the layers that are not `static`. Each class must say so, as a subclass may differ."""
     kind: Any = Callable
-    return all(vars(type(each)).get("static", False) for _, each in members(model, kind))
+    layers = [each for _, each in members(model, kind)]
+    changing = [each for each in layers if not vars(type(each)).get("static", False)]
+    return [getattr(each, "__name__", type(each).__name__) for each in changing]
 
 
 def record(model: Module, batch: Array, buffers: Mapping[Tensor, Array]) -> RecordedStep | None:

@@ -1,32 +1,20 @@
 """The gradient of one batch."""
 
-import operator
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
-
-import numpy as np
+from typing import TypeAlias
 
 from toolkit.autodiff import Tape, Tensor, value_of
-from toolkit.backend import Array, FlatBuffer, namespace, to_host
-from toolkit.backend.arrays import as_number, on_device_of
+from toolkit.backend import Array, FlatBuffer, to_host
+from toolkit.backend.arrays import on_device_of
 from toolkit.backend.ranks import ALONE, Ranks
 from toolkit.losses.objective import OutputPenalty, TargetLoss, Term
 from toolkit.nn import Module
 from toolkit.nn.mode import Observations, TrainingPass, update_statistics
 from toolkit.nn.module import Statistic, members
-from toolkit.train.recorded_step import RecordedStep, is_static, record
+from toolkit.train.batch_loss import BatchLoss, DeviceLossSum, LossSum
+from toolkit.train.recorded_step import RecordedStep, changing_layers, record
 
-
-class BatchLoss(NamedTuple):
-    """The loss that was differentiated, and each term's total and count.
-
-    Where a device must not be waited for, any of these may be a scalar on it.
-    """
-
-    value: float
-    totals: list[float]
-    counts: list[float]
+Sum: TypeAlias = LossSum | DeviceLossSum
 
 
 class GradientStep:
@@ -49,8 +37,6 @@ class GradientStep:
         parameters = dict(model.named_parameters())
         self._buffers: dict[Tensor, Array] = {parameters[k]: x for k, x in grads.views.items()}
         self.ranks, self._statistics = ranks, [each for _, each in members(model, Statistic)]
-        xp, dtype = namespace(grads.flat), grads.flat.dtype
-        self._real = dtype.type if xp is np else partial(xp.asarray, dtype=dtype)
         self._measured: list[tuple[int, Observations]] = []
         self._recorded: dict[tuple[int, ...], RecordedStep | None] = {}
         self.replays = False
@@ -58,31 +44,27 @@ class GradientStep:
     def allow_replay(self) -> None:
         """Record and replay steps, where that is safe. The model's arrays must then stay put."""
         of_outputs = all(isinstance(term, TargetLoss | OutputPenalty) for term in self.terms)
-        self.replays = self.parts == self.ranks.size == 1 and of_outputs and is_static(self.model)
+        self.replays = (
+            self.parts == self.ranks.size == 1 and of_outputs and not changing_layers(self.model)
+        )
 
     def __call__(
         self, inputs: Array, targets: Array, step: int, backward: bool = True
     ) -> BatchLoss:
         """The loss, and with `backward` its gradient. Complex weights give a complex loss."""
-        size = len(inputs)
-        counts = [term.count(targets) for term in self.terms]
-        weights = [
-            term.scale / (1 if term.summed else count + (count == 0))
-            for term, count in zip(self.terms, counts, strict=True)
-        ]
-        totals = [0.0] * len(counts)
+        total = LossSum(self.terms, targets, self.grads.flat)
         if backward and self.replays and (recorded := self._recorded_for(inputs)):
             recorded.inputs[...] = inputs
             recorded.forward.replay()
             with Tape() as tape, TrainingPass(self.seed, step):
-                seeds = self._add_losses(recorded.outputs, targets, size, weights, totals)
+                seeds = self._add_losses(recorded.outputs, targets, len(inputs), total)
             tape.backward(seeds, {recorded.outputs: recorded.output_gradients})
             recorded.backward.replay()
         else:
-            self._in_parts(inputs, targets, step, backward, weights, totals)
+            self.add_to(total, inputs, targets, step, backward)
             if self.ranks.size > 1:
-                totals = self._over_all_ranks(totals, backward)
-        return BatchLoss(sum(map(operator.mul, weights, totals)), totals, counts)
+                total.totals = self._over_all_ranks(total.totals, backward)
+        return total.result()
 
     def again(self, inputs: Array, targets: Array, step: int, backward: bool = True) -> BatchLoss:
         """A further call on the same batch. Running statistics still follow the first."""
@@ -91,15 +73,10 @@ class GradientStep:
         self._measured = measured
         return loss
 
-    def _in_parts(
-        self,
-        inputs: Array,
-        targets: Array,
-        step: int,
-        backward: bool,
-        weights: list[float],
-        totals: list[float],
+    def add_to(
+        self, total: Sum, inputs: Array, targets: Array, step: int, backward: bool = True
     ) -> None:
+        """Add this rank's share of the loss to `total`, and with `backward` make its gradient."""
         size, own = len(inputs), self.ranks.share(len(inputs))
         parts = min(self.parts, len(own))
         if backward:
@@ -111,7 +88,7 @@ class GradientStep:
             with Tape() as tape, TrainingPass(self.seed, step, start) as mode:
                 outputs = self.model(inputs[start:stop])
                 batch = 0 if start else size
-                seeds = self._add_losses(outputs, targets[start:stop], batch, weights, totals)
+                seeds = self._add_losses(outputs, targets[start:stop], batch, total)
             if backward:
                 tape.backward(seeds, self._buffers, add=part > 0)
                 self._measured += [(stop - start, mode.observed)] if mode.observed else []
@@ -134,15 +111,15 @@ class GradientStep:
         return [sum(each) for each in zip(*(theirs for theirs, _ in heard), strict=True)]
 
     def _add_losses(
-        self, outputs: Tensor, targets: Array, batch: int, weights: list[float], totals: list[float]
+        self, outputs: Tensor, targets: Array, batch: int, total: Sum
     ) -> dict[Tensor, Array]:
         """Add each term to its total. Returns where the backward pass starts."""
         seeds = {}
         for place, term in enumerate(self.terms):
             value, factor = term.total(outputs, targets, batch)
-            totals[place] += as_number(value_of(value)) * factor if factor else 0.0
+            seed = total.add(place, value_of(value), factor)
             if isinstance(value, Tensor):
-                seeds[value] = self._real(weights[place] * factor)
+                seeds[value] = seed
         return seeds
 
     def _recorded_for(self, inputs: Array) -> RecordedStep | None:

@@ -9,7 +9,7 @@ from toolkit.optim.in_place import Batch, Optimizer
 from toolkit.optim.line_searches import line_search, wolfe_search
 from toolkit.optim.state import matched_state
 from toolkit.optim.transform import SEPARATOR
-from toolkit.train.step import BatchLoss
+from toolkit.train.batch_loss import BatchLoss
 
 
 class Closure(Protocol):

@@ -1,14 +1,14 @@
 """Printing traced maths as CUDA source."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from toolkit.backend.compiler.formulas import FORMULAS
 from toolkit.backend.compiler.layout import LoopLayout
 from toolkit.backend.compiler.statements import activation_inputs, assignments
 from toolkit.backend.compiler.symbols import Symbol
-from toolkit.backend.cuda.launching import Kernels
+from toolkit.backend.cuda.launching import Kernels, source_in
 
 IN_C = FORMULAS | {
     "power": "pow({0}, {1})",
@@ -24,16 +24,42 @@ IN_C = FORMULAS | {
 }
 """`FORMULAS` in C++. Those that are not replaced here read the same in Python and in C++."""
 
-_LOOP = """
-KERNEL run({buffers}, const whole* rows, const double* numbers, double* sums,
-           const whole* halted) {{
+_LOOP = """{{
+        {before}
+        ACROSS(i, row[0]) {{
+            {body}
+        }}
+        {after}
+    }}"""
+_NUMBERS = """
+__device__ void work_out(double* d) {{
+    typedef double real;
+    {statements}
+}}
+"""
+_NUMBERS_ALONE = """
+KERNEL run(double* d, const whole* halted) {
+    if (!*halted) work_out(d);
+}
+"""
+_PASS = """
+KERNEL run({buffers}, const whole* rows, double* d, double* parts, const whole* firsts,
+           whole sums, whole first_sum, const whole* halted) {{
     if (*halted) return;
-    const whole* row = rows + blockIdx.x * (whole){columns};
-    {before}
-    ACROSS(i, row[0]) {{
-        {body}
+    const whole* row = rows + blockIdx.x * (whole){columns} + 1;
+    {loops}
+    if (!{has_ending} || !is_last_block(0, gridDim.x)) return;
+    for (whole k = threadIdx.x / WARP; k < sums; k += blockDim.x / WARP) {{
+        double total = 0;
+#pragma unroll 8
+        for (whole j = firsts[k] + threadIdx.x % WARP; j < firsts[k + 1]; j += WARP) {{
+            total += __ldcg(parts + j);
+        }}
+        total = across_warp<false>(total);
+        if (threadIdx.x % WARP == 0) d[first_sum + k] = total;
     }}
-    {after}
+    __syncthreads();
+    if (threadIdx.x == 0) work_out(d);
 }}
 """
 _ACTIVATION = """
@@ -44,44 +70,15 @@ __device__ inline real value(real z) {{
 __device__ inline real gradient(real dy, real z, real y) {{
     {gradient}return result;
 }}
-
-KERNEL activate(const real* x, const real* bias, whole size, whole width, real* y) {{
-    EACH(i, size) y[i] = value(bias ? x[i] + bias[i % width] : x[i]);
-}}
-
-KERNEL activate_back(const real* dy, const real* x, const real* bias, const real* y, whole size,
-                     whole width, real* dx) {{
-    EACH(i, size) dx[i] = gradient(dy[i], bias ? x[i] + bias[i % width] : x[i], y[i]);
-}}
-
-// Each row of u has `width` gates, then as many values.
-KERNEL gate(const real* u, whole size, whole width, real* y) {{
-    EACH(i, size) {{
-        const whole at = i + i / width * width;
-        y[i] = value(u[at]) * u[at + width];
-    }}
-}}
-
-KERNEL gate_back(const real* dy, const real* u, whole size, whole width, real* du) {{
-    EACH(i, size) {{
-        const whole at = i + i / width * width;
-        const real opened = value(u[at]);
-        du[at] = gradient(dy[i] * u[at + width], u[at], opened);
-        du[at + width] = dy[i] * opened;
-    }}
-}}
 """
 
 
-def loop_source(layout: LoopLayout, buffers: list[str]) -> str:
-    """Print one loop of an optimizer's pass as a kernel.
-
-    Each block takes one row of the loop's table.
-    """
+def loop_source(layout: LoopLayout) -> str:
+    """Print one loop of an optimizer's pass, for the block whose `row` of the table it is."""
     arrays, names, loop = layout.arrays, layout.names, layout.loop
     column = (f"row[{k}]" for k in range(1, layout.columns))
     before = [f"real* {name} = {place.buffer} + {next(column)};" for place, name in arrays.items()]
-    before += [f"const real {names[node]} = numbers[{next(column)}];" for node in layout.numbers]
+    before += [f"const real {names[node]} = d[{next(column)}];" for node in layout.numbers]
     body = [f"const real {names[node]} = {arrays[at]}[i];" for node, at in layout.loads.items()]
     body += [f"const real {line};" for line in layout.assignments(IN_C)]
     body += [f"{arrays[place]}[i] = {names[node]};" for place, node in loop.writes]
@@ -89,24 +86,50 @@ def loop_source(layout: LoopLayout, buffers: list[str]) -> str:
     for k, total in enumerate(loop.sums):
         before.append(f"real s{k} = 0;")
         body.append(f"s{k} += {names[total.args[0]]};")
-        after += [f"s{k} = block_sum(s{k});", f"if (threadIdx.x == 0) sums[{next(column)}] = s{k};"]
+        after.append(f"s{k} = across_block<false>(s{k});")
+        after.append(f"if (threadIdx.x == 0) parts[{next(column)}] = s{k};")
     return _LOOP.format(
+        before="\n        ".join(before),
+        body="\n            ".join(body),
+        after="\n        ".join(after),
+    )
+
+
+def numbers_source(statements: Sequence[str]) -> str:
+    """Print a kernel of one thread, which runs statements on the table of numbers `d`."""
+    return _NUMBERS.format(statements="\n    ".join(statements)) + _NUMBERS_ALONE
+
+
+def pass_source(
+    loops: Sequence[str], buffers: Sequence[str], columns: int, sums: bool, ending: Sequence[str]
+) -> str:
+    """Print an optimizer's pass as one kernel. A row of its table starts with its loop's number.
+
+    The last block to finish adds up any `sums`, and then runs the statements of the `ending`.
+    """
+    return _NUMBERS.format(statements="\n    ".join(ending)) + _PASS.format(
         buffers=", ".join(f"real* {name}" for name in buffers),
-        columns=layout.columns,
-        before="\n    ".join(before),
-        body="\n        ".join(body),
-        after="\n    ".join(after),
+        columns=columns,
+        loops=" else ".join(f"if (row[-1] == {k}) {loop}" for k, loop in enumerate(loops)),
+        has_ending=int(sums or bool(ending)),
     )
 
 
 @functools.cache
 def activation_kernels(
-    value: Callable[[Any], Any], gradient: Callable[[Any, Any, Any], Any], dtype: Any
+    value: Callable[[Any], Any],
+    gradient: Callable[[Any, Any, Any], Any],
+    dtype: Any,
+    dropped: int = 0,
 ) -> Kernels:
-    """Trace an activation's `value` and `gradient` into its kernels, plain and gated."""
+    """Trace an activation's `value` and `gradient` into the kernels of activations.cu.
+
+    The factors of a product there lose their `dropped` last bits.
+    """
     z, y, dy = activation_inputs()
     bodies = {"value": _body(value(z)), "gradient": _body(gradient(dy, z, y))}
-    return Kernels(_ACTIVATION.format(**bodies), dtype)
+    source = _ACTIVATION.format(**bodies) + source_in("activations.cu")
+    return Kernels(source, dtype, DROPPED=dropped)
 
 
 def _body(result: Symbol) -> str:

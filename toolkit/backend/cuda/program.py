@@ -1,11 +1,11 @@
 """A traced update that never waits for the device.
 
-Numbers that follow from counts and settings are worked out on the host, and passed to kernels as
-arguments. Those that follow from a sum, such as a clip factor, live in a table on the device,
-where a kernel of one thread works them out.
+Numbers that follow from counts and settings are worked out on the host, and fed to a table on the
+device in one launch. Those that follow from a sum, such as a clip factor, are worked out in that
+table, by the pass that takes the sum.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,32 +17,22 @@ from toolkit.backend.compiler.passes import Loop
 from toolkit.backend.compiler.program import Program
 from toolkit.backend.compiler.symbols import OfCount, Symbol, in_order
 from toolkit.backend.cuda.launching import THREADS, Kernels, kernels_of
-from toolkit.backend.cuda.printing import IN_C, loop_source
+from toolkit.backend.cuda.printing import IN_C, loop_source, numbers_source, pass_source
+from toolkit.backend.cuda.steps import Feed
 
-_CHUNK = 16 * THREADS
-# A kernel's arguments may take 4 KiB.
-_MOST_ARGUMENTS = 400
+# A thread takes more elements, up to this many, once a pass has blocks enough to fill a GPU.
+_MOST_EACH, _BUSY_BLOCKS = 16, 512
 # A schedule is Python. Where only the device knows the count, as under apply_if_finite, the host
 # adds one value to a window at each update, and the device picks from it. When the window is
 # full, the count is read.
 _WINDOW = 1024
 
-_ADD_UP = """
-KERNEL add_up(const double* parts, const whole* firsts, whole count, double* totals) {
-    ROWS(i, count) {
-        double total = 0;
-        ACROSS(j, firsts[i + 1] - firsts[i]) total += parts[firsts[i] + j];
-        total = block_sum(total);
-        if (threadIdx.x == 0) totals[i] = total;
-    }
-}
-"""
-
 
 class DeviceProgram(Program):
     """A traced update, compiled for a GPU.
 
-    No array changes once `halted` is not 0. `kernels` are all that it launches.
+    `run` is `prepare` on the host, a feed of its `words` to the `addresses`, and then `launch`.
+    Nothing on the device changes once `halted` is not 0. `kernels` are all that it launches.
     """
 
     def __init__(
@@ -61,17 +51,22 @@ class DeviceProgram(Program):
         self._windows = sum(_is_schedule(node) for node in self._on_device)
         self._table = self._xp.zeros(len(nodes) + self._windows * (_WINDOW + 3))
         self._constants: dict[int, float] = {}
-        self._arguments: list[str] = []
+        self._fed: list[str] = []
         self._statements: list[str] = []
+        self._open_pass: Callable[[list[str]], None] | None = None
+        self._launches: list[Callable[[], Any]] = []
         self.kernels: list[Kernels] = []
         self.age = 0
         """The updates since the host last knew every number."""
+        self.is_replayable = all(_is_fixed(node, self._on_device) for node in nodes)
+        """Whether `launch` does the same at every update, so that a graph can replay it."""
         super().__init__(buffers, stores, numbers, None)
         self._scope["program"] = self
         table = np.zeros(len(self._table))
         table[list(self._constants)] = list(self._constants.values())
         self._table[...] = self._xp.asarray(table)
-        self._run_once, self.run = self.run, self._advance
+        self.addresses = [self._table[self._slots[name]].data.ptr for name in self._fed]
+        self._feed, self._on_host, self.run = Feed(self.addresses), self.run, self._run
 
     def fetch(self, numbers: list[Any]) -> list[Any]:
         if not (self._kept and self.age):
@@ -85,11 +80,25 @@ class DeviceProgram(Program):
         if self._kept:
             self._table[: len(self._kept)] = self._xp.asarray([numbers[k] for k in self._kept])
 
-    def _advance(self, *numbers: Any) -> list[Any]:
-        """Run one update, and read the count back if the schedules' window is full."""
-        new = self._run_once(*numbers)
+    def prepare(self, numbers: list[Any]) -> tuple[list[Any], Array]:
+        """Do the host's part of an update. Gives the new numbers, and the words to feed."""
+        if self._windows and self.age == _WINDOW:
+            numbers = self.fetch(numbers)
+        new = self._on_host(*numbers)
         self.age += 1
-        return self.fetch(new) if self._windows and self.age == _WINDOW else new
+        return new, np.array(self._scope["fed"], float).view(np.uint64)
+
+    def launch(self) -> None:
+        """Queue the device's part of an update."""
+        for launch in self._launches:
+            launch()
+
+    def _run(self, *numbers: Any) -> list[Any]:
+        new, words = self.prepare([*numbers])
+        if self.addresses:
+            self._feed.write(words)
+        self.launch()
+        return new
 
     def _evaluate(self, node: Symbol) -> str:
         if node not in self._on_device:
@@ -125,7 +134,10 @@ class DeviceProgram(Program):
                 self._reserve(self._names[node])
         self._flush()
         given = [arg for arg in call.args if not arg.is_array and arg not in self._on_device]
-        self._lines.append(f"{self._bind(self._caller(call))}({self._join(given)})")
+        caller, numbers = self._caller(call), list[float]()
+        keep = self._bind(partial(numbers.__setitem__, slice(None)))
+        self._lines.append(f"{keep}([{self._join(given)}])")
+        self._launches.append(lambda: caller(*numbers))
         return ""
 
     def _storage_of_number(self, node: Symbol) -> Array | None:
@@ -134,22 +146,27 @@ class DeviceProgram(Program):
         return self._table[self._slots[self._names[node]]]
 
     def _add_pass(self, loops: Sequence[Loop]) -> None:
+        """Add a pass. Its kernel is printed once the statements that follow it are known."""
         xp, buffers = self._xp, self._buffers
-        source_of = partial(loop_source, buffers=list(buffers))
-        tables, firsts = tabulate(loops, self._plan.results, _CHUNK, source_of, self._slot_of)
+        each = sum(loop.size for loop in loops) // (_BUSY_BLOCKS * THREADS)
+        chunk = THREADS * min(max(each, 1), _MOST_EACH)
+        tables, firsts = tabulate(loops, self._plan.results, chunk, loop_source, self._slot_of)
         self._flush()
-        parts = xp.zeros(firsts[-1])
-        for source, rows in tables.items():
-            kernels = self._compiled(source, buffers["state"].dtype)
-            arrays = *buffers.values(), xp.asarray(np.array(rows, np.int64)), self._table, parts
-            self._launch(kernels.launch, "run", len(rows), THREADS, *arrays, self._halted)
-        if sums := [total for loop in loops for total in loop.sums]:
-            arrays = parts, xp.asarray(firsts, np.int64), len(sums), self._table[self._size :]
-            add_up = self._compiled(_ADD_UP, np.float64).over_rows
-            self._launch(add_up, "add_up", len(sums), THREADS, *arrays)
-            for total in sums:
-                self._names[total] = f"sum{self._size}"
-                self._reserve(self._names[total])
+        rows = [[k, *row] for k, table in enumerate(tables.values()) for row in table]
+        columns, sums = max(map(len, rows)), [total for loop in loops for total in loop.sums]
+        table = xp.asarray(np.array([row + [0] * (columns - len(row)) for row in rows], np.int64))
+        first_sum = self._size
+        for total in sums:
+            self._names[total] = f"sum{self._size}"
+            self._reserve(self._names[total])
+        parts = xp.zeros(firsts[-1]), xp.asarray(firsts, np.int64), len(sums), first_sum
+        given = len(rows), THREADS, *buffers.values(), table, self._table, *parts
+
+        def close(ending: list[str]) -> None:
+            source = pass_source([*tables], [*buffers], columns, bool(sums), ending)
+            self._add_launch(source, *given)
+
+        self._open_pass = close
 
     def _returned(self, numbers: Mapping[Symbol, Symbol]) -> list[Symbol]:
         """Store the device's new numbers, and list what `run` returns.
@@ -161,6 +178,8 @@ class DeviceProgram(Program):
         self._statements += [f"const real new{k} = {value};" for k, value in enumerate(new)]
         self._statements += [f"d[{k}] = new{k};" for k in range(len(new))]
         self._flush()
+        self._scope["fed"] = []
+        self._lines.append(f"fed[:] = [{', '.join(self._fed)}]")
         return [old if old in self._on_device else value for old, value in numbers.items()]
 
     def _read(self, node: Symbol) -> str:
@@ -177,13 +196,11 @@ class DeviceProgram(Program):
     def _slot(self, name: str) -> int:
         """Give the index of a name in the device's table.
 
-        A name that has none yet is a Python expression, whose value the next kernel is given.
+        A name that has none yet is a Python expression, whose value is fed at each update.
         """
         if name not in self._slots:
-            if len(self._arguments) == _MOST_ARGUMENTS:
-                self._flush()
-            self._statements.append(f"d[{self._reserve(name)}] = h{len(self._arguments)};")
-            self._arguments.append(f"float({name})")
+            self._reserve(name)
+            self._fed.append(name)
         return self._slots[name]
 
     def _reserve(self, name: str) -> int:
@@ -193,26 +210,31 @@ class DeviceProgram(Program):
         return self._slots[name]
 
     def _flush(self) -> None:
-        """Turn the queued statements into a kernel of one thread, and add its launch."""
-        if not self._statements:
-            return
-        parameters = "".join(f", double h{k}" for k in range(len(self._arguments)))
-        source = "\n    ".join([f"KERNEL run(real* d{parameters}) {{", *self._statements]) + "\n}\n"
-        launch = partial(self._compiled(source, np.float64).launch, "run", 1, 1, self._table)
-        self._lines.append(f"{self._bind(launch)}({', '.join(self._arguments)})")
-        self._arguments, self._statements = [], []
+        """Have the queued statements run: at the end of the pass before them, or else alone."""
+        if self._open_pass:
+            self._open_pass(self._statements)
+        elif self._statements:
+            self._add_launch(numbers_source(self._statements), 1, 1, self._table)
+        self._open_pass, self._statements = None, []
 
-    def _compiled(self, source: str, dtype: Any) -> Kernels:
-        self.kernels.append(kernels_of(source, np.dtype(dtype)))
-        return self.kernels[-1]
-
-    def _launch(self, launch: Any, *arguments: Any) -> None:
-        """Add a line to `run` that makes a launch with fixed arguments."""
-        self._lines.append(f"{self._bind(partial(launch, *arguments))}()")
+    def _add_launch(self, source: str, blocks: int, threads: int, *arguments: Any) -> None:
+        kernels = kernels_of(source, self._buffers["state"].dtype, MOST_THREADS=THREADS)
+        self.kernels.append(kernels)
+        given = *arguments, self._halted
+        self._launches.append(partial(kernels.launch, "run", blocks, threads, *given))
 
 
 def _is_schedule(node: Symbol) -> bool:
     return node.op == "call" and isinstance(node.payload, OfCount)
+
+
+def _is_fixed(node: Symbol, on_device: set[Symbol]) -> bool:
+    """Say whether a node is anything but device work that depends on the host's numbers."""
+    if node.op == "result" and node.is_array and node.args[0] not in on_device:
+        return False
+    if node.op != "call" or node not in on_device or _is_schedule(node):
+        return True
+    return all(arg in on_device or arg.op == "constant" for arg in node.args)
 
 
 def _on_device(nodes: Sequence[Symbol], numbers: Mapping[Symbol, Symbol]) -> set[Symbol]:

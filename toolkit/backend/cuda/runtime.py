@@ -6,12 +6,19 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from toolkit.errors import RankError, UserError
 
+Precision: TypeAlias = Literal["float32", "tf32", "bfloat16"]
+"""What the factors of a float32 product are rounded to. Its sums are always float32."""
+
+_PRECISION: ContextVar[Precision] = ContextVar("precision", default="float32")
+current_precision = _PRECISION.get
+_DROPPED_BITS = {"float32": 0, "tf32": 13, "bfloat16": 16}
 _INSUFFICIENT_DRIVER = 35  # CUDA's cudaErrorInsufficientDriver.
 _INSTALL = (
     "Install the extra for the CUDA version that nvidia-smi shows, as in pip install '.[cuda12]' "
@@ -108,19 +115,31 @@ def free_bytes() -> int:
 
 
 @contextmanager
-def multiplying(tf32: bool) -> Iterator[None]:
-    """Switch TF32 on or off for the float32 products in a block.
+def multiplying(precision: Precision) -> Iterator[None]:
+    """Set the precision of the float32 products in a block.
 
-    CuPy's public switch, CUPY_TF32, is read once in a process, which a sweep outlives.
+    CuPy's own products get TF32 too. Its public switch for that, CUPY_TF32, is read once in a
+    process, which a sweep outlives.
     """
     core = import_cupy()._core
     kinds, before = core._routines_linalg, core.get_compute_type(np.float32)
-    kind = kinds.COMPUTE_TYPE_TF32 if tf32 else kinds.COMPUTE_TYPE_DEFAULT
+    kind = kinds.COMPUTE_TYPE_TF32 if precision == "tf32" else kinds.COMPUTE_TYPE_DEFAULT
     core.set_compute_type(np.float32, kind)
+    token = _PRECISION.set(precision)
     try:
         yield
     finally:
+        _PRECISION.reset(token)
         core.set_compute_type(np.float32, before)
+
+
+def dropped_bits(like: Any, tensor_cores: bool = False) -> int:
+    """Count the last bits that the factors of a product lose in a kernel of ours.
+
+    TF32 only permits rounding, so a kernel without `tensor_cores` has no use for it.
+    """
+    is_exact = like.dtype.char != "f" or (_PRECISION.get() == "tf32" and not tensor_cores)
+    return 0 if is_exact else _DROPPED_BITS[_PRECISION.get()]
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -27,7 +27,8 @@ def align(
 ) -> None:
     """Fill in each example's loss, and add its gradient to `dlogs`, which starts as zeros.
 
-    The other arguments are those of `losses.alignment.alignment_loss`.
+    `states` has each target with its blanks. The other arguments are those of
+    `losses.alignment.alignment_loss`.
     """
     for n in range(len(states)):
         size, state, logs = 2 * lengths[n] + 1, states[n], log_probs[n]

@@ -1,0 +1,187 @@
+// Macros and sums. They come before every kernel, after the definition of `real`.
+// Whole numbers are passed as `whole` and others as `double`. Arrays are contiguous.
+// Every sum has a fixed order, so that its bits repeat.
+
+typedef long long whole;
+typedef unsigned long long word;
+
+#ifndef MOST_THREADS
+#define MOST_THREADS 1024
+#endif
+#define KERNEL extern "C" __global__ __launch_bounds__(MOST_THREADS) void
+#define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
+#define WARP 32
+#define ALL_LANES 0xffffffffu
+
+// The threads of all blocks share the elements.
+#define EACH(i, count) \
+    for (whole i = blockIdx.x * (whole)blockDim.x + threadIdx.x; i < (count); \
+         i += gridDim.x * (whole)blockDim.x)
+
+// The threads of one block share the elements.
+#define ACROSS(j, count) for (whole j = threadIdx.x; j < (count); j += blockDim.x)
+
+template <bool greatest, typename T>
+__device__ T across_warp(T value, int lanes = WARP) {
+    for (int distance = lanes / 2; distance; distance /= 2) {
+        const T other = __shfl_xor_sync(ALL_LANES, value, distance);
+        value = greatest ? fmax(value, other) : value + other;
+    }
+    return value;
+}
+
+template <bool greatest, typename T>
+__device__ T across_block(T value) {
+    __shared__ T parts[WARP];
+    value = across_warp<greatest>(value);
+    if (threadIdx.x % WARP == 0) parts[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = parts[0];
+    for (unsigned warp = 1; warp < blockDim.x / WARP; ++warp) {
+        value = greatest ? fmax(value, parts[warp]) : value + parts[warp];
+    }
+    __syncthreads();
+    return value;
+}
+
+// The threads that work on one row: a warp, or a whole block. The first `skipped` blocks of the
+// grid have other work.
+struct Team {
+    whole size, member, first_row, teams;
+
+    __device__ Team(whole size, whole skipped = 0)
+        : size(size), member(threadIdx.x % unsigned(size)),
+          first_row((blockIdx.x - skipped) * (blockDim.x / unsigned(size))
+                    + threadIdx.x / unsigned(size)),
+          teams((gridDim.x - skipped) * (blockDim.x / unsigned(size))) {}
+
+    template <typename T>
+    __device__ T sum(T value) const {
+        return size == WARP ? across_warp<false>(value) : across_block<false>(value);
+    }
+
+    // A NaN may lose to another value here. It still reaches the sum that follows.
+    template <typename T>
+    __device__ T max(T value) const {
+        return size == WARP ? across_warp<true>(value) : across_block<true>(value);
+    }
+};
+
+#define ROWS(team, i, count) for (whole i = team.first_row; i < (count); i += team.teams)
+#define ALONG(team, j, count) for (whole j = team.member; j < (count); j += team.size)
+
+// True in the last of `blocks` blocks to get here, which can then read, with __ldcg, what all have
+// written. So a sum over many blocks takes one launch. A ticket is 0 again after it.
+__device__ unsigned tickets[1024];
+
+__device__ inline bool is_last_block(whole ticket, unsigned blocks) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) is_last = atomicInc(tickets + ticket, blocks - 1) == blocks - 1;
+    __syncthreads();
+    if (is_last) __threadfence();
+    return is_last;
+}
+
+// How blocks share the sums down the columns of a matrix. A block takes `lanes` columns, and one of
+// `parts` shares of the rows. `partial` is [parts, sums, width].
+struct Columns {
+    whole rows, width, lanes, parts;
+    double* partial;
+
+    __device__ whole blocks() const { return (width + lanes - 1) / lanes * parts; }
+
+    // `add(i, j, totals)` adds one element's terms. `finish(j, totals)` gets a column's sums.
+    template <int sums, typename Add, typename Finish>
+    __device__ void sum(Add add, Finish finish) const {
+        const unsigned line = threadIdx.x / unsigned(lanes), lines = blockDim.x / unsigned(lanes);
+        const unsigned tile = blockIdx.x / unsigned(parts), part = blockIdx.x % unsigned(parts);
+        const whole j = tile * lanes + threadIdx.x % unsigned(lanes);
+        const bool is_inside = j < width, is_leader = is_inside && line == 0;
+        double totals[sums] = {};
+        if (is_inside) {
+#pragma unroll 4
+            for (whole i = part * lines + line; i < rows; i += parts * lines) add(i, j, totals);
+        }
+        over_lines<sums>(totals);
+        if (parts > 1) {
+            for (int k = 0; k < sums; ++k) {
+                if (is_leader) partial[(part * sums + k) * width + j] = totals[k];
+                totals[k] = 0;
+            }
+            if (!is_last_block(tile, parts)) return;
+#pragma unroll 4
+            for (whole each = line; is_inside && each < parts; each += lines) {
+                for (int k = 0; k < sums; ++k) {
+                    totals[k] += __ldcg(partial + (each * sums + k) * width + j);
+                }
+            }
+            over_lines<sums>(totals);
+        }
+        if (is_leader) finish(j, totals);
+    }
+
+    // Leaves each column's sums with the block's first line.
+    template <int sums>
+    __device__ void over_lines(double* totals) const {
+        __shared__ double shared[sums][MOST_THREADS];
+        for (unsigned half = blockDim.x / 2; half >= lanes; half /= 2) {
+            const bool gives = threadIdx.x >= half && threadIdx.x < 2 * half;
+            for (int k = 0; gives && k < sums; ++k) shared[k][threadIdx.x] = totals[k];
+            __syncthreads();
+            for (int k = 0; threadIdx.x < half && k < sums; ++k) {
+                totals[k] += shared[k][threadIdx.x + half];
+            }
+        }
+    }
+};
+
+#define COLUMNS whole rows, whole width, whole lanes, whole parts, double* partial
+#define THE_COLUMNS (Columns{rows, width, lanes, parts, partial})
+
+// A factor of a matrix product, without the `dropped` last bits of a float.
+template <int dropped>
+__device__ inline real rounded(real x) {
+    if constexpr (dropped > 0) {
+        const unsigned bits = __float_as_uint(x), unit = 1u << dropped;
+        const unsigned nearest_even = bits + unit / 2 - 1 + (bits >> dropped & 1);
+        return __uint_as_float((x == x ? nearest_even : 0x7fffffffu) & -unit);
+    }
+    return x;
+}
+
+// Notes the first value that is out of range, for toolkit.backend.cuda.ranges to report.
+__device__ inline void note_out_of_range(word* note, whole code, whole value) {
+    if (note) atomicCAS(note, 0ull, word(value) << 16 | code);
+}
+
+// Dropout's mask. Its draws are those of toolkit.backend.random.bits. In a graph, the key is read
+// from memory.
+struct Mask {
+    word key, threshold;
+    whole start;
+    real gain;
+
+    __device__ real operator[](whole i) const {
+        word z = key + (start + i + 1) * 0x9E3779B97F4A7C15ULL;
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
+        z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
+        return (z ^ z >> 31) >= threshold ? gain : 0;
+    }
+};
+
+#define MASK word key, const word* stored_key, word threshold, whole start, double gain
+#define THE_MASK (Mask{stored_key ? *stored_key : key, threshold, start, real(gain)})
+
+// NumPy's % and //, which round down where C rounds toward 0.
+template <typename T>
+__device__ inline T floor_remainder(T a, T b) {
+    const T rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <typename T>
+__device__ inline T floor_quotient(T a, T b) {
+    return b == 0 ? a / b : rint((a - floor_remainder(a, b)) / b);
+}
