@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface lock
+.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm gpu-check lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -35,6 +35,12 @@ test-lowest: .venv/ready
 # Needs root, and Debian's slurm-wlm, munge and iproute2.
 test-slurm: .venv/ready
 	.ci/check-slurm
+
+# The GPU tests, the real command and the benchmark, on a machine with a GPU. The tables go to
+# outputs/gpu-check/gpu.md. GPU_PYTHON=python3 takes an environment that has CuPy and PyTorch's
+# CUDA build already, and installs nothing.
+gpu-check: $(if $(GPU_PYTHON),,.venv/peers .venv/cuda)
+	$(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu.check --output outputs/gpu-check $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check
