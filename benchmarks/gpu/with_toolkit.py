@@ -14,20 +14,20 @@ from toolkit.nn.module import Weights
 from toolkit.optim.in_place import Optimizer
 from toolkit.scoring.heads import Head
 from toolkit.scoring.scorer import Scorer
-from toolkit.train.learner import Learner
-from toolkit.train.step import BatchLoss, GradientStep
+from toolkit.train.learner import Learner, Unread
+from toolkit.train.step import GradientStep
 from toolkit.train.update_rules import UpdateRule
 
 _PRECISIONS = {"float32": {}, "tf32": {"tf32": True}, "bfloat16": {"matmul": "bfloat16"}}
 _LOSS_SETTINGS = {
-    "cross_entropy": {"weight": None, "ignore_index": None},
+    "cross_entropy": {"weight": None, "ignore_index": -100},
     "ctc": {"zero_infinity": False, "reduction": "mean"},
     "mse": {"reduction": "mean"},
 }
 
 
 def backend_for(precision: str = "float32", graph: bool = False) -> Backend:
-    return Backend(name="cupy", **_PRECISIONS[precision], **({"graph": True} if graph else {}))
+    return Backend(name="cupy", **_PRECISIONS[precision], graph=graph)
 
 
 def learner_for(workload: Workload, backend: Backend) -> Learner:
@@ -57,7 +57,7 @@ class Training:
         self.backend, self.learner = backend, learner_for(workload, backend)
         self.batches = Batches(examples(workload), workload.shape[0], 0, False, backend)
         self._steps = 0
-        self._unread: list[BatchLoss | None] = []
+        self._unread: list[Unread] = []
 
     def active(self) -> AbstractContextManager[None]:
         return self.backend.active()

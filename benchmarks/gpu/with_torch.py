@@ -1,10 +1,8 @@
 """PyTorch's training step, in each of the ways to run it."""
 
-import importlib.util
 import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import ModuleType
 
 import torch
 
@@ -12,28 +10,9 @@ from benchmarks.gpu.torch_graphs import Graphed, side_stream
 from benchmarks.gpu.torch_problems import PROBLEMS, Ctc, Problem
 from benchmarks.gpu.workloads import Workload
 from benchmarks.workloads import MAX_NORM, RATE, WEIGHT_DECAY
-from toolkit.backend import cpu
 
 Step = Callable[[torch.Tensor, int], torch.Tensor]
 """An update, given a batch's rows and its number in the epoch. It returns the loss."""
-
-
-def _refuse_unknown_names(package: ModuleType) -> None:
-    """Have a package that loads its modules lazily raise AttributeError for any other name.
-
-    torch.compile pickles dtypes, for which pickle asks every module whether it has `torch`.
-    """
-
-    def load(name: str) -> ModuleType:
-        if name.startswith("_") or not importlib.util.find_spec(f"{package.__name__}.{name}"):
-            raise AttributeError(name)
-        return importlib.import_module(f"{package.__name__}.{name}")
-
-    package.__getattr__ = load
-
-
-_refuse_unknown_names(cpu)
-_refuse_unknown_names(cpu.kernels)
 
 
 class Training:

@@ -16,6 +16,7 @@ from toolkit.backend.arrays import Array, Shape, namespace
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK = 1 << 16
+_MOST_RANKED = 1 << 13
 
 
 def key(seed: int, purpose: str, *counters: int) -> int:
@@ -75,7 +76,13 @@ def _in_blocks(shape: Shape, draw: Callable[[int, int], Array]) -> Array:
 
 
 def permutation(key: int, count: int, xp: Any = np) -> Array:
-    return xp.argsort(bits(key, count, xp=xp))
+    draws = bits(key, count, xp=xp)
+    if xp is np or count > _MOST_RANKED:
+        return xp.argsort(draws)
+    # A GPU's sort waits. So each draw counts the smaller ones, which gives its place.
+    order = xp.empty(count, np.int64)
+    order[(draws < draws[:, None]).sum(axis=1)] = xp.arange(count)
+    return order
 
 
 def coarse_uniform(key: int, shape: Shape, xp: Any = np) -> Array:

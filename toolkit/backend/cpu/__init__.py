@@ -6,10 +6,11 @@ Each module loads when it is first used, as `cpu.<module>`, since importing Numb
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
+    if name.startswith("_") or not find_spec(f"{__name__}.{name}"):
         raise AttributeError(name)
     return import_module(f"{__name__}.{name}")

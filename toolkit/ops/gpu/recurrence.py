@@ -6,7 +6,7 @@ from typing import Any
 from toolkit.autodiff import Differentiated
 from toolkit.backend import Array, namespace
 from toolkit.backend.cuda import cublas
-from toolkit.backend.cuda.launching import MOST_THREADS, empty, kernels_in, packed
+from toolkit.backend.cuda.launching import MOST_THREADS, empty, kernels_of, packed, source_in
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
 from toolkit.backend.cuda.runtime import dropped_bits
 from toolkit.backend.products import total
@@ -15,6 +15,8 @@ from toolkit.ops.recurrence import gru_steps, lstm_steps
 # With a block for each example, every block reads the whole weight at every step. Beyond this many
 # reads, a product and a launch for each step are faster.
 _MOST_READS = 1 << 24
+# For a self-check of both ways.
+_SIZES = 5, 350
 
 
 class _Recurrence:
@@ -25,9 +27,10 @@ class _Recurrence:
     ) -> None:
         (examples, steps, width), size = inputs.shape, weight.shape[1]
         constants = {"GATES": width // size, "SIZE": size, "DROPPED": dropped_bits(inputs)}
-        self._kernels = kernels_in("recurrence", inputs, **constants)
         self._sizes = examples, steps
         self._is_small = width <= MOST_THREADS and examples * weight.size <= _MOST_READS
+        source = source_in("recurrence.cu") + source_in("small_recurrence.cu") * self._is_small
+        self._kernels = kernels_of(source, inputs.dtype, **constants)
         self._weight = packed(weight) if self._is_small else cublas.factor(weight)
         self._cell, self._before = packed(cell), empty(inputs, examples, steps, size)
         self._gates = empty(inputs, examples, steps, 4, size)
@@ -79,8 +82,9 @@ def _size_of(inputs: Array, weight: Array, *rest: Array) -> tuple[int]:
     return (weight.shape[-1],)
 
 
-def _lstms(draw: Draw, size: int = 5) -> Iterator[tuple[Any, ...]]:
-    yield draw(2, 3, 4 * size), draw(4 * size, size) / size**0.5, *draw(2, 2, size)
+def _lstms(draw: Draw, *only: int) -> Iterator[tuple[Any, ...]]:
+    for size in only or _SIZES:
+        yield draw(2, 3, 4 * size), draw(4 * size, size) / size**0.5, *draw(2, 2, size)
 
 
 @cuda_kernel(lstm_steps, _lstms, _size_of)
@@ -96,8 +100,9 @@ def _lstm_steps(inputs: Array, weight: Array, hidden: Array, cell: Array) -> Dif
     return run.states, backward
 
 
-def _grus(draw: Draw, size: int = 5) -> Iterator[tuple[Any, ...]]:
-    yield draw(2, 3, 3 * size), draw(3 * size, size) / size**0.5, draw(3 * size), draw(2, size)
+def _grus(draw: Draw, *only: int) -> Iterator[tuple[Any, ...]]:
+    for size in only or _SIZES:
+        yield draw(2, 3, 3 * size), draw(3 * size, size) / size**0.5, draw(3 * size), draw(2, size)
 
 
 @cuda_kernel(gru_steps, _grus, _size_of)

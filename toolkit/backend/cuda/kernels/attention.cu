@@ -26,6 +26,12 @@ struct Heads {
     }
 };
 
+// Chosen field by field, so that they stay in registers.
+__device__ __forceinline__ Heads either(bool is_first, const Heads a, const Heads b) {
+    return {is_first ? +a.values : b.values, is_first ? +a.length : b.length,
+            is_first ? +a.step : b.step, is_first ? +a.size : b.size};
+}
+
 #define OPERANDS \
     const real* query, whole query_step, const real* key, whole key_step, const real* value, \
     whole value_step, whole examples, whole length, whole keys, whole heads, whole repeats, \
@@ -150,14 +156,14 @@ KERNEL attend_back(OPERANDS, const real* dresult, const real* log_totals, const 
     const Heads values{value, keys, value_step, value_size};
     const whole own_head = of_keys ? head / repeats : head;
     const whole other_head = of_keys ? head : head / repeats;
-    (of_keys ? all_keys : queries).load<OWN>(own[0], example, own_head, first);
-    (of_keys ? values : dresults).load<OWN>(own[1], example, own_head, first);
+    either(of_keys, all_keys, queries).load<OWN>(own[0], example, own_head, first);
+    either(of_keys, values, dresults).load<OWN>(own[1], example, own_head, first);
     real by_scores[SIZE / 8][4] = {}, by_weights[SIZE / 8][4] = {};
     const whole end = of_keys ? length : min(keys, first + OWN + ahead);
     for (whole start = of_keys ? max(first - ahead, whole(0)) : 0; start < end; start += OTHER) {
         __syncthreads();
-        (of_keys ? queries : all_keys).load<OTHER>(other[0], example, other_head, start);
-        (of_keys ? dresults : values).load<OTHER>(other[1], example, other_head, start);
+        either(of_keys, queries, all_keys).load<OTHER>(other[0], example, other_head, start);
+        either(of_keys, dresults, values).load<OTHER>(other[1], example, other_head, start);
         __syncthreads();
         real weights[OTHER / 8][4] = {}, dscores[OTHER / 8][4] = {};
         compare(weights, own[0], other[0]);
