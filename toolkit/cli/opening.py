@@ -67,11 +67,11 @@ def chosen_run(name: str) -> RunFolder:
 
 def take_backend(flags: argparse.Namespace) -> None:
     """Move `backend=cupy` and `backend.device=1` out of the overrides, for `open_model`."""
-    own = [line for line in flags.overrides if line.partition("=")[0] in _PLACES]
+    own = [x for x in flags.overrides if x.partition("=")[0] in (*_PLACES, "backend.name")]
     flags.overrides = [line for line in flags.overrides if line not in own]
     flags.place = {}
     for each in map(parse, own):
-        name, kind = _PLACES[each.key]
+        name, kind = _PLACES[each.key.removesuffix(".name")]
         flags.place[name] = conform(each.value, kind, each.key)
 
 

@@ -38,6 +38,7 @@ LAUNCHER_KEYS = ("hydra/launcher", "hydra.launcher")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 Choices = Mapping[str, str]
 _DEFAULTS = {"data": "digits", "model": "mlp", "loss": "cross_entropy", "scheduler": "cosine"}
+_BACKENDS = ("numpy", "cupy")
 _DATA_FOR_LOSS = {"ctc": "digit_lines"} | dict.fromkeys(
     ("poisson", "tweedie", "quantile", "gaussian_nll"), "diabetes"
 )
@@ -144,6 +145,7 @@ class Composer(ConfigLoaderImpl):
         if isinstance(named, list) or (named is not None and self._file(str(named))):
             choices["experiment"] = spelled(named)
         unchosen = frozenset(group for group in defaults if not chosen.get(group))
+        config, choices = self._with_named_backend(config, choices, "backend" in picks)
         return Draft(overridden(config, values), choices, hydra, overrides, unchosen)
 
     def load_configuration(
@@ -177,6 +179,25 @@ class Composer(ConfigLoaderImpl):
             listed = create_defaults_list(self.repository, f"{group}/{name}", [], False, False)
             loaded = [self._load_single_config(each, self.repository) for each in listed.defaults]
         return [_plain(each.config) for each in loaded]
+
+    def _with_named_backend(
+        self, config: Config, choices: dict[str, str], is_picked: bool
+    ) -> tuple[Config, dict[str, str]]:
+        """The config and the choices, where a file's `backend.name` chooses that option.
+
+        `is_picked` means that an override chose the option. That wins, and the file's settings go.
+        """
+        section, option = config.get("backend"), choices.get("backend")
+        name = section.get("name") if isinstance(section, dict) else option
+        if name == option or name not in _BACKENDS or option not in _BACKENDS:
+            return config, choices
+        usual = self.presets("backend", option)
+        if is_picked:
+            return config | {"backend": usual}, choices
+        own = {key: x for key, x in config["backend"].items() if (key, x) not in usual.items()}
+        return config | {"backend": self.presets("backend", name) | own}, choices | {
+            "backend": name
+        }
 
     def _is_group(self, key: str) -> bool:
         return key in GROUPS or ("/" in key and self.repository.group_exists(key))

@@ -86,6 +86,8 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
             "with quotes around it if it holds spaces."
         )
     sign, key, raw = shape.groups()
+    if key == "backend.name" and sign != "~" and "${" not in raw:
+        key = "backend"  # The option brings the other defaults that go with its name.
     is_literal = key in _NAMES + _PATHS + _NAME_LISTS
     require_shallow(key, "" if is_literal else raw or "")
     if sign == "~":
