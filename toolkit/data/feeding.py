@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from toolkit.data.statistics import blocks
 _SHARE_OF_FREE_MEMORY = 1 / 3
 _STEPS_AHEAD = 2
 
+WORKERS_ON_GPU = ContextVar("workers_on_gpu", default=1)
+"""How many of a sweep's workers use this process's GPU, itself included."""
+
 
 def resident(split: Split, backend: Backend) -> Split | None:
     """Copy a whole split to the backend, or give None if it is too large to stay there."""
@@ -24,7 +28,8 @@ def resident(split: Split, backend: Backend) -> Split | None:
         is_deferred = isinstance(split.inputs, Deferred)
         return None if is_deferred else Split(*map(backend.to_device, arrays))
     size = sum(math.prod(x.shape) * backend.dtype_for(x).itemsize for x in arrays)
-    if size > _SHARE_OF_FREE_MEMORY * runtime.free_bytes():
+    # Workers that start together all find the same memory free.
+    if size > _SHARE_OF_FREE_MEMORY * runtime.free_bytes() / WORKERS_ON_GPU.get():
         return None
     copies = [backend.xp.empty(x.shape, backend.dtype_for(x)) for x in arrays]
     for array, copy in zip(arrays, copies, strict=True):

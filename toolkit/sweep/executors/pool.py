@@ -16,6 +16,7 @@ from typing import Any
 
 from toolkit.backend.cpu import jit
 from toolkit.build.inputs import InputCache
+from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.runner.signals import SIGNALS
 from toolkit.storage import Trial
 from toolkit.sweep.executors.worker import (
@@ -45,7 +46,7 @@ class Pool:
     """The executor that runs trials in worker processes on this machine.
 
     Workers are forked, and so share the prepared data and the loaded kernels of this process.
-    Where that is unsafe they start afresh: off Linux, and with `devices`, of which each gets one.
+    Where that is unsafe they start afresh: off Linux, and with `devices`, which they take in turn.
     """
 
     def __init__(
@@ -95,8 +96,8 @@ class Pool:
     def _start(self, place: int) -> _Worker:
         starter: Any = multiprocessing.get_context("fork" if self.forks else "spawn")
         ours, theirs = starter.Pipe()
-        device = self._devices[place % len(self._devices)] if self._devices else None
-        process = starter.Process(target=_serve, args=(theirs, self._context, self._cache, device))
+        arguments = theirs, self._context, self._cache, *self._device_of(place)
+        process = starter.Process(target=_serve, args=arguments)
         # Python warns of any other thread. Ours are the idle pools of the BLAS and of Arrow.
         with (
             warnings.catch_warnings(action="ignore", category=DeprecationWarning),
@@ -105,6 +106,12 @@ class Pool:
             process.start()
         theirs.close()
         return _Worker(process, ours)
+
+    def _device_of(self, place: int) -> tuple[str | None, int]:
+        """A worker's device, and the number of workers that have it."""
+        if not (count := len(self._devices)):
+            return None, 1
+        return self._devices[place % count], len(self._workers[place % count :: count])
 
     def _hear(self, worker: _Worker, stopping: bool) -> Progress:
         trial, share = worker.trial, None
@@ -143,7 +150,11 @@ def _cause(status: int) -> str:
 
 
 def _serve(
-    connection: Any, context: SweepContext, cache: InputCache | None, device: str | None
+    connection: Any,
+    context: SweepContext,
+    cache: InputCache | None,
+    device: str | None,
+    sharing: int,
 ) -> None:
     """The main function of a worker: run each trial that comes through the pipe."""
     os.setpgid(0, 0)  # Ctrl-C goes to the sweep, which then asks each worker to stop.
@@ -158,6 +169,7 @@ def _serve(
     threading.Thread(target=_follow_parent, daemon=True).start()
     if device is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = device
+    WORKERS_ON_GPU.set(sharing)
     cache = cache or InputCache()
     try:
         while True:

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from toolkit.backend.cuda.runtime import is_out_of_memory
 from toolkit.build.inputs import InputCache, RunInputs
 from toolkit.build.spec import RunSpec
 from toolkit.build.validate import validate
 from toolkit.config.trust import CodeAccess
+from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.errors import UserError, redacted
 from toolkit.runner.resume import finish
 from toolkit.runner.run import Run
@@ -86,8 +88,22 @@ def run_trial(trial: Trial, context: SweepContext, cache: InputCache, observer: 
         else:
             place = Membership(context.id, trial.number, trial.stage)
             Run(spec, inputs, observer).start(path=folder.path, sweep=place)
-    except Exception:
-        record_failure(folder, traceback.format_exc())
+    except Exception as error:
+        record_failure(folder, "".join(traceback.format_exception(_with_advice(error))))
+
+
+def _with_advice(error: Exception) -> Exception:
+    """The error, or one that advises fewer workers if several have filled a GPU's memory."""
+    workers, cause = WORKERS_ON_GPU.get(), error.__cause__ or error
+    if workers == 1 or not (is_out_of_memory(error) or is_out_of_memory(cause)):
+        return error
+    advice = UserError(
+        f"the GPU's memory is full, with up to {workers} trials on it at once. Resume the sweep "
+        "with fewer sweep.workers."
+    )
+    advice.__cause__ = error
+    # Without a traceback of its own, the summary would take the cause's message for the last.
+    return advice.with_traceback(error.__traceback__)
 
 
 def record_failure(folder: RunFolder, cause: str) -> None:
