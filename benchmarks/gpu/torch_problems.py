@@ -11,12 +11,18 @@ from benchmarks.gpu.workloads import Workload, examples
 from toolkit import nn
 
 
+@functools.cache
+def _initialised(workload: Workload) -> nn.Module:
+    """The toolkit's model with its first weights, which for a large one take seconds to draw."""
+    return workload.model().init(0)
+
+
 class Problem:
     """A row whose loss PyTorch can compile whole. Subclasses leave out what it cannot."""
 
     def __init__(self, workload: Workload, device: str, precision: str) -> None:
         self.device, self.precision, self.workload = device, precision, workload
-        model, data = workload.model().init(0), examples(workload)
+        model, data = _initialised(workload), examples(workload)
         self.params = {
             name: torch.nn.Parameter(torch_models.as_torch(x).to(device))
             for name, x in model.parameters().items()
