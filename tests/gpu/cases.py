@@ -78,7 +78,9 @@ def assert_chain_agrees(name, dtype, **backend):
             assert bool(optimizer.program) == each.fused
             found.append(snapshot(optimizer))
     assert found[0].keys() == found[1].keys()
+    # Noise is drawn in float32, whose logarithms and cosines each library rounds in its own way.
+    tolerance = max(TOLERANCES[dtype], 1e-7 if name == "noise" else 0)
     for key, expected in found[1].items():
         np.testing.assert_allclose(
-            found[0][key], expected, *[TOLERANCES[dtype]] * 2, False, key, strict=True
+            found[0][key], expected, tolerance, tolerance, False, key, strict=True
         )

@@ -1,11 +1,7 @@
-"""Switching between CuPy and its stand-in, for this folder and for the peer suite."""
+"""What the toolkit remembers of CUDA's libraries, and NVRTC's verdict on a source."""
 
-import sys
-from contextlib import contextmanager
-
+from tests.gpu.substitute.building import kernel_names
 from toolkit.backend.cuda import launching, printing, registry, runtime
-
-_in_use = []
 
 
 def forget_kernels():
@@ -14,20 +10,16 @@ def forget_kernels():
         cached.cache_clear()
 
 
-def use(library):
-    if _in_use != [library]:
-        _in_use[:] = [library]
-        forget_kernels()
-    return library
+def compile_for_a_gpu(source):
+    """To machine code, with the real NVRTC and CuPy's own flags."""
+    from cupy_backends.cuda.libs import nvrtc
 
-
-@contextmanager
-def standing_in(monkeypatch):
-    """Give the stand-in's module, with its `cupy` in the real one's place."""
-    from tests.gpu import stand_in
-
-    monkeypatch.setitem(sys.modules, "cupy", use(stand_in.cupy))
-    before = dict(vars(stand_in.machine))
-    yield stand_in
-    vars(stand_in.machine).update(before)
-    vars(stand_in._thread).clear()
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", "-arch=sm_90"])
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    code = nvrtc.getCUBIN(program)
+    nvrtc.destroyProgram(program)
+    for name in kernel_names(source):
+        assert f".text.{name}\0".encode() in code

@@ -1,13 +1,15 @@
 """What can be known of the kernels without a GPU, and that each such check can fail."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from cupy_backends.cuda.libs import nvrtc
+
+pytest.importorskip("hydra")
 
 from tests.gpu.cases import assert_chain_agrees, assert_row_agrees, bound, chains, update
+from tests.gpu.libraries import compile_for_a_gpu
+from tests.gpu.substitute.building import kernel_names
 from tests.ops.freezing import assert_freezing_changes_no_bit, gradients
 from tests.ops.table import ROWS
 from tests.runner.small import presets, resolved
@@ -19,24 +21,14 @@ from toolkit.backend.cuda.registry import CUDA_KERNELS, KernelWarning, fault_in
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.train.self_check import kernel_faults
 
-nvrtc.getVersion()  # This loads the library, which needs the real CuPy and not the stand-in.
-
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 FILES = sorted(Path(launching.__file__).parent.glob("*.cu"))
 ROW = {row.name: row for row in ROWS}
 
 
-def compile_for_a_gpu(source):
-    """To machine code, with CuPy's own flags."""
-    program = nvrtc.createProgram(source, "kernel.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", "-arch=sm_90"])
-    except nvrtc.NVRTCError:
-        raise AssertionError(nvrtc.getProgramLog(program)) from None
-    code = nvrtc.getCUBIN(program)
-    nvrtc.destroyProgram(program)
-    for name in re.findall(r"^KERNEL (\w+)", source, re.M):
-        assert f".text.{name}\0".encode() in code
+def launched(operations):
+    """The names of our kernels among some operations."""
+    return {x.name for x in operations if x.kind == "launch" and not x.name.startswith("cupy_")}
 
 
 @pytest.fixture
@@ -61,7 +53,7 @@ def test_nvrtc_compiles_the_kernels_of_every_op(dtype):
 
 
 @DTYPES
-def test_nvrtc_compiles_every_preset_chain(stand_in, here, dtype):
+def test_nvrtc_compiles_every_preset_chain(substitute, here, dtype):
     backend = f"backend=cupy backend.dtype={dtype} model.hidden=[6]"
     optimizers = [
         resolved(f"optimizer={name} {clipping}", backend).build().learner.rule.optimizer
@@ -77,7 +69,7 @@ def test_nvrtc_compiles_every_preset_chain(stand_in, here, dtype):
         compile_for_a_gpu(source)
 
 
-def test_nvrtc_finds_what_the_host_compiler_lets_pass(stand_in, plant):
+def test_nvrtc_finds_what_the_host_compiler_lets_pass(substitute, plant):
     plant("softmax.cu", "-ENDLESS", "-INFINITY")
     assert_row_agrees(ROW["cross_entropy"], "float32")
     with pytest.raises(AssertionError, match='"INFINITY" is undefined'):
@@ -94,17 +86,18 @@ def test_every_formula_of_the_cpu_has_one_in_cuda():
 
 
 @DTYPES
-def test_on_real_threads_every_kernel_equals_the_plain_code(stand_in, dtype):
-    stand_in.machine.real_threads = True
-    stand_in.launched.clear()
-    assert dict(kernel_faults(Backend(name="cupy", dtype=dtype))) == dict.fromkeys(CUDA_KERNELS, "")
+@pytest.mark.parametrize("order", ["forward", "backward", "shuffled"])
+def test_in_any_order_of_threads_every_kernel_equals_the_plain_code(substitute, dtype, order):
+    with substitute.settings(order=order):
+        with substitute.counting() as done:
+            faults = dict(kernel_faults(Backend(name="cupy", dtype=dtype)))
+        assert_chain_agrees("clipped", dtype)
+    assert faults == dict.fromkeys(CUDA_KERNELS, "")
     sources = [*(file.read_text() for file in FILES), printing._ACTIVATION]
-    written = {name for each in sources for name in re.findall(r"^KERNEL (\w+)", each, re.M)}
-    assert {name for _, name in stand_in.launched} == written
-    assert_chain_agrees("clipped", dtype)
+    assert launched(done) >= {name for each in sources for name in kernel_names(each)}
 
 
-def test_a_grid_that_is_too_small_for_the_work_goes_round_again(stand_in, monkeypatch):
+def test_a_grid_that_is_too_small_for_the_work_goes_round_again(gpu, monkeypatch):
     monkeypatch.setattr(launching, "_MOST_BLOCKS", 1)
     assert dict(kernel_faults(Backend(name="cupy"))) == dict.fromkeys(CUDA_KERNELS, "")
 
@@ -120,14 +113,14 @@ def test_a_grid_that_is_too_small_for_the_work_goes_round_again(stand_in, monkey
     ],
     ids=["no barrier", "an edge", "a sign in the backward pass", "out of bounds", "no such name"],
 )  # fmt: skip
-def test_a_planted_fault_is_found(stand_in, plant, file, old, new, culprit):
+def test_a_planted_fault_is_found(substitute, plant, file, old, new, culprit):
     plant(file, old, new)
     backend, kernel = Backend(name="cupy"), CUDA_KERNELS[culprit]
     with backend.active():
         assert fault_in(lambda: kernel.agrees(backend.dtype, backend.xp))
 
 
-def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(stand_in, plant):
+def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(substitute, plant):
     plant("sequences.cu", "real(sign) * own", "own")
     with pytest.warns(KernelWarning, match="float32 kernel for rope disagrees") as caught:  # noqa: PT031
         assert_row_agrees(ROW["rope"], "float32")
@@ -135,17 +128,17 @@ def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(sta
     assert len(caught) == 1
 
 
-def test_each_activation_has_a_self_check_of_its_own(stand_in, fresh, monkeypatch):
+def test_each_activation_has_a_self_check_of_its_own(gpu, fresh, monkeypatch):
     monkeypatch.setitem(printing.IN_C, "tanh", "tanh({0}) * real(1.01)")
     with Backend(name="cupy").active():
-        x = stand_in.cupy.asarray([1.0, -2.0], np.float32)
+        x = gpu.asarray([1.0, -2.0], np.float32)
         assert ops.relu(x).tolist() == [1, 0]
         with pytest.warns(KernelWarning, match="disagrees"):
             assert ops.soft_cap(x, 2).tolist() == pytest.approx(2 * np.tanh([0.5, -1]))
 
 
 def test_a_wrong_chain_is_warned_of_and_the_plain_code_takes_its_place(
-    stand_in, fresh, monkeypatch
+    substitute, fresh, monkeypatch
 ):
     monkeypatch.setitem(printing.IN_C, "sqrt", "sqrt({0}) * real(1.01)")
     found = []
@@ -162,19 +155,19 @@ def test_a_wrong_chain_is_warned_of_and_the_plain_code_takes_its_place(
 
 
 @pytest.mark.parametrize("name", [row.name for row in ROWS if len(row.shapes) > 2])
-def test_freezing_some_inputs_changes_no_bit_of_the_other_gradients(stand_in, name):
+def test_freezing_some_inputs_changes_no_bit_of_the_other_gradients(gpu, name):
     with Backend(name="cupy").active():
-        inputs = [stand_in.cupy.asarray(x) for x in ROW[name].inputs(1, np.float32)]
+        inputs = [gpu.asarray(x) for x in ROW[name].inputs(1, np.float32)]
         assert_freezing_changes_no_bit(ROW[name].call, inputs)
 
 
 @pytest.mark.parametrize(
     ("trained", "expected"), [((0,), "normalize_back"), ((1, 2), "sum_for_weight_and_bias")]
 )
-def test_a_norm_launches_only_the_kernels_of_wanted_gradients(stand_in, trained, expected):
+def test_a_norm_launches_only_the_kernels_of_wanted_gradients(gpu, substitute, trained, expected):
     with Backend(name="cupy").active():
-        inputs = [stand_in.cupy.asarray(x) for x in ROW["layer_norm"].inputs(1, np.float32)]
+        inputs = [gpu.asarray(x) for x in ROW["layer_norm"].inputs(1, np.float32)]
         ops.layer_norm(*inputs)  # The self-check launches every kernel.
-        stand_in.launched.clear()
-        gradients(ops.layer_norm, inputs, trained)
-    assert {name for _, name in stand_in.launched} == {"normalize", expected}
+        with substitute.counting() as done:
+            gradients(ops.layer_norm, inputs, trained)
+    assert launched(done) == {"normalize", expected}

@@ -1,6 +1,6 @@
 """The op table, the chains and short trainings, on a device against the CPU.
 
-`pytest -m gpu` runs this file alone. It needs only NumPy, CuPy, Numba, safetensors and pytest.
+Under `pytest -m gpu` this file needs only NumPy, CuPy, Numba, safetensors and pytest.
 """
 
 import numpy as np

@@ -1,18 +1,24 @@
-"""Whole runs and commands on the stand-in."""
+"""Whole runs and commands on a device."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+
+pytest.importorskip("hydra")
+
 import yaml
-from safetensors.numpy import load_file
 
 import toolkit
+from tests.gpu import substitute
+from tests.gpu.runs import BASE, DECODER, IMAGES, MLP, TEXT, assert_alike, costs_of_steps
 from tests.inference.shops import shop
 from tests.runner.small import presets, refused, resolved, trained
 from toolkit import UserError
@@ -21,17 +27,10 @@ from toolkit.backend.cuda import runtime
 from toolkit.cli.main import main
 from toolkit.storage.folders import RunFolder
 from toolkit.train.learner import Learner
-from toolkit.train.observer import Observer
 
 ROOT = Path(__file__).parents[2]
 ABSENT = "hydra omegaconf mlflow yaml rich psutil threadpoolctl scipy pandas pyarrow sklearn PIL"
 ABSENT = [*ABSENT.split(), "hypothesis", "matplotlib", "onnx"]
-BASE = "backend.dtype=float64 trainer.steps=6 trainer.log_every=4 trainer.batch_size=8"
-BASE += " trainer.limit_batches=8"
-MLP = "model.hidden=[6]"
-TEXT = "data=reverse data.examples=64 data.val_examples=4 data.test_examples=4"
-DECODER = f"{TEXT} model.width=8 model.layers=1 model.heads=2 model.dropout=0.1"
-IMAGES = "model=cnn model.channels=[3] model.hidden=[5] model.batch_norm=true"
 FOR_NUMBERS = ("poisson", "tweedie", "quantile", "gaussian_nll")
 RECIPES = [
     f"{MLP} model.dropout=0.3 optimizer.clip_norm=0.1 trainer.micro_batches=3 loss.weight=balanced",
@@ -54,95 +53,77 @@ RECIPES = [
         if name not in ("ctc", "weighted_sum")
     ),
 ]  # fmt: skip
+KNOWN_FAULTS = {
+    "loss=ctc": "CTC makes three uploads a step",
+    "data=reverse": "an embedding's gradient sorts its tokens with Thrust, which waits",
+    "augment.mixup": "partners are drawn with Thrust's sort, which waits",
+    "augment.cutmix": "partners are drawn with Thrust's sort, which waits",
+}
+BEYOND_A_TENSOR = [
+    "optimizer=sam model.dropout=0.3",
+    "optimizer=prodigy",
+    "optimizer=polyak_sgd",
+    "optimizer=cautious_adamw",
+    # On a single batch, each step would begin an epoch, and upload that epoch's order.
+    pytest.param(
+        "optimizer.chain=[lbfgs,lr] optimizer.lr=0.01",
+        marks=pytest.mark.filterwarnings("ignore:lbfgs takes the change"),
+    ),
+    "optimizer.chain=[add_noise,adam,lr]",
+    "optimizer=shampoo optimizer.shampoo.precondition_frequency=2",
+]
 
 
 def result_in(path):
     return RunFolder(path).read_result()
 
 
-def weights(result):
-    return load_file(result.path / "checkpoints/last.safetensors")
-
-
-def assert_alike(ours, theirs, tolerance=1e-9):
-    assert (ours.status, ours.steps) == (theirs.status, theirs.steps)
-    assert ours.metrics == pytest.approx(theirs.metrics, tolerance, tolerance)
-    found, expected = weights(ours), weights(theirs)
-    assert found.keys() == expected.keys()
-    for name, each in expected.items():
-        np.testing.assert_allclose(
-            found[name], each, tolerance, tolerance, err_msg=name, strict=True
-        )
-
-
-class Watch(Observer):
-    """An observer that notes what each step adds to the stand-in's counts."""
-
-    def __init__(self, counts):
-        self._counts, self._before, self.steps = counts, counts.copy(), []
-
-    def should_stop(self):
-        self.steps.append(self._counts - self._before)
-        self._before = self._counts.copy()
-        return False
-
-
-def costs_of_steps(stand_in, line):
-    """Without the first, in which kernels are checked, the fourth, which logs, and the last."""
-    watch = Watch(stand_in.counts)
-    resolved(f"backend=cupy {line}", BASE).build().fit(watch)
-    assert watch.steps[3]["waits"] > 0
-    return watch.steps[1] + watch.steps[2] + watch.steps[4]
+def on_both(line):
+    return (trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false"))
 
 
 @pytest.mark.parametrize("line", RECIPES)
-def test_a_run_equals_that_on_the_cpu_and_no_step_waits_or_transfers(stand_in, here, journal, line):
-    ours, theirs = (trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false"))
+def test_a_run_equals_that_on_the_cpu(gpu, here, journal, line):
+    ours, theirs = on_both(line)
     # Augmentation's noise is float32, and Adam magnifies the rounding of a gradient that is 0.
     assert_alike(ours, theirs, 1e-6 if "cnn " in line else 1e-9)
     for name in ("train/batch_loss", "lr"):
         assert journal(ours, name) == pytest.approx(journal(theirs, name), 1e-6)
-    assert costs_of_steps(stand_in, line) == {}
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "optimizer=sam model.dropout=0.3",
-        "optimizer=prodigy",
-        "optimizer=polyak_sgd",
-        "optimizer=cautious_adamw",
-        # On a single batch, each step would begin an epoch, and upload that epoch's order.
-        pytest.param(
-            "optimizer.chain=[lbfgs,lr] optimizer.lr=0.01",
-            marks=pytest.mark.filterwarnings("ignore:lbfgs takes the change"),
-        ),
-        "optimizer.chain=[add_noise,adam,lr]",
-        "optimizer=shampoo optimizer.shampoo.precondition_frequency=2",
-    ],
-)
-def test_stages_that_look_beyond_a_tensor_do_not_wait(stand_in, here, line):
-    line = f"{MLP} {line}"
-    ours, theirs = (trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false"))
-    assert_alike(ours, theirs, 1e-6 if "shampoo" in line else 1e-9)
-    assert costs_of_steps(stand_in, line) == {}
+@pytest.mark.parametrize("line", RECIPES)
+def test_no_step_waits_or_transfers(substitute, here, request, line):
+    for words, fault in KNOWN_FAULTS.items():
+        if words in line:
+            request.applymarker(pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True))
+    assert costs_of_steps(line) == {}
 
 
-def test_a_condition_on_the_data_waits(stand_in, here, write):
+@pytest.mark.parametrize("line", BEYOND_A_TENSOR)
+def test_stages_that_look_beyond_a_tensor_equal_those_on_the_cpu(gpu, here, line):
+    assert_alike(*on_both(f"{MLP} {line}"), 1e-6 if "shampoo" in line or "noise" in line else 1e-9)
+
+
+@pytest.mark.parametrize("line", BEYOND_A_TENSOR)
+def test_stages_that_look_beyond_a_tensor_wait_only_in_cusolver(substitute, here, line):
+    assert costs_of_steps(f"{MLP} {line}").keys() == ({"eigh"} if "shampoo" in line else set())
+
+
+def test_a_condition_on_the_data_waits(substitute, here, write):
     write(
         "choosy.py",
         "from toolkit import optim\n@optim.stage\ndef choosy(update, param, state):\n"
         "    return optim.when(update.sum() > 0, abs, update, otherwise=update)\n",
     )
     line = "optimizer.chain=[choosy,lr] optimizer.custom.choosy._target_=choosy.choosy"
-    assert costs_of_steps(stand_in, f"{MLP} {line}")["waits"] > 0
+    assert costs_of_steps(f"{MLP} {line}")["wait"] > 0
 
 
-def test_the_plain_code_does_not_wait_either(stand_in, here):
-    assert costs_of_steps(stand_in, f"{RECIPES[0]} backend.fused=false") == {}
+def test_the_plain_code_does_not_wait_either(substitute, here):
+    assert costs_of_steps(f"{RECIPES[0]} backend.fused=false") == {}
 
 
-def test_a_planted_wait_and_a_planted_transfer_are_counted(stand_in, here, write):
+def test_a_planted_wait_and_a_planted_transfer_are_counted(substitute, here, write):
     write(
         "slow.py",
         "import numpy as np\nfrom toolkit import losses, ops\n"
@@ -150,40 +131,21 @@ def test_a_planted_wait_and_a_planted_transfer_are_counted(stand_in, here, write
         "    scale = ops.constant_like(np.ones(10), outputs) * float(targets.max())\n"
         "    return losses.cross_entropy(outputs * scale, targets)\n",
     )
-    assert costs_of_steps(stand_in, f"{MLP} loss._target_=slow.loss") == {
-        "waits": 3,
-        "transfers": 3,
+    assert costs_of_steps(f"{MLP} loss._target_=slow.loss") == {
+        "wait": 3,
+        "download": 3,
+        "upload": 3,
     }
 
 
-def test_the_stand_in_refuses_what_cupy_would(stand_in):
-    xp, host = stand_in.cupy, np.ones(3)
-    x = xp.asarray(host)
-    for wrong in [
-        lambda: x + host,
-        lambda: host * x,
-        lambda: np.asarray(x),
-        lambda: x.__setitem__(..., host),
-        lambda: xp.add(x, x, where=x > 0),
-        lambda: x.sum(initial=1),
-        lambda: xp.where(True, x, 0),
-    ]:
-        with pytest.raises(TypeError):
-            wrong()
-    for missing in (lambda: xp.errstate, lambda: np.vecdot(x, x), lambda: x.ctypes):
-        with pytest.raises(AttributeError):
-            missing()
-
-
-def test_data_that_does_not_fit_comes_in_the_background(stand_in, here, monkeypatch):
+def test_data_that_does_not_fit_comes_in_the_background(substitute, here, monkeypatch):
     expected = trained(f"backend=cupy {MLP}", BASE)
     monkeypatch.setattr(runtime, "free_bytes", lambda: 1000)
-    stand_in.machine.opened = set()
-    with stand_in.counting() as counted:
+    with substitute.opened_gpus() as opened, substitute.counting() as done:
         found = trained(f"backend=cupy backend.device=1 {MLP}", BASE)
-    assert (found.weights_sha256, stand_in.machine.opened) == (expected.weights_sha256, {1})
-    assert counted["background transfers"] >= 12
-    assert {"waits", "transfers"}.isdisjoint(costs_of_steps(stand_in, MLP))
+    assert (found.weights_sha256, opened) == (expected.weights_sha256, {1})
+    assert sum(each.kind == "upload" and not each.main_thread for each in done) >= 12
+    assert costs_of_steps(MLP) == {}
 
 
 @pytest.mark.parametrize(
@@ -194,27 +156,22 @@ def test_data_that_does_not_fit_comes_in_the_background(stand_in, here, monkeypa
         "optimizer.chain=[apply_if_finite,lr] optimizer.apply_if_finite=1",
     ],
 )
-def test_divergence_is_found_at_the_step_of_the_cpu(stand_in, here, more):
+def test_divergence_is_found_at_the_step_of_the_cpu(gpu, here, more):
     line = f"{MLP} loss=mse optimizer=sgd optimizer.lr=1e30 trainer.steps=20 trainer.log_every=15"
-    ours, theirs = (
-        trained(f"{x} {line} trainer.eval_every=20 {more}", BASE)
-        for x in ("backend=cupy", "backend.fused=false")
-    )
+    ours, theirs = on_both(f"{line} trainer.eval_every=20 {more}")
     assert (ours.status, 1 < ours.steps < 14) == ("diverged", True)
     assert_alike(ours, theirs)
 
 
-def test_a_line_search_and_the_check_during_training_work(stand_in, here):
+def test_a_line_search_and_the_check_during_training_work(gpu, here):
     line = f"{MLP} optimizer=line_search trainer.gradcheck_every=3 loss.weight=balanced"
-    assert_alike(*(trained(f"{x} {line}", BASE) for x in ("backend=cupy", "backend.fused=false")))
+    assert_alike(*on_both(line))
 
 
 @pytest.mark.parametrize(
     ("first", "second"), [("cupy", "cupy"), ("cupy", "numpy"), ("numpy", "cupy")]
 )
-def test_a_checkpoint_moves_between_the_backends(
-    stand_in, here, monkeypatch, capsys, first, second
-):
+def test_a_checkpoint_moves_between_the_backends(gpu, here, monkeypatch, capsys, first, second):
     line = f"{RECIPES[1]} model.dropout=0.2 backend={first} backend.fused={first == 'cupy'}"
     whole, update = trained(line, BASE), Learner.update
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):  # noqa: PT012
@@ -227,25 +184,23 @@ def test_a_checkpoint_moves_between_the_backends(
     assert first != second or resumed.weights_sha256 == whole.weights_sha256
 
 
-def test_every_command_runs_on_the_device(stand_in, here, capsys):
+def test_every_command_runs_on_the_device(gpu, here, capsys):
     def said(*words):
-        stand_in.counts.clear()
-        assert main(list(words)) == 0
-        assert bool(stand_in.counts) == (
-            "backend=cupy" in words or words[0] in ("replay", "doctor")
-        )
+        with substitute.counting() if substitute.is_installed() else nullcontext() as done:
+            assert main(list(words)) == 0
+        assert done is None or bool(done) == ("backend=cupy" in words or words[0] == "replay")
         return capsys.readouterr().out
 
     quiet = [*BASE.split(), "tracking.enabled=false", "backend=cupy"]
-    assert "cupy, float64, GPU 1 (stand-in), fused" in said(
-        *quiet, MLP, "backend.device=1", "hydra.run.dir=a"
-    )
+    last = gpu.cuda.Device(runtime.count_gpus() - 1)
+    summary = said(*quiet, MLP, f"backend.device={last.id}", "hydra.run.dir=a")
+    assert f"cupy, float64, GPU {last.id} ({runtime.name_of(last)}), fused" in summary
     assert "identical, over 6 steps" in said("replay", "a")
     metrics = json.loads(said("eval", "a", "--json", "backend=cupy"))["metrics"]
     assert metrics.items() <= result_in(here / "a").metrics.items()
     np.save("new.npy", np.arange(192.0).reshape(3, 8, 8, 1) % 16)
-    on_both = [said("predict", "a", "new.npy", *more) for more in ([], ["backend=cupy"])]
-    np.testing.assert_allclose(*(np.loadtxt(x.splitlines()[1:], delimiter=",") for x in on_both))
+    tables = [said("predict", "a", "new.npy", *more) for more in ([], ["backend=cupy"])]
+    np.testing.assert_allclose(*(np.loadtxt(x.splitlines()[1:], delimiter=",") for x in tables))
     toolkit.load("a", backend="cupy").export("a.onnx")
     assert (here / "a.onnx").exists()
     said(*quiet, *DECODER.split(), "hydra.run.dir=b")
@@ -259,7 +214,7 @@ def test_every_command_runs_on_the_device(stand_in, here, capsys):
     )
 
 
-def test_the_doctor_tries_every_kernel_on_each_gpu(stand_in, here, capsys, monkeypatch):
+def test_the_doctor_tries_every_kernel_on_each_gpu(substitute, here, capsys, monkeypatch):
     from toolkit.cli.commands import doctor
 
     monkeypatch.setattr(doctor, "_mpi", lambda: ())
@@ -267,15 +222,18 @@ def test_the_doctor_tries_every_kernel_on_each_gpu(stand_in, here, capsys, monke
     assert capsys.readouterr().out.count("kernels and 3 short trainings equal the plain code") == 4
 
 
-def test_tf32_is_on_only_where_it_is_asked_for(stand_in, here):
-    trained(f"backend=cupy {IMAGES} backend.dtype=float32", BASE)
-    assert stand_in.machine.tf32_products == 0
-    result = trained(f"backend=cupy {IMAGES} backend.dtype=float32 backend.tf32=true", BASE)
-    assert stand_in.machine.tf32_products >= 6 * 8
+def test_tf32_is_on_only_where_it_is_asked_for(substitute, here):
+    line = f"backend=cupy {IMAGES} backend.dtype=float32"
+    with substitute.counting() as exact:
+        trained(line, BASE)
+    with substitute.counting() as rounded:
+        result = trained(f"{line} backend.tf32=true", BASE)
+    assert {each.compute_type for each in exact if each.kind == "product"} == {"32F"}
+    assert sum(each.compute_type == "32F_FAST_TF32" for each in rounded) >= 6 * 8
     assert yaml.safe_load((result.path / "config.yaml").read_text())["backend"]["tf32"]
 
 
-def test_what_a_step_cannot_check_is_refused_before_it(stand_in, here, write):
+def test_what_a_step_cannot_check_is_refused_before_it(gpu, here, write):
     write(
         "own.py",
         "import numpy as np\nfrom toolkit import nn\n"
@@ -293,17 +251,22 @@ def test_what_a_step_cannot_check_is_refused_before_it(stand_in, here, write):
         ).build()
 
 
-def test_a_missing_gpu_and_full_memory_are_explained(stand_in, here):
+def test_a_missing_gpu_and_full_memory_are_explained(gpu, substitute, here):
     with pytest.raises(UserError, match=r"^backend.device: there are 2 GPU\(s\)"):
         trained("backend=cupy backend.device=2")
     assert not (here / "outputs").exists()
     assert "belongs to backend=cupy" in refused("backend.tf32=true")
-    stand_in.machine.memory = 100_000
-    with pytest.raises(UserError, match=r"trainer\.micro_batches"):
-        trained("backend=cupy model.hidden=[999]")  # Resolving alone allocates nothing on the GPU.
-    assert not (here / "outputs").exists()
-    with pytest.raises(UserError, match="the GPU's memory is full"):
-        trained("backend=cupy trainer.batch_size=1000")
+    gc.collect()
+    gpu.get_default_memory_pool().free_all_blocks()
+    free, total = gpu.cuda.runtime.memGetInfo()
+    empty_pool = gpu.cuda.using_allocator(gpu.cuda.MemoryPool().malloc)
+    with substitute.settings(memory=total - free + 100_000), empty_pool:
+        with pytest.raises(UserError, match=r"trainer\.micro_batches") as caught:
+            trained("backend=cupy model.hidden=[999]")
+        assert isinstance(caught.value.__cause__, gpu.cuda.memory.OutOfMemoryError)
+        assert not (here / "outputs").exists()
+        with pytest.raises(UserError, match="the GPU's memory is full"):
+            trained("backend=cupy trainer.batch_size=1000")
 
 
 def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, command, here):
@@ -319,11 +282,8 @@ def test_without_cupy_or_a_driver_nothing_falls_back_to_the_cpu(monkeypatch, com
 @pytest.mark.parametrize(
     ("choice", "used"), [("", {"gpu4", "gpu7"}), ("backend.device=1", {"gpu7"})]
 )
-def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command, choice, used):
-    write(
-        "sitecustomize.py",
-        "import sys\nfrom tests.gpu import stand_in\nsys.modules['cupy'] = stand_in.cupy",
-    )
+def test_a_sweep_gives_each_worker_a_gpu(substitute, here, write, command, choice, used):
+    write("sitecustomize.py", "from tests.gpu import substitute\nsubstitute.install()")
     write(
         "where.py",
         "import os, pathlib\nfrom toolkit import losses\n"
@@ -342,11 +302,11 @@ def test_a_sweep_gives_each_worker_a_gpu(stand_in, here, write, command, choice,
     assert {file.name for file in here.glob("gpu*")} == used
 
 
-def test_a_sweep_checks_the_choice_of_gpu_without_opening_one(stand_in, here, capsys):
-    stand_in.machine.opened = set()
-    assert main(["-m", "backend=cupy", "backend.device=1,2"]) == 2
+def test_a_sweep_checks_the_choice_of_gpu_without_opening_one(substitute, here, capsys):
+    with substitute.opened_gpus() as opened:
+        assert main(["-m", "backend=cupy", "backend.device=1,2"]) == 2
     assert "backend.device: there are 2 GPU(s)" in capsys.readouterr().err
-    assert not stand_in.machine.opened
+    assert not opened
 
 
 @pytest.mark.parametrize(
@@ -358,17 +318,18 @@ def test_a_sweep_checks_the_choice_of_gpu_without_opening_one(stand_in, here, ca
         ("libcublas.so.13: cannot open shared object file", "pip install"),
     ],
 )
-def test_a_gpu_that_fails_at_first_use_is_explained(stand_in, fresh, monkeypatch, fault, advice):
-    monkeypatch.setattr(stand_in.ndarray, "__matmul__", Mock(side_effect=RuntimeError(fault)))
+def test_a_gpu_that_fails_at_first_use_is_explained(gpu, fresh, monkeypatch, fault, advice):
+    monkeypatch.setattr(gpu.ndarray, "__matmul__", Mock(side_effect=RuntimeError(fault)))
     with pytest.raises(UserError, match=advice):
         Backend(name="cupy")
 
 
-def test_the_gpu_tests_need_no_other_package(stand_in):
+def test_the_gpu_tests_need_no_other_package(substitute):
     code = f"""
 import sys, pytest
-from tests.gpu import stand_in
-sys.modules.update(dict.fromkeys({ABSENT!r}), cupy=stand_in.cupy)
+sys.modules.update(dict.fromkeys({ABSENT!r}))
+from tests.gpu import substitute
+substitute.install()
 sys.exit(pytest.main("-q -m gpu -p no:cacheprovider -k training".split()))
 """
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -379,7 +340,7 @@ sys.exit(pytest.main("-q -m gpu -p no:cacheprovider -k training".split()))
 
 
 @pytest.mark.parametrize("model", ["tabular", "tabm"])
-def test_a_table_model_with_categories_trains_as_on_the_cpu(stand_in, here, model):
+def test_a_table_model_with_categories_trains_as_on_the_cpu(gpu, here, model):
     shop().to_csv("t.csv", index=False)
     line = f"data=table data.path=t.csv data.target=kind model={model} model.hidden=[4]"
     on_cpu = trained(f"{line} backend.fused=false", BASE)

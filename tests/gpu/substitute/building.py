@@ -72,6 +72,11 @@ def cublas():
     return _build(folder() / "libcublas.so.13", source, flags, driver())
 
 
+def kernel_names(source):
+    """List the kernels that a CUDA source declares."""
+    return [name for _, name in _KERNEL.findall(source)]
+
+
 def module_path(source):
     """Give the place of a source's library, built or not."""
     return folder() / "modules" / f"{_digest(source.encode())}.so"

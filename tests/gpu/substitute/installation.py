@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import mmap
+import os
 import struct
-import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 from tests.gpu.substitute import building, machine
@@ -13,8 +14,9 @@ from tests.gpu.substitute import building, machine
 @functools.cache
 def install():
     """Make `import cupy` work without a GPU, and return CuPy. This cannot be undone."""
-    if "cupy" in sys.modules:
-        raise RuntimeError("CuPy may have loaded a driver: install the substitute before it")
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        raise RuntimeError("a CUDA driver is loaded already: install the substitute before that")
     # The loader finds these two by their sonames when CuPy asks for the real ones.
     driver = machine.library()
     ctypes.CDLL(str(building.cublas()))
