@@ -2,11 +2,13 @@
 
 from tests.gpu.substitute.building import kernel_names
 from toolkit.backend.cuda import launching, printing, registry, runtime
+from toolkit.ops.gpu import attention, windows
 
 
 def forget_kernels():
     registry._PASSED.clear()
-    for cached in (launching.kernels_of, printing.activation_kernels, runtime._try_libraries):
+    compiled = launching.kernels_of, printing.activation_kernels, attention._tiled, windows._kernels
+    for cached in (*compiled, runtime._try_libraries):
         cached.cache_clear()
 
 

@@ -18,11 +18,12 @@ from toolkit.backend import Backend, to_host
 from toolkit.backend.compiler.formulas import FORMULAS
 from toolkit.backend.cuda import launching, printing
 from toolkit.backend.cuda.registry import CUDA_KERNELS, KernelWarning, fault_in
-from toolkit.ops.activations import ACTIVATIONS
+from toolkit.backend.cuda.steps import step_kernels
+from toolkit.ops.gpu import windows
 from toolkit.train.self_check import kernel_faults
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
-FILES = sorted(Path(launching.__file__).parent.glob("*.cu"))
+FILES = sorted(Path(launching.__file__).parent.glob("kernels/*.cu"))
 ROW = {row.name: row for row in ROWS}
 
 
@@ -37,19 +38,33 @@ def plant(monkeypatch, fresh):
         original = launching.source_in
         assert old in original(file)
         changed = original(file).replace(old, new)
-        monkeypatch.setattr(launching, "source_in", lambda x: changed if x == file else original(x))
+        for module in (launching, windows):
+            monkeypatch.setattr(
+                module, "source_in", lambda x: changed if x == file else original(x)
+            )
 
     return plant
 
 
-@DTYPES
-def test_nvrtc_compiles_the_kernels_of_every_op(dtype):
-    activations = [*ACTIVATIONS.values(), ops.activations._capped(30.0)]
-    for kernels in [
-        *(launching.Kernels(file.read_text(), dtype) for file in FILES),
-        *(printing.activation_kernels(*each, dtype) for each in activations),
-    ]:
-        compile_for_a_gpu(kernels.source)
+@pytest.mark.parametrize(
+    "settings", [{}, {"dtype": "float64"}, {"tf32": True}, {"matmul": "bfloat16"}], ids=str
+)
+def test_nvrtc_compiles_every_kernel(substitute, gpu, monkeypatch, settings):
+    backend, sources, launch = Backend(name="cupy", **settings), set(), launching.Kernels.launch
+    monkeypatch.setattr(
+        launching.Kernels, "launch", lambda self, *x: (sources.add(self.source), launch(self, *x))
+    )
+    with substitute.dry(), backend.active():
+        for kernel in CUDA_KERNELS.values():
+            for sample in kernel.samples(lambda *shape: np.ones(shape, backend.dtype)):
+                kernel.fast(*(gpu.asarray(x) if isinstance(x, np.ndarray) else x for x in sample))
+    sources |= {step_kernels(backend.dtype).source}
+    sources |= {launching.kernels_in("arrays", backend.to_device(np.ones(1))).source}
+    sources |= {printing.activation_kernels(*ops.activations._capped(30.0), backend.dtype).source}
+    for file in FILES:
+        assert any(file.read_text() in source for source in sources), file.name
+    for source in sources:
+        compile_for_a_gpu(source)
 
 
 @DTYPES
@@ -93,8 +108,8 @@ def test_in_any_order_of_threads_every_kernel_equals_the_plain_code(substitute, 
             faults = dict(kernel_faults(Backend(name="cupy", dtype=dtype)))
         assert_chain_agrees("clipped", dtype)
     assert faults == dict.fromkeys(CUDA_KERNELS, "")
-    sources = [*(file.read_text() for file in FILES), printing._ACTIVATION]
-    assert launched(done) >= {name for each in sources for name in kernel_names(each)}
+    of_ops = [file.read_text() for file in FILES if file.stem not in ("arrays", "steps")]
+    assert launched(done) >= {name for each in of_ops for name in kernel_names(each)}
 
 
 def test_a_grid_that_is_too_small_for_the_work_goes_round_again(gpu, monkeypatch):
@@ -105,11 +120,11 @@ def test_a_grid_that_is_too_small_for_the_work_goes_round_again(gpu, monkeypatch
 @pytest.mark.parametrize(
     ("file", "old", "new", "culprit"),
     [
-        ("prelude.cuh", "value;\n    __syncthreads();\n    for", "value;\n    for", "normalize"),
+        ("prelude.cuh", "__syncthreads();\n    value = parts", "value = parts", "normalize"),
         ("windows.cu", "at < length ?", "at < length - 1 ?", "take_patches"),
         ("sequences.cu", "real(sign) * own", "own", "rope"),
         ("dropout.cu", "EACH(i, size)", "EACH(i, size + 1)", "dropout"),
-        ("softmax.cu", "ACROSS(j, keys) y[j] /= total;", "y[0] /= nothing;", "attention_weights"),
+        ("softmax.cu", "along = team.sum(along);", "along = nothing;", "attention_weights"),
     ],
     ids=["no barrier", "an edge", "a sign in the backward pass", "out of bounds", "no such name"],
 )  # fmt: skip
@@ -161,13 +176,13 @@ def test_freezing_some_inputs_changes_no_bit_of_the_other_gradients(gpu, name):
         assert_freezing_changes_no_bit(ROW[name].call, inputs)
 
 
-@pytest.mark.parametrize(
-    ("trained", "expected"), [((0,), "normalize_back"), ((1, 2), "sum_for_weight_and_bias")]
-)
-def test_a_norm_launches_only_the_kernels_of_wanted_gradients(gpu, substitute, trained, expected):
+def test_a_norm_launches_only_the_blocks_of_wanted_gradients(gpu, substitute):
+    def blocks(trained):
+        with substitute.counting() as done:
+            gradients(ops.layer_norm, inputs, trained)
+        return sum(each.blocks for each in done if each.name == "normalize_back")
+
     with Backend(name="cupy").active():
         inputs = [gpu.asarray(x) for x in ROW["layer_norm"].inputs(1, np.float32)]
         ops.layer_norm(*inputs)  # The self-check launches every kernel.
-        with substitute.counting() as done:
-            gradients(ops.layer_norm, inputs, trained)
-    assert launched(done) == {"normalize", expected}
+        assert 0 < blocks((0,)) == blocks((0, 1, 2)) - blocks((1, 2)) < blocks((0, 1, 2))

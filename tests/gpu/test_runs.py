@@ -18,7 +18,16 @@ import yaml
 
 import toolkit
 from tests.gpu import substitute
-from tests.gpu.runs import BASE, DECODER, IMAGES, MLP, TEXT, assert_alike, costs_of_steps
+from tests.gpu.runs import (
+    BASE,
+    DECODER,
+    IMAGES,
+    MLP,
+    TEXT,
+    assert_alike,
+    costs_of_steps,
+    operations_of_steps,
+)
 from tests.inference.shops import shop
 from tests.runner.small import presets, refused, resolved, trained
 from toolkit import UserError
@@ -53,12 +62,6 @@ RECIPES = [
         if name not in ("ctc", "weighted_sum")
     ),
 ]  # fmt: skip
-KNOWN_FAULTS = {
-    "loss=ctc": "CTC makes three uploads a step",
-    "data=reverse": "an embedding's gradient sorts its tokens with Thrust, which waits",
-    "augment.mixup": "partners are drawn with Thrust's sort, which waits",
-    "augment.cutmix": "partners are drawn with Thrust's sort, which waits",
-}
 BEYOND_A_TENSOR = [
     "optimizer=sam model.dropout=0.3",
     "optimizer=prodigy",
@@ -92,11 +95,24 @@ def test_a_run_equals_that_on_the_cpu(gpu, here, journal, line):
 
 
 @pytest.mark.parametrize("line", RECIPES)
-def test_no_step_waits_or_transfers(substitute, here, request, line):
-    for words, fault in KNOWN_FAULTS.items():
-        if words in line:
-            request.applymarker(pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True))
+def test_no_step_waits_or_transfers(substitute, here, line):
     assert costs_of_steps(line) == {}
+
+
+@pytest.mark.parametrize("line", RECIPES)
+def test_a_graph_changes_no_bit_of_a_run(gpu, here, journal, line):
+    graphed, eager = (
+        trained(f"backend=cupy backend.graph={x} {line}", BASE) for x in (True, False)
+    )
+    assert (graphed.weights_sha256, graphed.metrics) == (eager.weights_sha256, eager.metrics)
+    assert journal(graphed, "train/batch_loss") == journal(eager, "train/batch_loss")
+
+
+@pytest.mark.parametrize("line", RECIPES)
+def test_every_recipe_is_replayed(substitute, here, line):
+    steps = operations_of_steps(f"backend.graph=true {line}")
+    assert [each.kind for each in steps[4]].count("graph_launch") == 1
+    assert {"wait", "upload", "download"}.isdisjoint(each.kind for each in steps[4])
 
 
 @pytest.mark.parametrize("line", BEYOND_A_TENSOR)
