@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from toolkit import UserError, losses, nn, ops, optim, schedules
-from toolkit.backend import Backend
+from toolkit.backend import Backend, namespace
 from toolkit.backend.cuda import program
 from toolkit.errors import KernelWarning
 from toolkit.nn.mode import noise, training_pass
@@ -25,7 +25,7 @@ CHAINS = {
 
 
 class Sampler(nn.Module):
-    """It has running statistics, and both kinds of randomness."""
+    """It has running statistics, a constant, and both kinds of randomness."""
 
     static = True
 
@@ -37,7 +37,7 @@ class Sampler(nn.Module):
         return self.change(self.layers(x))
 
     def change(self, x):
-        return x + noise(x)
+        return x * ops.constant_like(np.arange(4.0), x) + noise(x)
 
 
 def train(model, chain, graph, steps=12, spoilt=None, read_every=5, **settings):
@@ -100,7 +100,7 @@ class Uploading(Sampler):
     static = True
 
     def change(self, x):
-        return x * ops.constant_like(np.arange(4.0), x)
+        return x * namespace(x.data).asarray(np.arange(4.0), x.dtype)
 
 
 class Annealed(Sampler):

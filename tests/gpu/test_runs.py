@@ -238,14 +238,15 @@ def test_the_doctor_tries_every_kernel_on_each_gpu(substitute, here, capsys, mon
     assert capsys.readouterr().out.count("kernels and 3 short trainings equal the plain code") == 4
 
 
-def test_tf32_is_on_only_where_it_is_asked_for(substitute, here):
-    line = f"backend=cupy {IMAGES} backend.dtype=float32"
-    with substitute.counting() as exact:
-        trained(line, BASE)
-    with substitute.counting() as rounded:
-        result = trained(f"{line} backend.tf32=true", BASE)
-    assert {each.compute_type for each in exact if each.kind == "product"} == {"32F"}
-    assert sum(each.compute_type == "32F_FAST_TF32" for each in rounded) >= 6 * 8
+def test_factors_are_rounded_only_where_that_is_asked_for(substitute, here):
+    def kinds_of_product(more):
+        step = operations_of_steps(f"{IMAGES} backend.dtype=float32 {more}")[1]
+        return {(each.input_type, each.compute_type) for each in step if each.kind == "product"}
+
+    assert kinds_of_product("") == {("float32", "32F")}
+    assert kinds_of_product("backend.tf32=true") == {("float32", "32F_FAST_TF32")}
+    assert kinds_of_product("backend.matmul=bfloat16") == {("bfloat16", "32F")}
+    result = trained(f"backend=cupy {MLP} backend.dtype=float32 backend.tf32=true", BASE)
     assert yaml.safe_load((result.path / "config.yaml").read_text())["backend"]["tf32"]
 
 

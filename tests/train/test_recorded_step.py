@@ -24,7 +24,7 @@ def weights_after(trainer, replays):
         ("model.dropout=0.2", [False, False]),
         ("loss=l1", []),
         ("trainer.micro_batches=2", []),
-        ("model=cnn model.channels=[2]", []),
+        ("model=cnn model.channels=[2]", [False, False]),
     ],
 )
 def test_a_step_that_is_replayed_gives_the_bits_of_an_ordinary_one(resolve, line, recorded):

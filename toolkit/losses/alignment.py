@@ -9,7 +9,7 @@ from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
 from toolkit.backend import Array, Shape, may_read, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
-from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.products import by_library
 from toolkit.errors import UserError
@@ -67,7 +67,7 @@ def ctc(
     return reduce(losses, reduction)
 
 
-def ranges_of_ctc(shape: Shape, room: int, blank: int) -> tuple[Range, Range, Range]:
+def ranges_of_ctc(shape: Shape, room: int, blank: int) -> tuple[IndexRange, IndexRange, IndexRange]:
     """Give what the labels, the input lengths and the target lengths may be.
 
     `shape` is that of the log-probabilities, and `room` the length of the targets' last axis.
@@ -79,9 +79,9 @@ def ranges_of_ctc(shape: Shape, room: int, blank: int) -> tuple[Range, Range, Ra
     )
     for_lengths = "expected lengths from 0 to {}, got {{}}."
     return (
-        Range(0, classes, UserError, for_labels, "targets"),
-        Range(0, steps + 1, UserError, for_lengths.format(steps), "input_lengths"),
-        Range(0, room + 1, UserError, for_lengths.format(room), "target_lengths"),
+        IndexRange(0, classes, UserError, for_labels, "targets"),
+        IndexRange(0, steps + 1, UserError, for_lengths.format(steps), "input_lengths"),
+        IndexRange(0, room + 1, UserError, for_lengths.format(room), "target_lengths"),
     )
 
 
@@ -95,7 +95,7 @@ def _lengths(given: Any, log_probs: Array, name: str) -> Array:
     return lengths.astype(np.int64, copy=False)
 
 
-def _labels(targets: Array, lengths: Array, allowed: Range, blank: int) -> Array:
+def _labels(targets: Array, lengths: Array, allowed: IndexRange, blank: int) -> Array:
     """Check the targets, and give them as [N, S], padded with the blank."""
     xp, padded = namespace(targets), targets.ndim == 2 and len(targets) == len(lengths)
     used = xp.arange(max(lengths.tolist(), default=0)) < lengths[:, None]

@@ -9,7 +9,7 @@ from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_o
 from toolkit.backend import Array, may_read, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
-from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.errors import UserError
 from toolkit.losses.reduction import Reduction, as_floats, class_weights, reduce
@@ -156,13 +156,13 @@ def split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tupl
     return counted, safe
 
 
-def labels_of(classes: int) -> Range:
+def labels_of(classes: int) -> IndexRange:
     """Give the labels of some classes, with the error for any other."""
     message = (
         f"the label {{}} is out of range for {classes} classes. "
         f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
     )
-    return Range(0, classes, UserError, message)
+    return IndexRange(0, classes, UserError, message)
 
 
 @op

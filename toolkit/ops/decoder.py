@@ -11,7 +11,7 @@ from toolkit.backend import Array, cpu, namespace
 from toolkit.backend.arrays import aligned_empty, aligned_zeros, on_device_of
 from toolkit.backend.cpu import kernels
 from toolkit.backend.cuda.graph import being_captured
-from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.device import current_mailbox
 from toolkit.backend.products import product_entry
@@ -39,7 +39,7 @@ def embedding(tokens: Array, weight: Operand) -> Operand:
             f"got {tokens.dtype} and shape {weight.shape}."
         )
     message = f"the token {{}} is out of range for {len(weight)} tokens."
-    Range(0, len(weight), UserError, message).check(tokens)
+    IndexRange(0, len(weight), UserError, message).check(tokens)
     return index(weight, tokens)
 
 

@@ -103,7 +103,7 @@ def training_batch_norm(
     """Compute `batch_norm` with the batch's own statistics, and give its `channel_moments` too."""
     _check(x, weight, bias, 2)
     moments = channel_moments(value_of(x).real)
-    return normalize_batch(x, weight, bias, eps, Moments(moments)), moments
+    return normalize_batch(x, weight, bias, eps, BatchMoments(moments)), moments
 
 
 def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
@@ -210,7 +210,7 @@ def channel_moments(x: Array) -> Array:
     return namespace(x).stack([mean, variance, variance * (count / max(count - 1, 1))])
 
 
-class Moments(NamedTuple):
+class BatchMoments(NamedTuple):
     """A batch's `channel_moments`, which kernels need not measure again. They are no operand."""
 
     values: Array
@@ -218,7 +218,7 @@ class Moments(NamedTuple):
 
 @composite
 def normalize_batch(
-    x: Operand, weight: Operand, bias: Operand, eps: float, moments: Moments
+    x: Operand, weight: Operand, bias: Operand, eps: float, moments: BatchMoments
 ) -> Operand:
     """Compute `normalize` over all axes but the last."""
     return normalize(x, weight, bias, tuple(range(x.ndim - 1)), eps, True)
@@ -226,7 +226,7 @@ def normalize_batch(
 
 @fused(normalize_batch)
 def _normalize_batch_fused(
-    x: Array, weight: Array, bias: Array, eps: float, moments: Moments
+    x: Array, weight: Array, bias: Array, eps: float, moments: BatchMoments
 ) -> Differentiated | None:
     if weight.dtype != x.dtype or bias.dtype != x.dtype:
         return None

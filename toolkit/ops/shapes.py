@@ -12,7 +12,8 @@ from toolkit.autodiff.check import constant
 from toolkit.backend import Array, Shape, namespace
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.cpu import kernels
-from toolkit.backend.cuda.ranges import Range
+from toolkit.backend.cuda.graph import being_captured
+from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.ops.arithmetic import sum_to
 
@@ -69,7 +70,10 @@ def constant_like(values: Any, x: Operand) -> Operand:
     if isinstance(values, Tensor):
         return values
     data = x.data if isinstance(x, Tensor) else x
-    return on_device_of(data, values, data.dtype if np.iscomplexobj(values) else data.real.dtype)
+    dtype = data.dtype if np.iscomplexobj(values) else data.real.dtype
+    if (graph := being_captured()) and namespace(values) is np is not namespace(data):
+        return graph.constant(values, dtype)
+    return on_device_of(data, values, dtype)
 
 
 def flatten(x: Operand) -> Operand:
@@ -139,10 +143,10 @@ def index(x: Operand, key: Any) -> Differentiated:
     return x[key], backward
 
 
-def indices_along(axis: int, length: int) -> Range:
+def indices_along(axis: int, length: int) -> IndexRange:
     """Give the indices that an axis has, with NumPy's error for any other."""
     message = f"index {{}} is out of bounds for axis {axis} with size {length}"
-    return Range(-length, length, IndexError, message)
+    return IndexRange(-length, length, IndexError, message)
 
 
 def _check_indices(shape: Shape, parts: Sequence[Any]) -> None:

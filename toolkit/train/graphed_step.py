@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from toolkit.backend import Array, to_host
-from toolkit.backend.cuda.graph import Graph
+from toolkit.backend.cuda.graph import CudaGraph
 from toolkit.backend.cuda.launching import empty, packed
 from toolkit.backend.cuda.runtime import is_out_of_memory
 from toolkit.errors import KernelWarning, UserError
@@ -28,7 +28,7 @@ _CAPTURED, _CHECKED = 2, 3
 class _Captured:
     """A graph, and the arrays in which it finds its batch. It may leave out the optimizer."""
 
-    graph: Graph
+    graph: CudaGraph
     inputs: Array
     targets: Array
     has_optimizer: bool
@@ -67,7 +67,7 @@ class GraphedSteps:
         for has_optimizer in [True] * self._learner.rule.optimizer.is_replayable + [False]:
             try:
                 return self._capture(
-                    _Captured(Graph(), empty(inputs), empty(targets), has_optimizer), step
+                    _Captured(CudaGraph(), empty(inputs), empty(targets), has_optimizer), step
                 )
             except Exception as error:  # CUDA and CuPy refuse in many kinds.
                 if isinstance(error, MemoryError | UserError) or is_out_of_memory(error):

@@ -15,18 +15,18 @@ from toolkit.backend.arrays import Array
 from toolkit.backend.cuda.runtime import import_cupy
 from toolkit.backend.cuda.steps import Feed
 
-_CAPTURED: ContextVar["Graph | None"] = ContextVar("graph", default=None)
+_CAPTURED: ContextVar["CudaGraph | None"] = ContextVar("graph", default=None)
 being_captured = _CAPTURED.get
 
 
-class Graph:
+class CudaGraph:
     """The device work of one `capturing` block."""
 
     def __init__(self) -> None:
         cuda = import_cupy().cuda
         # Memory that the block frees is still written by each replay, so nobody else may get it.
         self._pool, self._places = cuda.MemoryPool(), cuda.MemoryPool()
-        self._held: list[Any] = []
+        self._usual_stream, self._held = cuda.get_current_stream(), list[Any]()
         self._addresses: list[int] = []
         self._sources: list[Callable[[int], Sequence[int]]] = []
 
@@ -57,12 +57,17 @@ class Graph:
         self._addresses += addresses
         self._sources.append(words_at)
 
+    def constant(self, values: Any, dtype: Any) -> Array:
+        """Upload values once, outside the graph, for every replay to read."""
+        xp = import_cupy()
+        # They are there before the graph starts, so they cannot share an earlier array's memory.
+        with self._usual_stream, xp.cuda.using_allocator(self._places.malloc):
+            self.hold(uploaded := xp.asarray(values, dtype))
+        return uploaded
+
     def of_step(self, function: Callable[[int], int], dtype: Any) -> Array:
         """Give a 64-bit whole number on the device, which is `function(step)` in each replay."""
-        xp = import_cupy()
-        # It is written before the graph starts, so it cannot share memory with an earlier array.
-        with xp.cuda.using_allocator(self._places.malloc):
-            self.hold(place := xp.empty((), dtype))
+        place = self.constant(0, dtype)
         self.feed([place.data.ptr], lambda step: [function(step)])
         return place
 

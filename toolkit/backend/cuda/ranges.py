@@ -14,13 +14,13 @@ from toolkit.backend.device import active_backend
 
 # A note has the value above these bits, and the code of its range in them.
 _CODE_BITS = 16
-_CODES: dict["Range", int] = {}
+_CODES: dict["IndexRange", int] = {}
 _FOUND_LATE = (
     "The GPU found this in one of the last steps. With backend=numpy it is raised where it happens."
 )
 
 
-class Range(NamedTuple):
+class IndexRange(NamedTuple):
     """The whole numbers from `low` to below `high`, and the error for any other.
 
     `{}` in the `message` stands for the value, and `key` names the argument that held it.

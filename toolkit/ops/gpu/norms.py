@@ -109,7 +109,7 @@ def _batches(draw: Draw) -> list[tuple[Any, ...]]:
 
 @cuda_kernel(norms.normalize_batch, _batches)
 def _normalize_batch(
-    x: Array, weight: Array, bias: Array, eps: float, moments: norms.Moments | None
+    x: Array, weight: Array, bias: Array, eps: float, moments: norms.BatchMoments | None
 ) -> Differentiated:
     return _by_channel(x, weight, bias, eps, moments.values if moments else _channel_moments(x))
 
