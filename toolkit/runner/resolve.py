@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from toolkit.backend.settings import GPU_KEYS
@@ -22,13 +21,13 @@ from toolkit.config.overrides import Override
 from toolkit.data.numeric.tokens import TokenPreparation
 from toolkit.data.rules import LATEST
 from toolkit.data.tables.settings import MAX_LEVELS, Choices
-from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError, redacted, shortened
+from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError, redacted
 from toolkit.losses.forms import FORMS
+from toolkit.runner.run_names import run_name
 from toolkit.settings import Config
 from toolkit.tracking.store import Store
 
 _STUDY_SECTIONS = ("sweep", "study")
-_NAME_LENGTH = 200
 _TABLE, _ARRAYS = "toolkit.data.table", "toolkit.data.arrays"
 _FOR_NUMBERS = [f"toolkit.losses.{x.__name__}" for x in FORMS if FORMS[x].tasks == ("regression",)]
 _RECIPE = "experiment=tabular in place of data=table is usually more accurate, and slower"
@@ -106,7 +105,7 @@ class Resolver:
         spec, chain = validate(spec, self.inputs.load(spec))
         idle = _idle(overrides, spec, chain)
         used = [each for each in overrides if each.key not in idle]
-        spec = replace(spec, name=_name(spec, used), overrides=tuple(each.text for each in used))
+        spec = replace(spec, name=run_name(spec, used), overrides=tuple(each.text for each in used))
         if (
             spec.choices["data"] == "table"
             and "model" in draft.unchosen
@@ -204,16 +203,6 @@ def _for_model(spec: RunSpec, overrides: Sequence[Override]) -> Config:
     is_given = any(each.key == "data.max_levels" for each in overrides)
     is_usual = not is_given and data.get("max_levels") == Choices.max_levels
     return data | {"one_hot": False} | ({"max_levels": MAX_LEVELS} if is_usual else {})
-
-
-def _name(spec: RunSpec, overrides: Sequence[Override]) -> str:
-    """The name of a run: what was overridden, unless `tracking.name` says otherwise."""
-    words = [
-        f"data.path={Path(str(each.value)).name}" if each.key == "data.path" else each.text
-        for each in overrides
-        if not each.is_under("hydra", "tracking")
-    ]
-    return shortened(spec.tracking.name or " ".join(words) or "defaults", _NAME_LENGTH)
 
 
 def _idle(overrides: Sequence[Override], spec: RunSpec, chain: Chain) -> dict[str, UnusedKeyError]:
