@@ -12,9 +12,11 @@ from toolkit.system.moved_modules import MovedModuleFinder
 from toolkit.system.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from toolkit import data, losses, nn, ops, optim, schedules
+    from toolkit import data, estimators, losses, nn, ops, optim, schedules
     from toolkit.api.load import load
+    from toolkit.api.results import RunResult, StudyResult
     from toolkit.api.run import run
+    from toolkit.api.studies import compare, grid, load_study, tune
     from toolkit.errors import UserError
     from toolkit.inference.model import TrainedModel
     from toolkit.ops import value_and_grad
@@ -25,17 +27,24 @@ sys.meta_path.append(MovedModuleFinder())
 
 __all__ = [
     "Result",
+    "RunResult",
+    "StudyResult",
     "TrainedModel",
     "UserError",
     "Validation",
+    "compare",
     "data",
+    "estimators",
+    "grid",
     "load",
+    "load_study",
     "losses",
     "nn",
     "ops",
     "optim",
     "run",
     "schedules",
+    "tune",
     "value_and_grad",
 ]
 
@@ -46,6 +55,8 @@ _MODULES = {
     "UserError": "toolkit.errors",
     "Validation": "toolkit.train.callbacks",
     "run": "toolkit.api.run",
+    **dict.fromkeys(["RunResult", "StudyResult"], "toolkit.api.results"),
+    **dict.fromkeys(["compare", "grid", "load_study", "tune"], "toolkit.api.studies"),
     # Taken from ops, whose import gives tensors their operators.
     "value_and_grad": "toolkit.ops",
 }

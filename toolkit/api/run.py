@@ -1,41 +1,33 @@
 """Running an experiment from Python."""
 
 import logging
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
-from toolkit.api.load import load
+from toolkit.api.given import with_data
+from toolkit.api.notebook import NotebookProgress
+from toolkit.api.overrides import Overrides, lines_of
+from toolkit.api.results import RunResult
 from toolkit.backend.ranks import join
 from toolkit.config.overrides import parse
 from toolkit.errors import RankError, UserError
 from toolkit.runner.distributed import follow
 from toolkit.runner.resolve import Resolver
 from toolkit.runner.run import Run
-from toolkit.storage import Result
 from toolkit.tracking.recovery import recovering
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-@dataclass(frozen=True)
-class RunResult(Result):
-    """The `Result` of a run that this process has trained, and whose code it therefore trusts."""
-
-    def predictions(self, split: str = "test", *, inputs: bool = True) -> "pd.DataFrame":
-        """The best checkpoint's predictions for the run's own rows. See `TrainedModel`."""
-        return load(self.path, trust_code=True).predictions(split, inputs=inputs)
-
-
-def run(overrides: Sequence[str] | str = ()) -> RunResult:
-    """Train once, as `toolkit` does with the same overrides, but without printing.
+def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
+    """Train once, as `toolkit` does with the same overrides. Only a notebook shows its progress.
 
     Bad config or input raises `UserError` and leaves no run behind. Divergence does not raise:
     it is the result's `status`. Under mpiexec every rank must call it, and gets the same.
+
+    Args:
+        overrides: Values by their keys, as in {"optimizer.lr": 0.1}, or `key=value` lines.
+        data: A DataFrame, whose target `data.target` names, a pair (x, y), or a `Dataset`. A copy
+            is kept in the run's folder.
     """
     if (ranks := join()).rank:
         if isinstance(result := follow(), BaseException):
@@ -43,7 +35,8 @@ def run(overrides: Sequence[str] | str = ()) -> RunResult:
         assert isinstance(result, RunResult)
         return result
     try:
-        result = _run(overrides)
+        with NotebookProgress() as progress:
+            result = run_with(progress, overrides, data)
     except BaseException as error:
         ranks.tell(error if isinstance(error, UserError) else RankError(f"rank 0 ended: {error!r}"))
         raise
@@ -51,14 +44,15 @@ def run(overrides: Sequence[str] | str = ()) -> RunResult:
     return result
 
 
-def _run(overrides: Sequence[str] | str) -> RunResult:
-    lines = shlex.split(overrides) if isinstance(overrides, str) else overrides
-    resolver, observer = Resolver(), Observer()
-    spec = resolver.resolve([parse(line) for line in lines])
-    with recovering(), Uploader() as uploader:
-        result = Run(spec, resolver.inputs.load(spec), observer, uploader).start()
-        for problem in uploader.finish():
-            observer.warned(problem)
+def run_with(observer: Observer, overrides: Overrides, data: Any) -> RunResult:
+    """`run`, in one process, with an observer."""
+    resolver = Resolver()
+    with with_data(lines_of(overrides), data, "hydra.run.dir", resolver.composer) as lines:
+        spec = resolver.resolve([parse(line) for line in lines])
+        with recovering(), Uploader() as uploader:
+            result = Run(spec, resolver.inputs.load(spec), observer, uploader).start()
+            for problem in uploader.finish():
+                observer.warned(problem)
     for warning in result.warnings:
         logging.getLogger("toolkit").warning(warning)
     return RunResult(**vars(result))

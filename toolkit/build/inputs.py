@@ -5,6 +5,7 @@ import functools
 import json
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from toolkit.data.adoption import adopted
 from toolkit.data.dataset import Split
 from toolkit.data.rules import following
 from toolkit.errors import UserError, under
+from toolkit.storage.given_data import with_own_copy
 from toolkit.storage.stored_run import StoredRun
 from toolkit.system.memory import within_memory
 from toolkit.tracking.lookup import find_run
@@ -46,9 +48,14 @@ class InputCache:
         self._presets = (composer or Composer()).presets
         self._initial = functools.cache(_weights_of)
         self._datasets: dict[str, Dataset] = {}
+        self.folder: Path | None = None
+        """That of the stored sweep whose trials these are. It may hold their data."""
 
     def load(self, spec: RunSpec) -> RunInputs:
-        earlier = spec.trainer.init_from
+        earlier, spec = (
+            spec.trainer.init_from,
+            replace(spec, data=with_own_copy(spec.data, self.folder)),
+        )
         with spec.code.scope(spec.data), from_where_it_started(spec):
             with under("trainer.init_from"):
                 initial = None if earlier is None else self._initial(earlier)

@@ -55,6 +55,11 @@ class Override:
         return any(self.key == key or self.key.startswith(f"{key}.") for key in keys)
 
 
+def is_literal(key: str) -> bool:
+    """Whether a key holds names or a path, which are read without Hydra's grammar."""
+    return key in _NAMES + _PATHS + _NAME_LISTS
+
+
 def parse(line: str) -> Override:
     """One override of a single run."""
     [override] = _parse(line, None)
@@ -88,11 +93,10 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
     sign, key, raw = shape.groups()
     if key == "backend.name" and sign != "~" and "${" not in raw:
         key = "backend"  # The option brings the other defaults that go with its name.
-    is_literal = key in _NAMES + _PATHS + _NAME_LISTS
-    require_shallow(key, "" if is_literal else raw or "")
+    require_shallow(key, "" if is_literal(key) else raw or "")
     if sign == "~":
         return [Override(key, None, line, deletes=True)]
-    if is_literal:
+    if is_literal(key):
         items = _ITEM.findall(raw) if sweeping and raw != "," else [raw]
         return [Override(key, _literal(key, item), f"{key}={item}") for item in items]
     masked, names = _masked(raw)

@@ -31,6 +31,7 @@ from toolkit.storage import (
     to_yaml,
 )
 from toolkit.storage.checkpoint import Checkpoint
+from toolkit.storage.given_data import keep_copy
 from toolkit.storage.provenance import save_sources
 from toolkit.system.files import write_atomically
 from toolkit.train.loop import Trainer
@@ -49,6 +50,7 @@ def write_records(
     """
     config = spec.to_config()
     made_with = save_sources(targets_in(config), folder.code)
+    keep_copy(spec.data, folder.path)
     folder.write(
         DataRecord(**data_fields(trainer.data), **_head_fields(trainer.learner.scorer.head))
     )

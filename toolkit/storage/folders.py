@@ -14,6 +14,7 @@ from toolkit.errors import DamagedFileError, UserError
 from toolkit.settings import Config
 from toolkit.storage.config_file import read_config
 from toolkit.storage.formats import read_json, write_json
+from toolkit.storage.given_data import GIVEN_DATA
 from toolkit.storage.journal import last_line
 from toolkit.storage.locks import is_locked, locked
 from toolkit.storage.owner import Owner, is_beating, may_be_alive, owning
@@ -80,7 +81,7 @@ class Folder:
     def is_unstarted(self) -> bool:
         """Whether all that it holds was left by a command that ended before writing its record."""
         names = {each.name for each in self.path.iterdir() if not each.match(".*.tmp")}
-        ours = {*_MARKS, *(_FIRST_FILES if self._starting.name in names else ())}
+        ours = {*_MARKS, GIVEN_DATA, *(_FIRST_FILES if self._starting.name in names else ())}
         return self._lock.name in names and names <= ours
 
     def is_held(self) -> bool:
@@ -271,7 +272,7 @@ def claim_folder(name: str, key: str) -> Path:
     path = Path(name).expanduser()
     try:
         if not _DEFAULT_FOLDER.fullmatch(name):
-            is_free = path.is_dir() and (not any(path.iterdir()) or Folder(path).is_unstarted())
+            is_free = path.is_dir() and (_is_empty(path) or Folder(path).is_unstarted())
             if path.exists() and not is_free:
                 raise _in_use(path, key)
             path.mkdir(parents=True, exist_ok=True)
@@ -283,6 +284,11 @@ def claim_folder(name: str, key: str) -> Path:
         raise UserError(
             f"cannot make {path}: {error.strerror}. Choose another folder.", key
         ) from error
+
+
+def _is_empty(path: Path) -> bool:
+    """Whether a folder has nothing but the data that Python has put there for its run."""
+    return all(each.name == GIVEN_DATA for each in path.iterdir())
 
 
 def _in_use(path: Path, key: str = "") -> UserError:

@@ -72,6 +72,7 @@ def resume_sweep(
         is_read = trusted and os.path.isdir(record.config_dir or "")
         composer = Composer(config_dir=record.config_dir if is_read else None)
         resolver = Resolver(composer, record.data_rules)
+        resolver.inputs.folder = folder.path
         controls = _launcher_overrides(record, overrides, trusted, observer)
         given["sweep"] = vars(record.sweep) | given["sweep"]
         settings = read_section(SweepSettings, given, "sweep")

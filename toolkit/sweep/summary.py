@@ -76,7 +76,7 @@ def summarise(folder: SweepFolder, judged: Mapping[str, Any] | None = None) -> S
 def write_summary(folder: SweepFolder, summary: Summary) -> None:
     """Write summary.json and trials.csv."""
     folder.write_summary(summary)
-    rows = [_flat(row) for row in summary["trials"]]
+    rows = [flat_row(row) for row in summary["trials"]]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     cells = [[row.get(name) for name in columns] for row in rows]
     write_atomically(folder.path / "trials.csv", as_csv([columns, *cells]))
@@ -151,7 +151,8 @@ def _row(trial: Trial, result: Result) -> TrialRow:
     return row
 
 
-def _flat(row: TrialRow) -> dict[str, Any]:
+def flat_row(row: TrialRow) -> dict[str, Any]:
+    """A trial as a row of trials.csv."""
     pairs = (text.partition("=") for text in row["overrides"])
     own = {name: x for name, x in row.items() if name not in ("overrides", "metrics", "lr")}
     return own | {key: value for key, _, value in pairs} | dict(row["metrics"])

@@ -11,11 +11,18 @@ def write_benchmark_results(folder: SweepFolder, tasks: Mapping[str, Summary]) -
     """Write summary.json, trials.csv and report.html. Trials keep their numbers within a task."""
     from toolkit.sweep.report import write_benchmark_report
 
+    write_summary(folder, summary := summarise_benchmark(folder, tasks))
+    write_benchmark_report(folder, summary)
+    return summary
+
+
+def summarise_benchmark(folder: SweepFolder, tasks: Mapping[str, Summary]) -> Summary:
+    """The summary of a benchmark, from those of its tasks."""
     record, first = folder.read(SweepRecord), next(iter(tasks.values()))
     verdicts = {name: each["verdict"] for name, each in tasks.items()}
     known = {name: verdict for name, verdict in verdicts.items() if verdict}
     winners = {each["winner"] for each in tasks.values()}
-    summary = Summary(
+    return Summary(
         winner=winners.pop() if len(winners) == 1 else None,
         verdict=None,
         overall=overall_of(known, [*record.candidates]) if len(known) == len(tasks) else None,
@@ -37,6 +44,3 @@ def write_benchmark_results(folder: SweepFolder, tasks: Mapping[str, Summary]) -
         settings=[{"task": name, **x} for name, each in tasks.items() for x in each["settings"]],
         trials=[{"task": name, **x} for name, each in tasks.items() for x in each["trials"]],
     )
-    write_summary(folder, summary)
-    write_benchmark_report(folder, summary)
-    return summary

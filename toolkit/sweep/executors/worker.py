@@ -67,7 +67,7 @@ class TrialObserver(Observer):
 
 def load_trial(trial: Trial, context: SweepContext, cache: InputCache) -> tuple[RunSpec, RunInputs]:
     """The spec and the inputs of a trial. It refuses untrusted code, and data that has changed."""
-    spec = context.spec_of(trial)
+    spec, cache.folder = context.spec_of(trial), context.path
     with spec.code.scope(spec.to_config()):
         inputs = cache.load(spec)
     if inputs.data.digest != trial.data_digest:

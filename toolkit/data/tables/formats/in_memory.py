@@ -49,7 +49,7 @@ def typed_sheet(
     """
     if len(lengths := set(map(len, columns))) > 1:
         raise UserError(f"the columns of {source} differ in length: {sorted(lengths)}.")
-    arrays = by_name(source, names, [_as_column(cells) for cells in columns])
+    arrays = by_name(source, names, [as_column(cells) for cells in columns])
     text = [trimmed_text(x[:SAMPLE_ROWS]).to_pylist() for x in arrays.values() if is_text(x)]
     return Sheet(source, arrays, dialect, locate, dialect.decimal or detect_decimal_mark(text))
 
@@ -66,7 +66,7 @@ def as_text(cell: Any) -> str:
     return "" if cell is None else str(cell).encode(errors="replace").decode()
 
 
-def _as_column(cells: Any) -> Any:
+def as_column(cells: Any) -> Any:
     """Convert cells to a PyArrow array of numbers, truth values or dates, or else of text."""
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         try:

@@ -1,0 +1,229 @@
+"""scikit-learn estimators that train with the toolkit's recipe for tables."""
+
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from toolkit.api.overrides import lines_of
+from toolkit.api.run import run_with
+from toolkit.backend import Array
+from toolkit.data.tables.settings import Dialect, missing_marks
+from toolkit.data.targets import folded, same_label
+from toolkit.errors import UserError
+from toolkit.inference.model import TrainedModel
+from toolkit.storage import RunFolder
+from toolkit.storage.checkpoint import Checkpoint
+from toolkit.storage.stored_run import StoredRun
+from toolkit.train.observer import Observer
+
+__all__ = ["Classifier", "Regressor"]
+
+_RECORDS = ("config.yaml", "run.json", "data.json")
+_BEST = "checkpoints/best.safetensors"
+# Fewer rows than this are all needed for training, and would say nothing as a validation split.
+_FEWEST_TO_VALIDATE = 30
+
+
+class _TableEstimator(BaseEstimator):  # type: ignore[misc]
+    """What the two estimators share: their settings, training, and a model that can be pickled."""
+
+    def __init__(
+        self,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        model: str | None = None,
+        optimizer: str | None = None,
+        loss: str | None = None,
+        lr: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        keep_run: bool = False,
+    ) -> None:
+        self.overrides, self.model, self.optimizer, self.loss = overrides, model, optimizer, loss
+        self.lr, self.random_state, self.keep_run = lr, random_state, keep_run
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: x for k, x in super().__getstate__().items() if k != "_trained"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_files" in state:
+            self._trained = _opened(self._files)
+
+    def _frame(self, x: Any, reset: bool) -> pd.DataFrame:
+        """Check the inputs as scikit-learn does, and give them under the names that were fitted."""
+        cells = x if isinstance(x, pd.DataFrame) and x.size else None
+        if cells is None and hasattr(x, "columns") and hasattr(x, "to_pandas"):
+            cells = x.to_pandas()
+        if cells is None:
+            is_mixed = isinstance(x, list) and np.asarray(x).dtype.kind == "U"
+            how = {"dtype": object if is_mixed else None, "ensure_all_finite": "allow-nan"}
+            cells = pd.DataFrame(check_array(x, estimator=self, **how)).infer_objects()
+        validate_data(self, x, reset=reset, skip_check_array=True)
+        numbered = [f"x{place}" for place in range(self.n_features_in_)]
+        return cells.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
+
+    def _train(self, frame: pd.DataFrame, y: Array, name: object, task: str) -> None:
+        check_consistent_length(frame, y)
+        if len(frame) < 2:
+            raise UserError(f"training needs more than {len(frame)} sample.")
+        name = name if isinstance(name, str) and name.strip() else "target"
+        while any(str(column).strip().startswith(name) for column in frame):
+            name = f"_{name}"
+        names = [name] if y.ndim == 1 else [f"{name}_{place}" for place in range(y.shape[1])]
+        data = frame, pd.DataFrame(y, columns=names)
+        with tempfile.TemporaryDirectory() as place:
+            lines = lines_of(self._settings(task, len(frame), place))
+            result = run_with(Observer(), lines, data)
+            if result.best_step is None:
+                raise UserError(f"training diverged at step {result.steps:,}. Try a lower lr.")
+            self.metrics_, self.history_ = result.metrics, result.history
+            self.path_ = result.path if self.keep_run else None
+            self._files = _files_of(RunFolder(result.path))
+        self._trained = _opened(self._files)
+        if result.status == "diverged":
+            said = f"training diverged at step {result.steps:,}, so an earlier step is used."
+            warnings.warn(f"{said} Try a lower lr.", ConvergenceWarning, stacklevel=3)
+
+    def _settings(self, task: str, rows: int, place: str) -> dict[str, Any]:
+        if not isinstance(own := {} if self.overrides is None else self.overrides, Mapping):
+            raise UserError(f"expected a dict of values by their keys, got {own!r}.", "overrides")
+        given = dict(line.partition("=")[::2] for line in lines_of(own))
+        seed = self.random_state
+        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
+        settings: dict[str, Any] = {
+            "experiment": "tabular",
+            "seed": seed,
+            "data.split_seed": seed,
+            "data.task": task,
+            "data.test_fraction": 0,
+            "data.cache": False,
+            "trainer.baselines": False,
+        }
+        if rows < _FEWEST_TO_VALIDATE:
+            settings |= {"data.val_fraction": 0, "trainer.monitor": None}
+        if not self.keep_run:
+            settings |= {"tracking.enabled": False, "hydra.run.dir": Path(place, "run")}
+        named = {"model": self.model, "optimizer": self.optimizer, "loss": self.loss}
+        named |= {"optimizer.lr": self.lr}  # type: ignore[dict-item]
+        named = {key: value for key, value in named.items() if value is not None}
+        if twice := named.keys() & given.keys():
+            raise UserError("is set as an argument too. Leave one out.", min(twice))
+        return {key: x for key, x in settings.items() if key not in given} | named | dict(own)
+
+
+class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
+    """A classifier that trains `experiment=tabular`, on columns of any kind and with gaps.
+
+    A share of the rows chooses the best checkpoint. After `fit`, `metrics_` has that checkpoint's
+    metrics, `history_` the logged ones, and `path_` the folder of a run that is kept.
+
+    Args:
+        overrides: Any settings by their keys, as for `toolkit.run`.
+        model: The `model` option, such as "mlp". None is the recipe's, as for the next three.
+        optimizer: The `optimizer` option.
+        loss: The `loss` option.
+        lr: The learning rate.
+        random_state: The seed of the run and of its validation split.
+        keep_run: Whether each fit stays as a run, under outputs/ and in MLflow.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on the inputs X, [N, features], and the labels y, [N]."""
+        frame, labels = self._frame(X, reset=True), column_or_1d(_required(y, self), warn=True)
+        check_classification_targets(labels)
+        classes, codes = np.unique(labels, return_inverse=True)
+        if len(classes) == 1:
+            raise UserError(f"y has only one class, {classes[0]}. A classifier needs two or more.")
+        # Settings such as trainer.costs know a class by its name, so it keeps that where it can.
+        names = (
+            classes.astype(str) if _are_kept_apart(classes) else np.arange(len(classes)).astype(str)
+        )
+        self._train(frame, names[codes], getattr(y, "name", None), "classification")
+        known = self._trained.classes.astype(str).tolist()
+        self._columns = np.array([known.index(same_label(each, known)) for each in names])
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Give each row's label, [N]: the likeliest, or under `trainer.costs` the cheapest."""
+        check_is_fitted(self, "classes_")
+        predicted = self._trained.predict(self._frame(X, reset=False))
+        return self.classes_[pd.Index(self._trained.classes[self._columns]).get_indexer(predicted)]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Give each row's probabilities, [N, classes], in the order of `classes_`."""
+        check_is_fitted(self, "classes_")
+        return self._trained.predict_proba(self._frame(X, reset=False))[:, self._columns]
+
+
+class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
+    """A regressor that trains `experiment=tabular`. Its arguments are those of `Classifier`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on the inputs X, [N, features], and the numbers y, [N] or [N, targets]."""
+        frame, how = self._frame(X, reset=True), {"ensure_2d": False, "input_name": "y"}
+        numbers = check_array(_required(y, self), dtype=np.float64, **how)
+        self._train(frame, numbers, getattr(y, "name", None), "regression")
+        self._shape = numbers.shape[1:]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Give each row's numbers, in the shape that the targets had."""
+        check_is_fitted(self, "metrics_")
+        return self._trained.predict(self._frame(X, reset=False)).reshape(-1, *self._shape)
+
+
+def _required(y: Any, estimator: object) -> Any:
+    if y is None:  # scikit-learn's checks ask for these words.
+        raise UserError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    return y
+
+
+def _are_kept_apart(classes: Array) -> bool:
+    """Say whether a table's reader takes each of these labels as it is, for a class of its own."""
+    names = classes.astype(str).tolist()
+    if classes.dtype.kind == "f" or {x.strip().lower() for x in names} & missing_marks(Dialect()):
+        return False
+    are_words = all(name == name.strip() and name[0].isalpha() for name in names)
+    return (are_words or classes.dtype.kind in "iub") and len(set(map(folded, names))) == len(names)
+
+
+def _files_of(folder: RunFolder) -> dict[str, bytes]:
+    """Read all that predicting needs of a run: its records, and its best weights."""
+    with tempfile.TemporaryDirectory() as place:
+        Checkpoint.read(folder.checkpoint("best")).for_use().write(weights := Path(place, "best"))
+        return {x: (folder.path / x).read_bytes() for x in _RECORDS} | {_BEST: weights.read_bytes()}
+
+
+def _opened(files: Mapping[str, bytes]) -> TrainedModel:
+    """Make the model of a run's files. A pickle can run any code anyway, so its own is trusted."""
+    with tempfile.TemporaryDirectory() as place:
+        Path(place, _BEST).parent.mkdir()
+        for name, content in files.items():
+            Path(place, name).write_bytes(content)
+        run = StoredRun(RunFolder(Path(place)), trust_code=True)
+        # In float32, a row's last digit would depend on which other rows come with it.
+        run.config["backend"] |= {"dtype": "float64", "matmul": "float32"}
+        return TrainedModel(run)
