@@ -1,5 +1,6 @@
 """scikit-learn estimators that train with the toolkit's recipe for tables."""
 
+import re
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from toolkit.api.run import run_with
 from toolkit.backend import Array
 from toolkit.data.tables.settings import Dialect, missing_marks
 from toolkit.data.targets import folded, same_label
-from toolkit.errors import UserError
+from toolkit.errors import Stopped, UserError
 from toolkit.inference.model import TrainedModel
 from toolkit.storage import RunFolder
 from toolkit.storage.checkpoint import Checkpoint
@@ -87,8 +88,16 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         names = [name] if y.ndim == 1 else [f"{name}_{place}" for place in range(y.shape[1])]
         data = frame, pd.DataFrame(y, columns=names)
         with tempfile.TemporaryDirectory() as place:
-            lines = lines_of(self._settings(task, len(frame), place))
-            result = run_with(Observer(), lines, data)
+            lines = lines_of(self._settings(task, frame, place))
+            try:
+                result = run_with(Observer(), lines, data)
+            except BaseException as error:
+                if self.keep_run:
+                    raise
+                vars(error).pop("__notes__", None)  # They say how to resume a folder that goes.
+                if isinstance(error, Stopped):
+                    raise KeyboardInterrupt from None
+                raise
             if result.best_step is None:
                 raise UserError(f"training diverged at step {result.steps:,}. Try a lower lr.")
             self.metrics_, self.history_ = result.metrics, result.history
@@ -99,7 +108,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             said = f"training diverged at step {result.steps:,}, so an earlier step is used."
             warnings.warn(f"{said} Try a lower lr.", ConvergenceWarning, stacklevel=3)
 
-    def _settings(self, task: str, rows: int, place: str) -> dict[str, Any]:
+    def _settings(self, task: str, frame: pd.DataFrame, place: str) -> dict[str, Any]:
         if not isinstance(own := {} if self.overrides is None else self.overrides, Mapping):
             raise UserError(f"expected a dict of values by their keys, got {own!r}.", "overrides")
         given = dict(line.partition("=")[::2] for line in lines_of(own))
@@ -114,8 +123,12 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             "data.cache": False,
             "trainer.baselines": False,
         }
-        if rows < _FEWEST_TO_VALIDATE:
+        if len(frame) < _FEWEST_TO_VALIDATE:
             settings |= {"data.val_fraction": 0, "trainer.monitor": None}
+        numbers = frame.select_dtypes("number")
+        whole = numbers.columns[(numbers % 1 == 0).all()].tolist()
+        if whole and "data.drop" not in given:  # The caller chose them, so they are no row numbers.
+            settings["data.keep"] = whole
         if not self.keep_run:
             settings |= {"tracking.enabled": False, "hydra.run.dir": Path(place, "run")}
         named = {"model": self.model, "optimizer": self.optimizer, "loss": self.loss}
@@ -204,10 +217,13 @@ def _required(y: Any, estimator: object) -> Any:
 def _are_kept_apart(classes: Array) -> bool:
     """Say whether a table's reader takes each of these labels as it is, for a class of its own."""
     names = classes.astype(str).tolist()
-    if classes.dtype.kind == "f" or {x.strip().lower() for x in names} & missing_marks(Dialect()):
+    if {name.lower() for name in names} & missing_marks(Dialect()):
         return False
-    are_words = all(name == name.strip() and name[0].isalpha() for name in names)
-    return (are_words or classes.dtype.kind in "iub") and len(set(map(folded, names))) == len(names)
+    is_number = pd.to_numeric(pd.Series(names), errors="coerce").notna()
+    if not all(re.fullmatch("0|-?[1-9][0-9]{0,14}", x) for x in np.array(names)[is_number]):
+        return False  # The reader may spell such a number otherwise.
+    are_trimmed = all(name == name.strip() and name.isprintable() for name in names)
+    return are_trimmed and len(set(map(folded, names))) == len(names)
 
 
 def _files_of(folder: RunFolder) -> dict[str, bytes]:

@@ -33,8 +33,10 @@ _NAME_LISTS = (
 
 _SHAPE = re.compile(r"(~|\+{0,2})([\w./@$-]+)(?:=(.*))?", re.DOTALL)
 # A list may hold names with brackets of their own, such as `length [m]`.
-_BRACKETED = r"\([^()]*\)|\[(?:\[[^\[\]]*\]|[^\[\]])*\]|\{[^{}]*\}"
-_ITEM = re.compile(rf"""(?:^|,)\s*('[^']*'|"[^"]*"|(?:{_BRACKETED}|[^,])*)""")
+_NAME = r"""'(?:\\'|[^'])*'|"(?:\\"|[^"])*\""""
+_LIST = rf"\[(?:(?<=[\[,])(?:{_NAME})(?=[,\]])|\[[^\[\]]*\]|[^\[\]])*+\]"
+_BRACKETED = rf"\([^()]*\)|{_LIST}|\{{[^{{}}]*\}}"
+_ITEM = re.compile(rf"(?:^|,)\s*({_NAME}|(?:{_BRACKETED}|[^,])*)")
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # A mapping's key, or else a quoted value, in which nothing is a key.
 _KEY = re.compile(rf"""(?<=[{{,])\s*(?P<key>{_QUOTED}|[^][{{}},:'"\\]+?)\s*(?=:)|{_QUOTED}""")

@@ -4,6 +4,7 @@ They are scikit-learn's, with its default settings. They learn from the training
 run is calibrated on the validation rows, so are they.
 """
 
+import multiprocessing
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,7 +37,9 @@ def predict_baselines(
     require_room(size, "the baselines' copy of the data", "Set trainer.baselines=false.")
     found: dict[str, dict[str, Predictions]] = {name: {} for name in NAMES}
     fitter = _BaselineFitter(data, scorer)
-    with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
+    # OpenMP hangs in a forked worker on the threads that its parent had, as a notebook may have.
+    limits = {"blas": threads, "openmp": 1 if multiprocessing.parent_process() else threads}
+    with threadpool_limits(limits), warnings.catch_warnings(action="ignore"):
         for name in NAMES:
             model, head = fitter.fit(name), baseline_head(scorer.head)
             for split_name in (each for each in splits if len(getattr(data, each))):

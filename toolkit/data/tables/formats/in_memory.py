@@ -74,7 +74,8 @@ def as_column(cells: Any) -> Any:
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
             cells = pa.array(map(as_text, cells), pa.large_string())
     if pa.types.is_dictionary(cells.type) and not is_text(cells):
-        cells = cells.cast(cells.type.value_type)
+        chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
+        cells = pa.chunked_array([x.dictionary_decode() for x in chunks], cells.type.value_type)
     if pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_duration(cells.type):
