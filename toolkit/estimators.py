@@ -68,8 +68,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _frame(self, x: Any, reset: bool) -> pd.DataFrame:
         """Check the inputs as scikit-learn does, and give them under the names that were fitted."""
         cells = x if isinstance(x, pd.DataFrame) and x.size else None
-        if cells is None and hasattr(x, "columns") and hasattr(x, "to_pandas"):
-            cells = x.to_pandas()
+        if hasattr(x, "columns") and hasattr(x, "to_pandas"):
+            x = cells = x.to_pandas()
         if cells is None:
             is_mixed = isinstance(x, list) and np.asarray(x).dtype.kind == "U"
             how = {"dtype": object if is_mixed else None, "ensure_all_finite": "allow-nan"}

@@ -153,3 +153,21 @@ def test_a_result_as_html_has_its_metrics_and_keeps_text_as_text(here):
         x in html
         for x in ("Finished after 12 steps", "trees (test)", "&lt;b&gt;&amp;", "base64,iVBOR")
     )
+
+
+def test_a_frame_of_another_library_is_read_through_arrow(here):
+    class Frame:
+        """What Polars offers. Its items are columns, which must not be taken for rows."""
+
+        def __init__(self, table):
+            self.schema, self.columns = table.schema, table.column_names
+            self.__arrow_c_stream__, self._table = table.__arrow_c_stream__, table
+
+        def __len__(self):
+            return len(self._table)
+
+    settings, other = LINEAR | {"data.target": "price"}, Frame(pa.table(shop()))
+    found, expected = toolkit.run(settings, data=other), toolkit.run(settings, data=shop())
+    assert found.weights_sha256 == expected.weights_sha256
+    model = toolkit.load(found.path)
+    np.testing.assert_array_equal(model.predict(other), model.predict(shop()))

@@ -42,6 +42,8 @@ class RunResult(Result):
 
 
 class _UntrustedResult(RunResult):
+    """The result of a stored run, whose own code may not be imported."""
+
     _is_trusted = False
 
 
@@ -50,13 +52,13 @@ class StudyResult:
     """The result of a grid, a search or a comparison. `summary` is the content of summary.json.
 
     `status` is finished, or failed if any trial did. A loaded study may also be interrupted or
-    running.
+    running. `trust_code` lets the `best` run import code that is not built in.
     """
 
     path: Path
     status: str
     summary: Summary
-    _is_trusted: bool = field(default=True, compare=False)
+    trust_code: bool = field(default=False, compare=False, kw_only=True)
 
     @property
     def verdict(self) -> dict[str, Any] | None:
@@ -78,7 +80,7 @@ class StudyResult:
         if (best := self.summary["best"]) is None:
             return None
         found = result_of(folder := SweepFolder(self.path), folder.read_trial(best))
-        return (RunResult if self._is_trusted else _UntrustedResult)(**vars(found))
+        return (RunResult if self.trust_code else _UntrustedResult)(**vars(found))
 
     @functools.cached_property
     def trials(self) -> "pd.DataFrame":

@@ -70,7 +70,7 @@ def load_study(study: str | os.PathLike[str], *, trust_code: bool = False) -> St
         summary = summarise_benchmark(folder, {k: summarise(x) for k, x in folder.tasks().items()})
     else:
         summary = summarise(folder)
-    return StudyResult(folder.path, status, summary, trust_code)
+    return StudyResult(folder.path, status, summary, trust_code=trust_code)
 
 
 def _sweep(kind: str, overrides: Overrides, data: Any) -> StudyResult:

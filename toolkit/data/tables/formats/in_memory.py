@@ -20,8 +20,9 @@ _IN_MEMORY = "the input"
 
 def from_memory(source: Any, dialect: Dialect) -> Sheet:
     """Make a sheet of a DataFrame, an Arrow table, a dict of columns or of one row, or rows."""
-    if isinstance(source, pa.Table | pa.RecordBatch):
-        return typed_sheet(_IN_MEMORY, source.column_names, source.columns, dialect)
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):  # Polars has them too.
+        table = pa.table(source)
+        return typed_sheet(_IN_MEMORY, table.column_names, table.columns, dialect)
     if hasattr(source, "items"):
         pairs = list(source.items())
         is_row = not all(_is_sequence(cells) for _, cells in pairs)
