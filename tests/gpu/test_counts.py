@@ -64,3 +64,11 @@ def test_no_long_sum_is_left_to_cupy(operations_of, name):
     ]
     # CTC counts each target's six labels.
     assert len(sums) == (name == "ctc")
+
+
+@pytest.mark.parametrize("name", [*MOST, "tabm"])
+def test_no_product_has_a_long_sum_and_few_results(operations_of, name):
+    done = operations_of(name)
+    for each in (x for x in done if x.kind == "product" and x.k * x.batch >= 8192):
+        assert -(-each.m // 64) * -(-each.n // 64) * each.batch >= MULTIPROCESSORS / 2, each
+    assert not any(each.name.startswith("cupy_copy") for each in done if name in ("cnn", "lm"))

@@ -101,3 +101,13 @@ def test_no_operand_is_copied_and_stacks_have_the_precision(substitute, gpu, nam
 def test_bfloat16_goes_with_no_other_precision(other):
     with pytest.raises(UserError, match="bfloat16 does not go with backend"):
         Backend(name="cupy", matmul="bfloat16", **other)
+
+
+@pytest.mark.parametrize("matmul", ["float32", "bfloat16"])
+@pytest.mark.parametrize("depth", [9216, 8209], ids=["in parts", "a prime"])
+def test_a_long_sum_with_few_results_is_right(gpu, depth, matmul):
+    a, b = (np.random.default_rng(n).standard_normal((depth, n), np.float32) for n in (5, 3))
+    with Backend(name="cupy", matmul=matmul).active():
+        found = to_host(product(gpu.asarray(a).T, gpu.asarray(b)))
+    a, b = (in_bfloat16(x) if matmul == "bfloat16" else x.astype(float) for x in (a, b))
+    np.testing.assert_allclose(found, a.T @ b, 0, 1e-5 * depth**0.5)

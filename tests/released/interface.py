@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from omegaconf import OmegaConf
+from sklearn.base import BaseEstimator
 
 from toolkit import nn
 from toolkit.cli.main import COMMANDS
@@ -20,9 +21,9 @@ from toolkit.runner.stages import STAGES
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("interface.txt")
-MODULES = ["", ".data", ".losses", ".nn", ".nn.init", ".ops", ".optim", ".schedules"]
+MODULES = ["", ".data", ".estimators", ".losses", ".nn", ".nn.init", ".ops", ".optim", ".schedules"]
 # Users are given these, and do not make them.
-GIVEN = ("Dataset", "Result", "TrainedModel", "Transform", "Slots")
+GIVEN = ("Dataset", "Result", "RunResult", "StudyResult", "TrainedModel", "Transform", "Slots")
 # The manual has these words for other reasons.
 PRIVATE = (
     "Dataset.class_counts",
@@ -48,6 +49,7 @@ def signature_lines(name, function):
 def member_lines(name, kind, documented):
     fields = inspect.get_annotations(kind)
     inherited = dir(nn.Module) if issubclass(kind, nn.Module) and kind is not nn.Module else ()
+    inherited = dir(BaseEstimator) if issubclass(kind, BaseEstimator) else inherited
     for member in {*dir(kind), *fields} - (set(inherited) - {"__call__"}):
         is_own = not any(hasattr(base, member) for base in (BaseException, type))
         is_public = is_own and member in documented and not f"{name}.{member}".endswith(PRIVATE)

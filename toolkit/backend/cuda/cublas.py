@@ -17,6 +17,7 @@ import numpy as np
 from toolkit.backend.arrays import Array, Shape, namespace
 from toolkit.backend.cuda.launching import kernels_of, source_in
 from toolkit.backend.cuda.runtime import current_precision, import_cupy
+from toolkit.backend.cuda.sums import sum_rows_into
 from toolkit.errors import UserError
 
 # The numbers of cudaDataType and cublasComputeType_t. An array of uint16 holds bfloat16.
@@ -26,6 +27,8 @@ _ANY_ALGORITHM = -1
 _ALLOCATION_FAILED, _NOT_SUPPORTED = 3, 15
 # What NVIDIA advises for its largest GPUs. With its own, cuBLAS allocates nothing in a graph.
 _WORKSPACE_BYTES = 32 << 20
+_TILE, _BUSY_TILES = 64, 264
+_LONG_SUM, _SHORTEST_PART, _FEWEST_PARTS = 8192, 128, 8
 _ZERO_AND_ONE = {name: np.arange(2, dtype=name) for name in "fd"}
 _OF_THREAD = threading.local()
 
@@ -108,6 +111,31 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     shape = (*stack, a.shape[-2], b.shape[-1])
     is_direct = out is not None and out.dtype.char == letter and out.flags.c_contiguous
     c: Array = out if is_direct else xp.empty(shape, letter)
+    if not stack and (parts := _parts_of_sum(*shape, a.shape[1])) > 1:
+        partial = product(
+            a.reshape(len(a), parts, -1).swapaxes(0, 1), b.reshape(parts, -1, shape[1])
+        )
+        sum_rows_into(c, partial, parts, c.size)
+    else:
+        _multiply(a, b, c)
+    if out is not None and not is_direct:
+        out[...] = c
+    return c if out is None else out
+
+
+@functools.lru_cache(maxsize=1024)
+def _parts_of_sum(rows: int, columns: int, depth: int) -> int:
+    """Choose the equal parts into which to cut a long sum that has too few results to fill a GPU.
+
+    A convolution's weight gradient is such a product. The parts are multiplied as a stack.
+    """
+    tiles = -(-rows // _TILE) * -(-columns // _TILE)
+    most = min(_BUSY_TILES // tiles, depth // _SHORTEST_PART) if depth >= _LONG_SUM else 1
+    return next((parts for parts in range(most, _FEWEST_PARTS - 1, -1) if depth % parts == 0), 1)
+
+
+def _multiply(a: Array, b: Array, c: Array) -> None:
+    shape, letter = c.shape, c.dtype.char
     # cuBLAS reads by columns, and so sees each matrix transposed. It is asked for cᵀ = bᵀ·aᵀ.
     plan = _plan(shape, *((x.shape, x.strides, x.itemsize) for x in (b, a, c)))
     zero = _ZERO_AND_ONE[letter].ctypes.data
@@ -124,9 +152,6 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
             _check(_library().cublasGemmEx(*given, *end))
         else:
             _check(_library().cublasGemmStridedBatchedEx(*given, plan.matrices, *end))
-    if out is not None and not is_direct:
-        out[...] = c
-    return c if out is None else out
 
 
 def _multipliable(x: Array) -> Array:

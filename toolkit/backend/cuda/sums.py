@@ -28,7 +28,12 @@ def sum_over(x: Array, axes: tuple[int, ...], scale: float = 1.0) -> Array | Non
         left -= set(range(first, last + 1))
         rows, inner = math.prod(x.shape[first : last + 1]), math.prod(x.shape[last + 1 :])
         y = xp.empty((*x.shape[:first], *[1] * (last + 1 - first), *x.shape[last + 1 :]), x.dtype)
-        given = packed(x), inner, 1.0 if left else scale, y
-        kernels_in("arrays", x).over_columns("sum_rows", columns_of(rows, y.size, inner), *given)
+        sum_rows_into(y, packed(x), rows, inner, 1.0 if left else scale)
         x = y
     return x
+
+
+def sum_rows_into(y: Array, x: Array, rows: int, inner: int, scale: float = 1.0) -> None:
+    """Sum x, taken as [outer, rows, inner], over its rows. Both arrays are contiguous."""
+    columns = columns_of(rows, y.size, inner)
+    kernels_in("arrays", x).over_columns("sum_rows", columns, x, inner, scale, y)
