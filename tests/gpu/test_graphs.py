@@ -1,5 +1,7 @@
 """Steps that are replayed as CUDA graphs, and indices that a step cannot check by waiting."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from toolkit.backend.cuda import program
 from toolkit.errors import KernelWarning
 from toolkit.nn.mode import noise, training_pass
 from toolkit.train import batch_loss, self_check
+from toolkit.train.update_rules import UpdateRule
 
 pytestmark = pytest.mark.filterwarnings("error::toolkit.errors.KernelWarning")
 
@@ -123,6 +126,42 @@ def test_a_step_that_cannot_be_replayed_warns_once_and_runs_eagerly(gpu, model, 
     with pytest.warns(KernelWarning, match=reason) as caught:
         found = train(model(), "clipped", True)
     assert (len(caught), found) == (1, train(model(), "clipped", False))
+
+
+def test_a_rule_of_ones_own_is_called_at_every_step(gpu, monkeypatch):
+    class Counting(UpdateRule):
+        def step(self, loss, closure):
+            calls.append(super().step(loss, closure))
+
+    calls, expected = [], train(Sampler(), "clipped", False)
+    monkeypatch.setattr(self_check, "UpdateRule", Counting)
+    # The third step of each of the two shapes is made twice.
+    assert (train(Sampler(), "clipped", True), len(calls)) == (expected, 12 + 2)
+
+
+def wide_steps(graph):
+    """Steps whose arrays take 48 MB, beside cuBLAS's workspace. Gives the weights."""
+    backend = Backend(name="cupy", graph=graph)
+    learner = self_check.classifier(nn.MLP(4, 2, [1000]), optim.sgd(0.1), backend)
+    batch = backend.xp.ones((3000, 4), "f"), backend.xp.zeros(3000, int)
+    with backend.active():
+        learner.read([learner.update(*batch, step) for step in range(5)], 0)
+    return learner.weights.params.flat.get().tobytes()
+
+
+def used_memory(gpu):
+    gc.collect()
+    gpu.get_default_memory_pool().free_all_blocks()
+    free, total = gpu.cuda.runtime.memGetInfo()
+    return total - free
+
+
+def test_a_graph_gives_its_memory_back_and_gives_way_where_there_is_no_room(substitute, gpu):
+    expected, before = wide_steps(False), used_memory(gpu)
+    assert wide_steps(True) == expected
+    assert used_memory(gpu) - before < 1 << 20
+    with substitute.settings(memory=before + (70 << 20)), pytest.warns(KernelWarning, match="room"):
+        assert wide_steps(True) == expected
 
 
 LOOKUPS = {

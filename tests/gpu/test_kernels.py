@@ -85,7 +85,7 @@ def test_nvrtc_compiles_every_preset_chain(substitute, here, dtype):
 
 
 def test_nvrtc_finds_what_the_host_compiler_lets_pass(substitute, plant):
-    plant("softmax.cu", "-ENDLESS", "-INFINITY")
+    plant("softmax.cu", "-INF", "-INFINITY")
     assert_row_agrees(ROW["cross_entropy"], "float32")
     with pytest.raises(AssertionError, match='"INFINITY" is undefined'):
         compile_for_a_gpu(launching.kernels_in("softmax", np.ones(1)).source)
@@ -123,8 +123,8 @@ def test_a_grid_that_is_too_small_for_the_work_goes_round_again(gpu, monkeypatch
         ("prelude.cuh", "__syncthreads();\n    value = parts", "value = parts", "normalize"),
         ("windows.cu", "at < length ?", "at < length - 1 ?", "take_patches"),
         ("sequences.cu", "real(sign) * own", "own", "rope"),
-        ("dropout.cu", "EACH(i, size)", "EACH(i, size + 1)", "dropout"),
-        ("softmax.cu", "along = team.sum(along);", "along = nothing;", "attention_weights"),
+        ("dropout.cu", "GRID_STRIDE(i, size)", "GRID_STRIDE(i, size + 1)", "dropout"),
+        ("softmax.cu", "along = group.sum(along);", "along = nothing;", "attention_weights"),
     ],
     ids=["no barrier", "an edge", "a sign in the backward pass", "out of bounds", "no such name"],
 )  # fmt: skip
@@ -141,6 +141,15 @@ def test_a_wrong_kernel_is_warned_of_once_and_the_plain_code_takes_its_place(sub
         assert_row_agrees(ROW["rope"], "float32")
         assert_row_agrees(ROW["rope"], "float32")
     assert len(caught) == 1
+
+
+def test_attention_is_checked_in_the_precision_that_it_runs_in(substitute, gpu, plant):
+    plant("prelude.cuh", "& -unit);", "& -unit) * 1.2f;")
+    x = gpu.ones((1, 2, 2, 4), np.float32)
+    with Backend(name="cupy").active():
+        ops.attention(x, x, x)
+    with Backend(name="cupy", tf32=True).active(), pytest.warns(KernelWarning, match="attend"):
+        assert ops.attention(x, x, x).get() == pytest.approx(x.get())
 
 
 def test_each_activation_has_a_self_check_of_its_own(gpu, fresh, monkeypatch):

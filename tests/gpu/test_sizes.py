@@ -119,6 +119,8 @@ def test_sums_and_means(gpu, shape, axis, dtype):
         (lambda *x: ops.dense(*x, "gelu"), [(5001, 20), (9, 20), (9,)]),
         (lambda *x: ops.dense(*x, "tanh"), [(33, 200), (70, 200), (70,)]),
         (ops.layer_norm, [(2001, 40), (40,), (40,)]),
+        (ops.layer_norm, [(2, 17000), (17000,), (17000,)]),
+        (lambda x: ops.embedding(np.arange(2999) ** 2 % 11, x), [(12, 130)]),
         (ops.layer_norm, [(5, 3000), (3000,), (3000,)]),
         (lambda x, *own: ops.batch_norm(x, None, None, *own), [(9, 31, 33, 5), (5,), (5,)]),
         (lambda *x: ops.conv2d(*x, 2, "same"), [(9, 30, 31, 8), (6, 3, 3, 8), (6,)]),

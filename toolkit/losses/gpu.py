@@ -48,11 +48,14 @@ def _alignment_loss(
 ) -> Differentiated:
     """Compute the losses and their gradients in one kernel, which also checks the whole numbers."""
     (batch, steps, classes), room = log_probs.shape, labels.shape[1]
-    losses, gradients = empty(log_probs, batch), empty(log_probs)
+    losses, gradients = (
+        empty(log_probs, batch),
+        namespace(log_probs).zeros(log_probs.shape, log_probs.dtype),
+    )
     scratch = namespace(log_probs).empty((batch, steps + 3, 2 * room + 1))
     codes = (each.code for each in ranges_of_ctc(log_probs.shape, room, blank))
     given = *map(packed, (log_probs, labels, frames, lengths)), blank, float(if_impossible)
     rest = steps, classes, room, device_note(), *codes, scratch, losses, gradients
     threads = min(THREADS, -(-max(2 * room + 1, steps) // WARP) * WARP)
-    kernels_in("ctc", log_probs).launch("align", batch, threads, *given, *rest)
+    kernels_in("ctc", log_probs).launch("ctc_loss", batch, threads, *given, *rest)
     return losses, lambda dy: (gradients * dy[:, None, None],)

@@ -1,5 +1,6 @@
 """A training step that a GPU replays as a CUDA graph, with one launch in place of dozens."""
 
+import gc
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from toolkit.errors import KernelWarning, UserError
 from toolkit.optim import self_check
 from toolkit.train.batch_loss import PendingLoss, scratch_row
 from toolkit.train.recorded_step import changing_layers
+from toolkit.train.update_rules import UpdateRule
 
 if TYPE_CHECKING:
     from toolkit.train.learner import Learner
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 # The steps of one shape. The first loads and checks the kernels, and the second is captured. The
 # third is replayed too, so that anything which the graph has wrongly kept of the second shows.
 _CAPTURED, _CHECKED = 2, 3
+_NO_ROOM = "the GPU's memory has no room for a graph's own arrays"
+_NOT_CAPTURED = "the model or the loss waits, uploads or calls CuPy's own products"
 
 
 @dataclass
@@ -54,28 +58,31 @@ class GraphedSteps:
         if seen > _CHECKED:
             return self._replay(self._graphs[shapes], inputs, targets, step)
         if seen == _CHECKED:
-            return self._check(self._graphs[shapes], inputs, targets, step)
+            return self._check(shapes, inputs, targets, step)
+        loss = self._learner.queue_update(inputs, targets, step)
         if captured := self._try_to_capture(inputs, targets, step):
             self._graphs[shapes] = captured
-        return self._learner.queue_update(inputs, targets, step)
+        return loss
 
     def _try_to_capture(self, inputs: Array, targets: Array, step: int) -> _Captured | None:
         """Capture the whole step, or else all but the optimizer."""
         if names := changing_layers(self._learner.model):
             self._give_up(f"{names[0]} does not say `static = True`")
             return None
-        for has_optimizer in [True] * self._learner.rule.optimizer.is_replayable + [False]:
+        rule = self._learner.rule
+        is_replayable = rule.optimizer.is_replayable and type(rule).step is UpdateRule.step
+        self._learner.backend.xp.get_default_memory_pool().free_all_blocks()
+        for has_optimizer in [True] * is_replayable + [False]:
             try:
                 return self._capture(
                     _Captured(CudaGraph(), empty(inputs), empty(targets), has_optimizer), step
                 )
             except Exception as error:  # CUDA and CuPy refuse in many kinds.
-                if isinstance(error, MemoryError | UserError) or is_out_of_memory(error):
+                if isinstance(error, UserError):
                     raise
-                reason = " ".join(str(error).split())[:200].rstrip(".")
-        self._give_up(
-            f"the model or the loss waits, uploads or calls CuPy's own products ({reason})"
-        )
+                said = " ".join(str(error).split())[:200].rstrip(".")
+                reason = _NO_ROOM if is_out_of_memory(error) else f"{_NOT_CAPTURED} ({said})"
+        self._give_up(reason)
         return None
 
     def _capture(self, captured: _Captured, step: int) -> _Captured:
@@ -101,12 +108,22 @@ class GraphedSteps:
             self._learner.queue_optimizer(inputs, targets, step, self._loss)
         return self._loss
 
-    def _check(self, captured: _Captured, inputs: Array, targets: Array, step: int) -> PendingLoss:
+    def _check(self, shapes: Any, inputs: Array, targets: Array, step: int) -> PendingLoss:
         """Make one update by replay and, from the same state, eagerly. The eager one counts."""
         learner, before = self._learner, self._learner.save_step()
-        replayed = self._outcome(self._replay(captured, inputs, targets, step), before)
+        replayed = self._outcome(self._replay(self._graphs[shapes], inputs, targets, step), before)
         learner.restore_step(before)
-        eager = self._outcome(loss := learner.queue_update(inputs, targets, step), before)
+        loss = None
+        try:
+            loss = learner.queue_update(inputs, targets, step)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if loss is None:
+            self._give_up(_NO_ROOM)
+            learner.restore_step(before)
+            return learner.queue_update(inputs, targets, step)
+        eager = self._outcome(loss, before)
         if not self_check.agree(replayed, eager, before["params"]):
             self._give_up(
                 "its first replay differs from the eager step. Perhaps the model or the loss "
@@ -125,5 +142,7 @@ class GraphedSteps:
 
     def _give_up(self, reason: str) -> None:
         self._is_off, self._graphs = True, {}
+        self._learner.gradient.forget_statistics()
+        gc.collect()  # The graphs' memory is needed now.
         message = f"backend.graph: the step is not replayed, since {reason}. It runs eagerly."
         warnings.warn(message, KernelWarning, stacklevel=2)

@@ -131,3 +131,7 @@ class GradientStep:
         """Move running statistics by what the latest batch measured."""
         if self._measured:
             update_statistics(self._measured, unless)
+
+    def forget_statistics(self) -> None:
+        """Let go of the arrays that the latest batch measured."""
+        self._measured = []

@@ -4,6 +4,8 @@ What changes between replays is data. Code that is being captured asks for a pla
 and gives the function that makes its value from the step's number.
 """
 
+import gc
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -19,13 +21,29 @@ _CAPTURED: ContextVar["CudaGraph | None"] = ContextVar("graph", default=None)
 being_captured = _CAPTURED.get
 
 
+def _private_pool() -> Any:
+    """Make a memory pool whose blocks stay allocated for as long as it lives.
+
+    When memory runs out, a pool frees its idle blocks, which a captured kernel would still write.
+    """
+    cuda, blocks = import_cupy().cuda, []
+
+    def allocate(size: int) -> Any:
+        blocks.append(cuda.MemoryPointer(cuda.Memory(size), 0))
+        return blocks[-1]
+
+    return cuda.MemoryPool(allocate)
+
+
 class CudaGraph:
     """The device work of one `capturing` block."""
 
     def __init__(self) -> None:
         cuda = import_cupy().cuda
         # Memory that the block frees is still written by each replay, so nobody else may get it.
-        self._pool, self._places = cuda.MemoryPool(), cuda.MemoryPool()
+        self._pool, self._places = _private_pool(), _private_pool()
+        for pool in (self._pool, self._places):
+            weakref.finalize(self, pool.free_all_blocks).atexit = False
         self._usual_stream, self._held = cuda.get_current_stream(), list[Any]()
         self._addresses: list[int] = []
         self._sources: list[Callable[[int], Sequence[int]]] = []
@@ -34,6 +52,8 @@ class CudaGraph:
     def capturing(self) -> Iterator[None]:
         """Capture the device work of a block, which is not done now. It must not wait or upload."""
         cuda, token = import_cupy().cuda, _CAPTURED.set(self)
+        collects = gc.isenabled()
+        gc.disable()  # A collection could destroy an older graph in the middle of the capture.
         try:
             with cuda.Stream(non_blocking=True) as stream, cuda.using_allocator(self._pool.malloc):
                 stream.begin_capture()
@@ -46,6 +66,8 @@ class CudaGraph:
                 self._graph = stream.end_capture()
         finally:
             _CAPTURED.reset(token)
+            if collects:
+                gc.enable()
         self._feed = Feed(self._addresses)
 
     def hold(self, array: Array) -> None:

@@ -18,6 +18,7 @@ WARP = 32
 _MOST_BLOCKS = 1 << 16
 # Enough to fill a large GPU. They are not read from the device, so that bits do not depend on it.
 _BUSY_BLOCKS, _BUSY_THREADS = 256, 1 << 18
+_VERY_WIDE = 1 << 14
 _PASSED_AS_THEY_ARE = frozenset([int, float, np.uint64])
 _NULL = np.uint64(0)
 
@@ -57,13 +58,14 @@ def columns_of(rows: int, width: int, neighbours: int = 0, threads: int = 0) -> 
     return Columns(rows, width, lanes, parts, threads)
 
 
-def teams_for(rows: int, width: int) -> tuple[int, int]:
-    """Give the blocks of `THREADS` for a kernel that works by rows, and the threads of a row.
+def groups_for(rows: int, width: int) -> tuple[int, int, int]:
+    """Give the blocks of a kernel that works by rows, their threads, and the threads of a row.
 
-    Those follow from the width alone, and so do the bits of a row's sums.
+    The last follow from the width alone, and so do the bits of a row's sums.
     """
-    size = WARP if width <= MOST_THREADS else THREADS
-    return min(-(-rows * size // THREADS), _MOST_BLOCKS), size
+    size = WARP if width <= MOST_THREADS else THREADS if width <= _VERY_WIDE else MOST_THREADS
+    threads = max(size, THREADS)
+    return min(-(-rows * size // threads), _MOST_BLOCKS), threads, size
 
 
 class Kernels:
@@ -83,9 +85,9 @@ class Kernels:
         self.launch(name, min(-(-count // THREADS), _MOST_BLOCKS), THREADS, *arguments)
 
     def over_rows(self, name: str, rows: int, width: int, *arguments: Any) -> None:
-        """Launch a kernel with a team for each row. The sizes are its last three arguments."""
-        blocks, team = teams_for(rows, width)
-        self.launch(name, blocks, THREADS, *arguments, rows, width, team)
+        """Launch a kernel with a thread group for each row. Its last arguments are the sizes."""
+        blocks, threads, group = groups_for(rows, width)
+        self.launch(name, blocks, threads, *arguments, rows, width, group)
 
     def over_columns(self, name: str, columns: Columns, *arguments: Any) -> None:
         """Launch a kernel that sums down columns. Its last arguments are `COLUMNS`."""

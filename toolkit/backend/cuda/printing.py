@@ -20,13 +20,13 @@ IN_C = FORMULAS | {
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
     "sign": "{0} > 0 ? real(1) : {0} < 0 ? real(-1) : fabs({0})",
     "where": "{0} != 0 ? {1} : {2}",
-    "isfinite": "real(fabs({0}) < ENDLESS)",
+    "isfinite": "real(fabs({0}) < INF)",
 }
 """`FORMULAS` in C++. Those that are not replaced here read the same in Python and in C++."""
 
 _LOOP = """{{
         {before}
-        ACROSS(i, row[0]) {{
+        BLOCK_STRIDE(i, row[0]) {{
             {body}
         }}
         {after}
@@ -38,24 +38,24 @@ __device__ void work_out(double* d) {{
 }}
 """
 _NUMBERS_ALONE = """
-KERNEL run(double* d, const whole* halted) {
+KERNEL run(double* d, const int64* halted) {
     if (!*halted) work_out(d);
 }
 """
 _PASS = """
-KERNEL run({buffers}, const whole* rows, double* d, double* parts, const whole* firsts,
-           whole sums, whole first_sum, const whole* halted) {{
+KERNEL run({buffers}, const int64* rows, double* d, double* parts, const int64* firsts,
+           int64 sums, int64 first_sum, const int64* halted) {{
     if (*halted) return;
-    const whole* row = rows + blockIdx.x * (whole){columns} + 1;
+    const int64* row = rows + blockIdx.x * (int64){columns} + 1;
     {loops}
     if (!{has_ending} || !is_last_block(0, gridDim.x)) return;
-    for (whole k = threadIdx.x / WARP; k < sums; k += blockDim.x / WARP) {{
+    for (int64 k = threadIdx.x / WARP; k < sums; k += blockDim.x / WARP) {{
         double total = 0;
 #pragma unroll 8
-        for (whole j = firsts[k] + threadIdx.x % WARP; j < firsts[k + 1]; j += WARP) {{
+        for (int64 j = firsts[k] + threadIdx.x % WARP; j < firsts[k + 1]; j += WARP) {{
             total += __ldcg(parts + j);
         }}
-        total = across_warp<false>(total);
+        total = warp_reduce<false>(total);
         if (threadIdx.x % WARP == 0) d[first_sum + k] = total;
     }}
     __syncthreads();
@@ -86,7 +86,7 @@ def loop_source(layout: LoopLayout) -> str:
     for k, total in enumerate(loop.sums):
         before.append(f"real s{k} = 0;")
         body.append(f"s{k} += {names[total.args[0]]};")
-        after.append(f"s{k} = across_block<false>(s{k});")
+        after.append(f"s{k} = block_reduce<false>(s{k});")
         after.append(f"if (threadIdx.x == 0) parts[{next(column)}] = s{k};")
     return _LOOP.format(
         before="\n        ".join(before),

@@ -123,8 +123,8 @@ class DeviceProgram(Program):
         self._size += _WINDOW
         known = f"{self._bind(call.payload)}({count} + program.age)", "program.age", f"+{count}"
         value, age, first = (f"d[{self._slot(each)}]" for each in known)
-        self._statements.append(f"d[{window} + whole({age})] = {value};")
-        return self._computed(f"d[{window} + whole({self._read(call.args[0])} - {first})]")
+        self._statements.append(f"d[{window} + int64({age})] = {value};")
+        return self._computed(f"d[{window} + int64({self._read(call.args[0])} - {first})]")
 
     def _call(self, call: Symbol) -> str:
         """Add a call on whole arrays, whose numbers go to the device's table."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from toolkit.backend import random
 from toolkit.backend.arrays import Array, namespace, to_host, waiting
-from toolkit.backend.cuda.runtime import is_out_of_memory, multiplying
+from toolkit.backend.cuda.runtime import current_precision, is_out_of_memory, multiplying
 from toolkit.backend.device import active_backend
 from toolkit.errors import KernelWarning
 
@@ -25,6 +25,8 @@ Samples: TypeAlias = Callable[..., Iterable[Sequence[Any]]]
 """Makes the argument lists of a self-check, from a `Draw` and what tells a variant apart."""
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-11}
+# For rounded factors, as a share of a result's largest element.
+_ROUNDED_TOLERANCES = {"tf32": 3e-3, "bfloat16": 3e-2}
 
 
 def _no_variants(*args: Any, **kwargs: Any) -> tuple[Hashable, ...]:
@@ -36,12 +38,14 @@ class CudaKernel(NamedTuple):
 
     Both forms return an array, or a value and a closure for its gradient. `variant` gives those of
     a call's arguments that are compiled into the kernel. Each variant has a self-check of its own.
+    A kernel that `has_tensor_cores` is other code in each precision of products, so those have too.
     """
 
     plain: Callable[..., Any]
     fast: Callable[..., Any]
     samples: Samples
     variant: Callable[..., tuple[Hashable, ...]]
+    has_tensor_cores: bool
 
     def agrees(self, dtype: Any, xp: Any, *variant: Hashable) -> bool:
         """Say whether the GPU gives the plain code's values and gradients on every sample."""
@@ -50,6 +54,7 @@ class CudaKernel(NamedTuple):
             return random.normal(random.key(0, "sample", *shape), shape).astype(dtype)
 
         tolerance = _TOLERANCES[np.dtype(dtype).name]
+        share = _ROUNDED_TOLERANCES.get(current_precision(), 0)
         for args in self.samples(draw, *variant):
             moved = [xp.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
             if (outcome := self.fast(*moved)) is None:
@@ -61,7 +66,9 @@ class CudaKernel(NamedTuple):
                 ours = found[place]
                 if (ours.shape, ours.dtype) != (reference.shape, reference.dtype):
                     return False
-                if not np.allclose(ours, reference, tolerance, tolerance):
+                if not np.allclose(
+                    ours, reference, tolerance, tolerance + share * abs(reference).max()
+                ):
                     return False
         return True
 
@@ -76,7 +83,13 @@ def by_cuda_kernel(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> An
         return None
     kernel = CUDA_KERNELS[name]
     variant = kernel.variant(*args, **kwargs)
-    if passes_self_check(name, x, lambda: kernel.agrees(x.dtype, namespace(x), *variant), variant):
+    precision = current_precision() if kernel.has_tensor_cores else "float32"
+
+    def agrees() -> bool:
+        with multiplying(precision):
+            return kernel.agrees(x.dtype, namespace(x), *variant)
+
+    if passes_self_check(name, x, agrees, (variant, precision)):
         return kernel.fast(*args, **kwargs)
     return None
 
@@ -96,6 +109,7 @@ def cuda_kernel(
     of: Callable[..., Any],
     samples: Samples,
     variant: Callable[..., tuple[Hashable, ...]] = _no_variants,
+    has_tensor_cores: bool = False,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Register the CUDA form of `of`. It returns None to leave a call to the plain code.
 
@@ -104,7 +118,7 @@ def cuda_kernel(
 
     def register(fast: Callable[P, T]) -> Callable[P, T]:
         plain = getattr(of, "differentiated", None) or inspect.unwrap(of)
-        CUDA_KERNELS[of.__name__] = CudaKernel(plain, fast, samples, variant)
+        CUDA_KERNELS[of.__name__] = CudaKernel(plain, fast, samples, variant, has_tensor_cores)
         return fast
 
     return register

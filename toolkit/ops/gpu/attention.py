@@ -42,7 +42,7 @@ def _tiled(size: int, dtype: Any, dropped: int) -> tuple[Kernels, int] | None:
     size = -(-size // 8) * 8
     for own, other in _TILES:
         if dtype.itemsize * (2 * (own + other) * (size + 4) + own * (other + 4)) <= _SHARED_BYTES:
-            sizes = {"SIZE": size, "OWN": own, "OTHER": other, "MOST_THREADS": 2 * own}
+            sizes = {"SIZE": size, "BLOCK_M": own, "BLOCK_N": other, "MOST_THREADS": 2 * own}
             return kernels_of(source_in("attention.cu"), dtype, DROPPED=dropped, **sizes), own
     return None
 
@@ -60,7 +60,7 @@ def _attended(
         return None
     kernels, own = found
     sizes = examples, length, keys, count, count // key.shape[2], size, value_size
-    y, log_totals = (
+    y, logsumexp = (
         empty(query, examples, length, count, value_size),
         empty(query, *query.shape[:3]),
     )
@@ -71,22 +71,21 @@ def _attended(
         kernels.launch(name, tiles * examples * count, 2 * own, *given)
 
     def backward(dy: Array) -> list[Array]:
-        dy, overlaps = packed(dy, y), empty(log_totals)
-        given = overlaps.size, value_size, dy, y, overlaps
-        kernels_in("softmax", y).over_rows("overlap", *given)
+        dy, deltas = packed(dy, y), empty(logsumexp)
+        given = deltas.size, value_size, dy, y, deltas
+        kernels_in("softmax", y).over_rows("attention_delta", *given)
         gradients = [empty(y, *x.shape[:2], count, x.shape[3]) for x in heads]
-        launch(
-            "attend_back", -(-keys // own) - (-length // own), dy, log_totals, overlaps, *gradients
-        )
+        launch("attend_back", -(-keys // own) - (-length // own), dy, logsumexp, deltas, *gradients)
         return gradients
 
-    launch("attend", -(-length // own), y, log_totals)
+    launch("attend", -(-length // own), y, logsumexp)
     return y, backward
 
 
 def _step_of(x: Array) -> int:
     """Give the elements from one position of [N, T, heads, size] to the next."""
-    return int(x.strides[x.shape[1] > 1] // x.itemsize)
+    # An axis of one position may have any stride. The next example is then one position on.
+    return int(x.strides[1 if x.shape[1] > 1 else 0] // x.itemsize)
 
 
 def _heads(draw: Draw, size: int = 6) -> Iterator[tuple[Any, ...]]:
@@ -99,7 +98,7 @@ def _size_of(query: Array, key: Array, value: Array, *rest: Any) -> tuple[int]:
     return (max(query.shape[3], value.shape[3]),)
 
 
-@cuda_kernel(attend, _heads, _size_of)
+@cuda_kernel(attend, _heads, _size_of, has_tensor_cores=True)
 def _attend(
     query: Array, key: Array, value: Array, causal: bool, scale: float
 ) -> Differentiated | None:
@@ -124,7 +123,7 @@ def _packed_heads(draw: Draw, size: int = 6) -> Iterator[tuple[Any, ...]]:
     yield draw(2, 3, 6, size), 2, False, False
 
 
-@cuda_kernel(attend_within, _packed_heads, lambda x, *rest: (x.shape[3],))
+@cuda_kernel(attend_within, _packed_heads, lambda x, *rest: (x.shape[3],), has_tensor_cores=True)
 def _attend_within(x: Array, heads: int, rotary: bool, causal: bool) -> Differentiated | None:
     """Compute self-attention on views of the packed heads, with no copy of each part."""
     end, size = (x.shape[2] + heads) // 2, x.shape[3]
@@ -150,7 +149,7 @@ def _scores(draw: Draw) -> list[tuple[Any, ...]]:
 
 @cuda_kernel(attention_weights, _scores)
 def _attention_weights(scores: Array, scale: float, repeats: int, causal: bool) -> Differentiated:
-    """Compute `attention_weights` with a team of threads for each row of scores."""
+    """Compute `attention_weights` with a thread group for each row of scores."""
     kernels, (height, keys), y = kernels_in("softmax", scores), scores.shape[-2:], empty(scores)
     scale, sizes = float(scale), (y.size // keys, keys)
     kernels.over_rows("weigh", *sizes, packed(scores), scale, height, repeats, causal, y)

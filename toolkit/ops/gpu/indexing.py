@@ -10,10 +10,12 @@ from toolkit.backend import Array, may_read
 from toolkit.backend.cuda.launching import WARP, empty, kernels_in, packed, result_like
 from toolkit.backend.cuda.ranges import device_note
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
+from toolkit.backend.cuda.sums import sum_rows_into
 from toolkit.ops.shapes import index, indices_along
 
 # The columns of a table that one warp of `add_rows` owns.
 _STRETCH = 4 * WARP
+_MANY_INDICES, _SHORTEST_PART, _BUSY_WARPS = 2048, 128, 8192
 
 
 def _tables(draw: Draw) -> list[tuple[Any, ...]]:
@@ -37,8 +39,13 @@ def _rows(x: Array, key: Any) -> Differentiated | None:
 
     def for_table(dy: Array, out: Out) -> Array:
         dx, stretches = result_like(x, out), length * -(-width // _STRETCH)
-        given = packed(dy, x), key, key.size, length, width, dx
-        kernels.over_rows("add_rows", stretches, WARP, *given)
+        parts = max(1, min(_BUSY_WARPS // stretches, key.size // _SHORTEST_PART))
+        tables = dx if key.size < _MANY_INDICES or parts == 1 else empty(x, parts, *x.shape)
+        parts = tables.size // dx.size
+        given = packed(dy, x), key, key.size, length, width, parts, tables
+        kernels.over_rows("add_rows", parts * stretches, WARP, *given)
+        if parts > 1:
+            sum_rows_into(dx, tables, parts, dx.size)
         return dx
 
     return y, lambda dy: (lambda out: for_table(dy, out),)

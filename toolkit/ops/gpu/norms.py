@@ -7,13 +7,12 @@ from toolkit.autodiff import Differentiated
 from toolkit.autodiff.tape import ALL_WANTED, NO_OUTS, Outs, Wanted, placing
 from toolkit.backend import Array, namespace
 from toolkit.backend.cuda.launching import (
-    THREADS,
     columns_of,
     empty,
+    groups_for,
     kernels_in,
     packed,
     result_like,
-    teams_for,
 )
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
 from toolkit.ops import norms
@@ -68,13 +67,14 @@ def _by_row(
 
     @placing
     def backward(dy: Array, wanted: Wanted = ALL_WANTED, outs: Outs = NO_OUTS) -> list[Array]:
-        columns, (blocks, team) = columns_of(*sizes, threads=THREADS), teams_for(*sizes)
+        blocks, threads, group = groups_for(*sizes)
+        columns = columns_of(*sizes, threads=threads)
         own = _parameter_gradients((weight, bias), wanted, outs)
         summing = columns.blocks * any(each is not None for each in own)
         gradients = [empty(x) if wanted[0] else None, *own]
-        given = packed(dy, x), x, weight, offset, moments, centre, *gradients, summing, team
+        given = packed(dy, x), x, weight, offset, moments, centre, *gradients, summing, group
         layout = columns.arguments(namespace(x))
-        kernels.launch("normalize_back", summing + blocks * wanted[0], THREADS, *given, *layout)
+        kernels.launch("normalize_back", summing + blocks * wanted[0], threads, *given, *layout)
         return gradients
 
     return y, backward

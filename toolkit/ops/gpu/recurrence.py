@@ -41,30 +41,30 @@ class _Recurrence:
             self._kernels.launch("all_forward", examples, MOST_THREADS, *given, *last)
             return
         for t in range(steps):
-            recalled = cublas.product(self.states[0, :, t - 1] if t else hidden, self._weight.T)
-            rest = *self._sizes, t, recalled
+            projected = cublas.product(self.states[0, :, t - 1] if t else hidden, self._weight.T)
+            rest = *self._sizes, t, projected
             self._kernels.over_elements("step_forward", hidden.size, *given, *rest)
 
     def backward(self, dy: Array) -> tuple[Any, ...]:
         """Give the gradients of the inputs, the weight, the bias, the hidden state and the cell."""
         (examples, steps), (width, size), like = self._sizes, self._weight.shape, self.states
-        dinputs, carried = empty(like, examples, steps, width), empty(like, examples, size)
-        drecalled, returned = empty(dinputs) if self._cell is None else dinputs, None
+        dinputs, dcarry = empty(like, examples, steps, width), empty(like, examples, size)
+        dprojected, dnext = empty(dinputs) if self._cell is None else dinputs, None
         saved = self._cell, self.states, self._before, self._gates
-        given = packed(dy, like), *saved, dinputs, drecalled, carried, examples, steps
+        given = packed(dy, like), *saved, dinputs, dprojected, dcarry, examples, steps
         if self._is_small:
-            returned = empty(carried)
-            self._kernels.launch("all_back", examples, MOST_THREADS, *given, self._weight, returned)
+            dnext = empty(dcarry)
+            self._kernels.launch("all_back", examples, MOST_THREADS, *given, self._weight, dnext)
         for t in () if self._is_small else reversed(range(steps)):
-            self._kernels.over_elements("step_back", carried.size, *given, t, returned)
-            returned = cublas.product(drecalled[:, t], self._weight)
-        rows, before = drecalled.reshape(-1, width), self._before.reshape(-1, size)
+            self._kernels.over_elements("step_back", dcarry.size, *given, t, dnext)
+            dnext = cublas.product(dprojected[:, t], self._weight)
+        rows, before = dprojected.reshape(-1, width), self._before.reshape(-1, size)
         return (
             dinputs,
             lambda out: cublas.product(rows.T, before, out),
             lambda out: total(rows, 0),
-            lambda out: returned + carried if self._cell is None else returned,
-            carried,
+            lambda out: dnext + dcarry if self._cell is None else dnext,
+            dcarry,
         )
 
 

@@ -68,7 +68,7 @@ def _take_patches(x: Array, windows: Windows) -> Differentiated | None:
         return result
 
     patches = empty(x, len(x), *windows.grid, math.prod(windows.size), x.shape[3])
-    return move("gather", x, patches), lambda dy: (move("scatter", dy, empty(x)),)
+    return move("im2col", x, patches), lambda dy: (move("col2im", dy, empty(x)),)
 
 
 def _convolutions(draw: Draw, *only: str) -> Iterator[tuple[Any, ...]]:

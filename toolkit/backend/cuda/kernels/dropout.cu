@@ -1,5 +1,5 @@
 // Dropout that draws its mask as it goes.
-KERNEL drop(const real* x, MASK, whole size, real* y) {
+KERNEL drop(const real* x, MASK, int64 size, real* y) {
     const Mask mask = THE_MASK;
-    EACH(i, size) y[i] = x[i] * mask[i];
+    GRID_STRIDE(i, size) y[i] = x[i] * mask[i];
 }

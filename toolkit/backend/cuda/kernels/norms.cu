@@ -1,51 +1,52 @@
-// Norms over rows, with a team of threads for each. `moments` has each row's mean and the inverse
+// Norms over rows, with a thread group for each. `moments` has each row's mean and the inverse
 // of its spread. The factor is `offset` + weight. The weight and the bias may be null.
 
 KERNEL normalize(const real* xs, const real* weight, const real* bias, double offset, double eps,
-                 whole centre, real* ys, real* moments, whole rows, whole width, whole team_size) {
-    const Team team(team_size);
-    ROWS(team, i, rows) {
+                 int64 centre, real* ys, real* moments, int64 rows, int64 width, int64 group_size) {
+    const ThreadGroup group(group_size);
+    ROWS(group, i, rows) {
         const real* x = xs + i * width;
         double total = 0, squares = 0;
-        if (centre) ALONG(team, j, width) total += x[j];
-        const real mean = centre ? team.sum(total) / width : 0;
-        ALONG(team, j, width) squares += (x[j] - mean) * (x[j] - mean);
-        const real scale = 1 / sqrt(team.sum(squares) / width + eps);
-        ALONG(team, j, width) {
+        if (centre) ALONG(group, j, width) total += x[j];
+        const real mean = centre ? group.sum(total) / width : 0;
+        ALONG(group, j, width) squares += (x[j] - mean) * (x[j] - mean);
+        const real scale = 1 / sqrt(group.sum(squares) / width + eps);
+        ALONG(group, j, width) {
             const real factor = weight ? real(offset) + weight[j] : 1;
             ys[i * width + j] = (x[j] - mean) * scale * factor + (bias ? bias[j] : 0);
         }
-        if (team.member == 0) moments[2 * i] = mean, moments[2 * i + 1] = scale;
+        if (group.rank == 0) moments[2 * i] = mean, moments[2 * i + 1] = scale;
     }
 }
 
-// The first `summing` blocks make the gradients of the weight and the bias, and the others that of x.
+// The first `summing` blocks make the gradients of the weight and the bias, and the others that of
+// x.
 KERNEL normalize_back(const real* dys, const real* xs, const real* weight, double offset,
-                      const real* moments, whole centre, real* dxs, real* dweight, real* dbias,
-                      whole summing, whole team_size, COLUMNS) {
+                      const real* moments, int64 centre, real* dxs, real* dweight, real* dbias,
+                      int64 summing, int64 group_size, COLUMNS) {
     if (blockIdx.x < summing) {
         return THE_COLUMNS.sum<2>(
-            [&](whole i, whole j, double* totals) {
-                const whole at = i * width + j;
+            [&](int64 i, int64 j, double* totals) {
+                const int64 at = i * width + j;
                 totals[0] += dys[at] * (xs[at] - moments[2 * i]) * moments[2 * i + 1];
                 totals[1] += dys[at];
             },
-            [&](whole j, const double* totals) {
+            [&](int64 j, const double* totals) {
                 if (dweight) dweight[j] = totals[0];
                 if (dbias) dbias[j] = totals[1];
             });
     }
-    const Team team(team_size, summing);
-    ROWS(team, i, rows) {
+    const ThreadGroup group(group_size, summing);
+    ROWS(group, i, rows) {
         const real *dy = dys + i * width, *x = xs + i * width;
         const real mean = moments[2 * i], scale = moments[2 * i + 1];
-        const auto dunit = [&](whole j) {
+        const auto dunit = [&](int64 j) {
             return weight ? dy[j] * (real(offset) + weight[j]) : dy[j];
         };
         double total = 0, along = 0;
-        ALONG(team, j, width) total += dunit(j), along += dunit(j) * (x[j] - mean) * scale;
-        const real shift = centre ? team.sum(total) / width : 0, tilt = team.sum(along) / width;
-        ALONG(team, j, width) {
+        ALONG(group, j, width) total += dunit(j), along += dunit(j) * (x[j] - mean) * scale;
+        const real shift = centre ? group.sum(total) / width : 0, tilt = group.sum(along) / width;
+        ALONG(group, j, width) {
             dxs[i * width + j] = scale * (dunit(j) - shift - (x[j] - mean) * scale * tilt);
         }
     }
@@ -56,11 +57,11 @@ KERNEL normalize_back(const real* dys, const real* xs, const real* weight, doubl
 KERNEL measure_channels(const real* x, double* moments, COLUMNS) {
     THE_COLUMNS.sum<2>(
         // About one of the values, so that a large mean costs the variance no digits.
-        [&](whole i, whole j, double* totals) {
+        [&](int64 i, int64 j, double* totals) {
             const double own = x[i * width + j] - x[j];
             totals[0] += own, totals[1] += own * own;
         },
-        [&](whole j, const double* totals) {
+        [&](int64 j, const double* totals) {
             const double shift = totals[0] / rows, found = totals[1] / rows - shift * shift;
             const double variance = found < 0 ? 0 : found;
             moments[j] = x[j] + shift, moments[width + j] = variance;
@@ -69,9 +70,9 @@ KERNEL measure_channels(const real* x, double* moments, COLUMNS) {
 }
 
 KERNEL normalize_channels(const real* x, const real* weight, const real* bias,
-                          const double* moments, double eps, whole size, whole width, real* y) {
-    EACH(i, size) {
-        const whole j = i % width;
+                          const double* moments, double eps, int64 size, int64 width, real* y) {
+    GRID_STRIDE(i, size) {
+        const int64 j = i % width;
         const real unit = real(x[i] - moments[j]) / sqrt(real(moments[width + j] + eps));
         y[i] = (weight ? unit * weight[j] : unit) + (bias ? bias[j] : 0);
     }
@@ -81,11 +82,11 @@ KERNEL normalize_channels(const real* x, const real* weight, const real* bias,
 KERNEL sum_channels(const real* dy, const real* x, const real* weight, const double* moments,
                     double eps, real* terms, real* dweight, real* dbias, COLUMNS) {
     THE_COLUMNS.sum<2>(
-        [&](whole i, whole j, double* totals) {
+        [&](int64 i, int64 j, double* totals) {
             const double own = dy[i * width + j];
             totals[0] += own, totals[1] += own * (x[i * width + j] - moments[j]);
         },
-        [&](whole j, const double* totals) {
+        [&](int64 j, const double* totals) {
             const double inverse = 1 / sqrt(moments[width + j] + eps);
             if (dweight) dweight[j] = totals[1] * inverse;
             if (dbias) dbias[j] = totals[0];
@@ -96,9 +97,9 @@ KERNEL sum_channels(const real* dy, const real* x, const real* weight, const dou
 }
 
 KERNEL normalize_channels_back(const real* dy, const real* x, const double* moments,
-                               const real* terms, whole size, whole width, real* dx) {
-    EACH(i, size) {
-        const whole j = i % width;
+                               const real* terms, int64 size, int64 width, real* dx) {
+    GRID_STRIDE(i, size) {
+        const int64 j = i % width;
         const real centred = x[i] - moments[j];
         dx[i] = terms[j] * (dy[i] - terms[width + j] - centred * terms[2 * width + j]);
     }

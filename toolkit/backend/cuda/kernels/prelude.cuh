@@ -1,28 +1,30 @@
 // Macros and sums. They come before every kernel, after the definition of `real`.
-// Whole numbers are passed as `whole` and others as `double`. Arrays are contiguous.
+// Whole numbers are passed as `int64` and others as `double`. Arrays are contiguous.
+// `launching.Kernels` defines any further macros that a file names at its top.
 // Every sum has a fixed order, so that its bits repeat.
 
-typedef long long whole;
-typedef unsigned long long word;
+typedef long long int64;
+typedef unsigned long long uint64;
 
 #ifndef MOST_THREADS
 #define MOST_THREADS 1024
 #endif
 #define KERNEL extern "C" __global__ __launch_bounds__(MOST_THREADS) void
-#define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
+#define INF __longlong_as_double(0x7ff0000000000000LL)
+#define NOT_A_NUMBER (INF * 0)
 #define WARP 32
 #define ALL_LANES 0xffffffffu
 
 // The threads of all blocks share the elements.
-#define EACH(i, count) \
-    for (whole i = blockIdx.x * (whole)blockDim.x + threadIdx.x; i < (count); \
-         i += gridDim.x * (whole)blockDim.x)
+#define GRID_STRIDE(i, count) \
+    for (int64 i = blockIdx.x * (int64)blockDim.x + threadIdx.x; i < (count); \
+         i += gridDim.x * (int64)blockDim.x)
 
 // The threads of one block share the elements.
-#define ACROSS(j, count) for (whole j = threadIdx.x; j < (count); j += blockDim.x)
+#define BLOCK_STRIDE(j, count) for (int64 j = threadIdx.x; j < (count); j += blockDim.x)
 
 template <bool greatest, typename T>
-__device__ T across_warp(T value, int lanes = WARP) {
+__device__ T warp_reduce(T value, int lanes = WARP) {
     for (int distance = lanes / 2; distance; distance /= 2) {
         const T other = __shfl_xor_sync(ALL_LANES, value, distance);
         value = greatest ? fmax(value, other) : value + other;
@@ -31,9 +33,9 @@ __device__ T across_warp(T value, int lanes = WARP) {
 }
 
 template <bool greatest, typename T>
-__device__ T across_block(T value) {
+__device__ T block_reduce(T value) {
     __shared__ T parts[WARP];
-    value = across_warp<greatest>(value);
+    value = warp_reduce<greatest>(value);
     if (threadIdx.x % WARP == 0) parts[threadIdx.x / WARP] = value;
     __syncthreads();
     value = parts[0];
@@ -46,35 +48,35 @@ __device__ T across_block(T value) {
 
 // The threads that work on one row: a warp, or a whole block. The first `skipped` blocks of the
 // grid have other work.
-struct Team {
-    whole size, member, first_row, teams;
+struct ThreadGroup {
+    int64 size, rank, first_row, groups;
 
-    __device__ Team(whole size, whole skipped = 0)
-        : size(size), member(threadIdx.x % unsigned(size)),
+    __device__ ThreadGroup(int64 size, int64 skipped = 0)
+        : size(size), rank(threadIdx.x % unsigned(size)),
           first_row((blockIdx.x - skipped) * (blockDim.x / unsigned(size))
                     + threadIdx.x / unsigned(size)),
-          teams((gridDim.x - skipped) * (blockDim.x / unsigned(size))) {}
+          groups((gridDim.x - skipped) * (blockDim.x / unsigned(size))) {}
 
     template <typename T>
     __device__ T sum(T value) const {
-        return size == WARP ? across_warp<false>(value) : across_block<false>(value);
+        return size == WARP ? warp_reduce<false>(value) : block_reduce<false>(value);
     }
 
     // A NaN may lose to another value here. It still reaches the sum that follows.
     template <typename T>
     __device__ T max(T value) const {
-        return size == WARP ? across_warp<true>(value) : across_block<true>(value);
+        return size == WARP ? warp_reduce<true>(value) : block_reduce<true>(value);
     }
 };
 
-#define ROWS(team, i, count) for (whole i = team.first_row; i < (count); i += team.teams)
-#define ALONG(team, j, count) for (whole j = team.member; j < (count); j += team.size)
+#define ROWS(group, i, count) for (int64 i = group.first_row; i < (count); i += group.groups)
+#define ALONG(group, j, count) for (int64 j = group.rank; j < (count); j += group.size)
 
 // True in the last of `blocks` blocks to get here, which can then read, with __ldcg, what all have
 // written. So a sum over many blocks takes one launch. A ticket is 0 again after it.
 __device__ unsigned tickets[1024];
 
-__device__ inline bool is_last_block(whole ticket, unsigned blocks) {
+__device__ inline bool is_last_block(int64 ticket, unsigned blocks) {
     __shared__ bool is_last;
     __threadfence();
     __syncthreads();
@@ -87,22 +89,22 @@ __device__ inline bool is_last_block(whole ticket, unsigned blocks) {
 // How blocks share the sums down the columns of a matrix. A block takes `lanes` columns, and one of
 // `parts` shares of the rows. `partial` is [parts, sums, width].
 struct Columns {
-    whole rows, width, lanes, parts;
+    int64 rows, width, lanes, parts;
     double* partial;
 
-    __device__ whole blocks() const { return (width + lanes - 1) / lanes * parts; }
+    __device__ int64 blocks() const { return (width + lanes - 1) / lanes * parts; }
 
     // `add(i, j, totals)` adds one element's terms. `finish(j, totals)` gets a column's sums.
     template <int sums, typename Add, typename Finish>
     __device__ void sum(Add add, Finish finish) const {
         const unsigned line = threadIdx.x / unsigned(lanes), lines = blockDim.x / unsigned(lanes);
         const unsigned tile = blockIdx.x / unsigned(parts), part = blockIdx.x % unsigned(parts);
-        const whole j = tile * lanes + threadIdx.x % unsigned(lanes);
+        const int64 j = tile * lanes + threadIdx.x % unsigned(lanes);
         const bool is_inside = j < width, is_leader = is_inside && line == 0;
         double totals[sums] = {};
         if (is_inside) {
 #pragma unroll 4
-            for (whole i = part * lines + line; i < rows; i += parts * lines) add(i, j, totals);
+            for (int64 i = part * lines + line; i < rows; i += parts * lines) add(i, j, totals);
         }
         over_lines<sums>(totals);
         if (parts > 1) {
@@ -112,7 +114,7 @@ struct Columns {
             }
             if (!is_last_block(tile, parts)) return;
 #pragma unroll 4
-            for (whole each = line; is_inside && each < parts; each += lines) {
+            for (int64 each = line; is_inside && each < parts; each += lines) {
                 for (int k = 0; k < sums; ++k) {
                     totals[k] += __ldcg(partial + (each * sums + k) * width + j);
                 }
@@ -137,7 +139,7 @@ struct Columns {
     }
 };
 
-#define COLUMNS whole rows, whole width, whole lanes, whole parts, double* partial
+#define COLUMNS int64 rows, int64 width, int64 lanes, int64 parts, double* partial
 #define THE_COLUMNS (Columns{rows, width, lanes, parts, partial})
 
 // A factor of a matrix product, without the `dropped` last bits of a float.
@@ -152,26 +154,26 @@ __device__ inline real rounded(real x) {
 }
 
 // Notes the first value that is out of range, for toolkit.backend.cuda.ranges to report.
-__device__ inline void note_out_of_range(word* note, whole code, whole value) {
-    if (note) atomicCAS(note, 0ull, word(value) << 16 | code);
+__device__ inline void note_out_of_range(uint64* note, int64 code, int64 value) {
+    if (note) atomicCAS(note, 0ull, uint64(value) << 16 | code);
 }
 
 // Dropout's mask. Its draws are those of toolkit.backend.random.bits. In a graph, the key is read
 // from memory.
 struct Mask {
-    word key, threshold;
-    whole start;
+    uint64 key, threshold;
+    int64 start;
     real gain;
 
-    __device__ real operator[](whole i) const {
-        word z = key + (start + i + 1) * 0x9E3779B97F4A7C15ULL;
+    __device__ real operator[](int64 i) const {
+        uint64 z = key + (start + i + 1) * 0x9E3779B97F4A7C15ULL;
         z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
         z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
         return (z ^ z >> 31) >= threshold ? gain : 0;
     }
 };
 
-#define MASK word key, const word* stored_key, word threshold, whole start, double gain
+#define MASK uint64 key, const uint64* stored_key, uint64 threshold, int64 start, double gain
 #define THE_MASK (Mask{stored_key ? *stored_key : key, threshold, start, real(gain)})
 
 // NumPy's % and //, which round down where C rounds toward 0.

@@ -1,9 +1,9 @@
 // Rope, for x [N, length, heads, 2·half]. Only the first `turned` heads are rotated.
 // `table` is [cosine and sine, length, half].
-KERNEL rotate(const real* x, const real* table, double sign, whole pairs, whole length, whole heads,
-              whole turned, whole half, real* y) {
-    EACH(i, pairs) {
-        const whole j = i % half, row = i / half, at = 2 * half * row + j;
+KERNEL rotate(const real* x, const real* table, double sign, int64 pairs, int64 length, int64 heads,
+              int64 turned, int64 half, real* y) {
+    GRID_STRIDE(i, pairs) {
+        const int64 j = i % half, row = i / half, at = 2 * half * row + j;
         const real* own = table + row / heads % length * half + j;
         const real cosine = own[0], sine = real(sign) * own[length * half];
         const real low = x[at], high = x[at + half];
@@ -15,30 +15,32 @@ KERNEL rotate(const real* x, const real* table, double sign, whole pairs, whole 
 
 // An embedding: rows of a table, by indices that may count from its end.
 // An index that is out of range is noted, and gives NaN.
-KERNEL take_rows(const real* table, const whole* indices, whole length, word* note, whole code,
-                 whole size, whole width, real* y) {
-    EACH(i, size) {
-        const whole index = indices[i / width], row = index < 0 ? index + length : index;
+KERNEL take_rows(const real* table, const int64* indices, int64 length, uint64* note, int64 code,
+                 int64 size, int64 width, real* y) {
+    GRID_STRIDE(i, size) {
+        const int64 index = indices[i / width], row = index < 0 ? index + length : index;
         const bool is_inside = row >= 0 && row < length;
         if (!is_inside) note_out_of_range(note, code, index);
-        y[i] = is_inside ? table[row * width + i % width] : real(ENDLESS * 0);
+        y[i] = is_inside ? table[row * width + i % width] : real(NOT_A_NUMBER);
     }
 }
 
 // Its gradient. A warp owns a stretch of one row of the table. It looks through all indices, and
 // adds the rows that name its own in their order, so nothing is sorted and no two threads collide.
+// Many indices into a small table are cut into `parts`, each with a table of its own.
 constexpr int STRETCH = 4;
 
-KERNEL add_rows(const real* __restrict__ rows, const whole* __restrict__ indices, whole count,
-                whole length, whole width, real* __restrict__ table, whole stretches, whole,
-                whole team_size) {
-    const Team team(team_size);
-    const whole across = stretches / length;
-    ROWS(team, i, stretches) {
-        const whole own = i / across, first = i % across * STRETCH * WARP + team.member;
+KERNEL add_rows(const real* __restrict__ rows, const int64* __restrict__ indices, int64 count,
+                int64 length, int64 width, int64 parts, real* __restrict__ table,
+                int64 stretches, int64 lanes, int64 group_size) {
+    const ThreadGroup group(group_size);
+    const int64 across = stretches / parts / length, share = (count + parts - 1) / parts;
+    ROWS(group, i, stretches) {
+        const int64 own = i / across % length, first = i % across * STRETCH * lanes + group.rank;
+        const int64 part = i / across / length, end = min(count, (part + 1) * share);
         real totals[STRETCH] = {};
-        for (whole start = 0; start < count; start += WARP) {
-            const whole index = start + team.member < count ? indices[start + team.member] : length;
+        for (int64 start = part * share; start < end; start += WARP) {
+            const int64 index = start + group.rank < end ? indices[start + group.rank] : length;
             unsigned matches = __ballot_sync(ALL_LANES, index == own || index == own - length);
             for (; matches; matches &= matches - 1) {
                 const real* row = rows + (start + __ffs(matches) - 1) * width;
@@ -48,7 +50,7 @@ KERNEL add_rows(const real* __restrict__ rows, const whole* __restrict__ indices
             }
         }
         for (int k = 0; k < STRETCH; ++k) {
-            if (first + k * WARP < width) table[own * width + first + k * WARP] = totals[k];
+            if (first + k * WARP < width) table[i / across * width + first + k * WARP] = totals[k];
         }
     }
 }
@@ -56,17 +58,18 @@ KERNEL add_rows(const real* __restrict__ rows, const whole* __restrict__ indices
 // The gradient of packed heads [N, length, heads + 2·groups, size], from `attend_back`'s. The query
 // heads of a group are summed, and queries and keys rotated back unless `table` is null.
 KERNEL pack_gradients(const real* dquery, const real* dkey, const real* dvalue, const real* table,
-                      whole count, whole length, whole heads, whole groups, whole size,
+                      int64 count, int64 length, int64 heads, int64 groups, int64 size,
                       real* dpacked) {
-    const whole half = size / 2;
-    EACH(i, count) {
-        const whole j = i % size, packed = heads + 2 * groups, head = i / size % packed;
-        const whole position = i / size / packed, repeats = head < heads ? 1 : heads / groups;
+    const int64 half = size / 2;
+    GRID_STRIDE(i, count) {
+        const int64 j = i % size, packed = heads + 2 * groups, head = i / size % packed;
+        const int64 position = i / size / packed, repeats = head < heads ? 1 : heads / groups;
         const real* own = head < heads ? dquery : head < heads + groups ? dkey : dvalue;
-        own += (position * heads + (head < heads ? head : (head - heads) % groups * repeats)) * size;
-        const auto summed = [&](whole column) {
+        own +=
+            (position * heads + (head < heads ? head : (head - heads) % groups * repeats)) * size;
+        const auto summed = [&](int64 column) {
             real total = 0;
-            for (whole k = 0; k < repeats; ++k) total += own[k * size + column];
+            for (int64 k = 0; k < repeats; ++k) total += own[k * size + column];
             return total;
         };
         real found = summed(j);

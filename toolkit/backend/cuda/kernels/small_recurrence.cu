@@ -1,5 +1,5 @@
 // All steps of a small recurrent layer in one launch. It follows recurrence.cu. A block takes an
-// example, and multiplies by the weight itself.
+// example, and multiplies by the weight itself. Macro: the bits of a factor that are DROPPED.
 
 // A matrix that a block multiplies many vectors by. A thread has a SHARE of one column, of which it
 // keeps the start in registers. The rest then fits in the cache.
@@ -22,7 +22,8 @@ struct Matrix {
         return PADDED == depth || row < depth ? rounded<DROPPED>(column[row * width]) : 0;
     }
 
-    // Both are in shared memory. `vector` has zeros up to PADDED, and `result` room for all threads.
+    // Both are in shared memory. `vector` has zeros up to PADDED, and `result` room for all
+    // threads.
     __device__ void multiply(const real* vector, real* result) const {
         __syncthreads();
         real total = 0;
@@ -43,30 +44,31 @@ struct Matrix {
 // `transposed` is the weight as [SIZE, WIDTH].
 KERNEL all_forward(FORWARD, const real* transposed) {
     const Matrix<SIZE, WIDTH> matrix(transposed);
-    alignas(16) __shared__ real hidden[Matrix<SIZE, WIDTH>::PADDED], recalled[MOST_THREADS];
+    alignas(16) __shared__ real hidden[Matrix<SIZE, WIDTH>::PADDED], projected[MOST_THREADS];
     const int n = blockIdx.x, j = threadIdx.x;
-    ACROSS(k, matrix.PADDED) hidden[k] = k < SIZE ? rounded<DROPPED>(first_hidden[n * SIZE + k]) : 0;
-    for (whole t = 0; t < steps; ++t) {
-        matrix.multiply(hidden, recalled);
-        if (j < SIZE) hidden[j] = rounded<DROPPED>(advance(THE_FORWARD, n, t, j, recalled));
+    BLOCK_STRIDE(k, matrix.PADDED)
+        hidden[k] = k < SIZE ? rounded<DROPPED>(first_hidden[n * SIZE + k]) : 0;
+    for (int64 t = 0; t < steps; ++t) {
+        matrix.multiply(hidden, projected);
+        if (j < SIZE) hidden[j] = rounded<DROPPED>(cell_forward(THE_FORWARD, n, t, j, projected));
     }
 }
 
-// `last_returned` [n, SIZE] is what reaches the first hidden state through the weight.
-KERNEL all_back(BACKWARD, const real* weight, real* last_returned) {
+// `dfirst` [n, SIZE] is what reaches the first hidden state through the weight.
+KERNEL all_back(BACKWARD, const real* weight, real* dfirst) {
     const Matrix<WIDTH, SIZE> matrix(weight);
-    alignas(16) __shared__ real dgates[Matrix<WIDTH, SIZE>::PADDED], returned[MOST_THREADS];
+    alignas(16) __shared__ real dgates[Matrix<WIDTH, SIZE>::PADDED], dnext[MOST_THREADS];
     const int n = blockIdx.x, j = threadIdx.x;
-    ACROSS(k, matrix.PADDED) dgates[k] = 0;
-    returned[j] = 0;
+    BLOCK_STRIDE(k, matrix.PADDED) dgates[k] = 0;
+    dnext[j] = 0;
     __syncthreads();
-    for (whole t = steps - 1; t >= 0; --t) {
+    for (int64 t = steps - 1; t >= 0; --t) {
         if (j < SIZE) {
             real dz[GATES];
-            retreat(THE_BACKWARD, n, t, j, returned[j], dz);
+            cell_backward(THE_BACKWARD, n, t, j, dnext[j], dz);
             for (int k = 0; k < GATES; ++k) dgates[k * SIZE + j] = rounded<DROPPED>(dz[k]);
         }
-        matrix.multiply(dgates, returned);
+        matrix.multiply(dgates, dnext);
     }
-    if (j < SIZE) last_returned[n * SIZE + j] = returned[j];
+    if (j < SIZE) dfirst[n * SIZE + j] = dnext[j];
 }

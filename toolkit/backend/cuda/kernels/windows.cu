@@ -4,6 +4,7 @@
 //
 // The geometry is compiled in, which makes its divisions cheap. `Index` is wide enough to count the
 // elements, and a thread moves PACK neighbouring channels at once.
+// Macros: INDEX, CHANNELS, PACK, and the numbers of the two `Axis`, DOWN and SIDEWAYS.
 
 typedef INDEX Index;
 
@@ -18,7 +19,8 @@ struct Axis {
 
     __device__ static Index cell(Index pixel, int tap) {
         const Index offset = pixel + before - Index(tap) * gap;
-        return offset >= 0 && offset % stride == 0 && offset / stride < cells ? offset / stride : -1;
+        return offset >= 0 && offset % stride == 0 && offset / stride < cells ? offset / stride
+                                                                              : -1;
     }
 };
 
@@ -46,8 +48,8 @@ __device__ inline Index cell_over(Index pixel, int tap) {
     return row < 0 || column < 0 ? -1 : (image * Y::CELLS + row) * X::CELLS + column;
 }
 
-KERNEL gather(const real* images, real* patches, whole count) {
-    EACH(each, count) {
+KERNEL im2col(const real* images, real* patches, int64 count) {
+    GRID_STRIDE(each, count) {
         const Index i = each, pixel = pixel_under(i / PACKS / TAPS, i / PACKS % TAPS);
         Pack found = {};
         if (pixel >= 0) found = ((const Pack*)images)[pixel * PACKS + i % PACKS];
@@ -55,8 +57,8 @@ KERNEL gather(const real* images, real* patches, whole count) {
     }
 }
 
-KERNEL scatter(const real* patches, real* images, whole count) {
-    EACH(each, count) {
+KERNEL col2im(const real* patches, real* images, int64 count) {
+    GRID_STRIDE(each, count) {
         const Index i = each;
         Pack total = {};
 #pragma unroll 9
@@ -72,10 +74,10 @@ KERNEL scatter(const real* patches, real* images, whole count) {
 
 // Pools each window.
 // The mean if `winners` is null. Else the first NaN, or the first of the largest values.
-KERNEL pool(const real* images, int* winners, real* pooled, whole count) {
-    EACH(each, count) {
+KERNEL pool(const real* images, int* winners, real* pooled, int64 count) {
+    GRID_STRIDE(each, count) {
         const Index i = each;
-        real total = 0, best = -ENDLESS;
+        real total = 0, best = -INF;
         int winner = 0;
 #pragma unroll 9
         for (int tap = 0; tap < TAPS; ++tap) {
@@ -90,8 +92,8 @@ KERNEL pool(const real* images, int* winners, real* pooled, whole count) {
     }
 }
 
-KERNEL pool_back(const real* dpooled, const int* winners, real* images, whole count) {
-    EACH(each, count) {
+KERNEL pool_back(const real* dpooled, const int* winners, real* images, int64 count) {
+    GRID_STRIDE(each, count) {
         const Index i = each;
         real total = 0;
 #pragma unroll 9
