@@ -17,7 +17,7 @@ from tests.inference.shops import shop
 from toolkit import UserError
 from toolkit.estimators import Classifier, Regressor
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*can be worked out from")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(can be worked out from|than a constant)")
 
 QUICK = {"trainer.steps": 60, "backend.fused": False}
 
@@ -131,8 +131,13 @@ def test_several_targets_keep_their_shape_and_no_input_is_taken_for_one(here):
 
 
 def test_a_column_that_counts_up_is_an_input(here):
-    x = np.stack([np.arange(200), np.ones(200, int)], axis=1)
-    assert quick(Regressor).fit(x, x[:, 0] * 2.5).score(x, x[:, 0] * 2.5) > 0.95
+    x = np.stack([np.arange(200), np.ones(200, int), np.arange(200) % 7], axis=1)
+    for each in (quick(Regressor), quick(Regressor).set_params(**{"overrides__data.drop": ["x2"]})):
+        assert each.fit(x, x[:, 0] * 2.5).score(x, x[:, 0] * 2.5) > 0.95
+    assert (each.overrides, each._trained._preparation.input_columns) == (
+        QUICK | {"data.drop": ["x2"]},
+        ("x0",),
+    )
 
 
 def test_mistakes_and_divergence_are_explained(here):
@@ -141,6 +146,8 @@ def test_mistakes_and_divergence_are_explained(here):
         Regressor({"optimizer.lr": 1}, lr=2).fit(x, y)
     with pytest.raises(UserError, match="overrides: expected a dict"):
         Regressor("seed=1").fit(x, y)
+    with pytest.raises(UserError, match="y has no value in row 0"):
+        Classifier().fit(x, x["town"])
     steep = {"model": "linear", "optimizer": "sgd", "scheduler": "constant"}
     with pytest.raises(UserError, match="diverged at step"):
         Regressor(QUICK | steep, lr=1e30).fit(x, y)

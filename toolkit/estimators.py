@@ -18,6 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from toolkit.api.overrides import lines_of
 from toolkit.api.run import run_with
 from toolkit.backend import Array
+from toolkit.config.overrides import parse
+from toolkit.data.given import require_complete
 from toolkit.data.tables.settings import Dialect, missing_marks
 from toolkit.data.targets import folded, same_label
 from toolkit.errors import Stopped, UserError
@@ -29,6 +31,7 @@ from toolkit.train.observer import Observer
 
 __all__ = ["Classifier", "Regressor"]
 
+_ONE = "overrides__"
 _RECORDS = ("config.yaml", "run.json", "data.json")
 _BEST = "checkpoints/best.safetensors"
 # Fewer rows than this are all needed for training, and would say nothing as a validation split.
@@ -56,6 +59,14 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. `overrides__KEY` sets one of the overrides, so a search can vary it."""
+        own = {k.removeprefix(_ONE): x for k, x in params.items() if k.startswith(_ONE)}
+        super().set_params(**{k: x for k, x in params.items() if not k.startswith(_ONE)})
+        if own:
+            self.overrides = {**(self.overrides or {}), **own}
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: x for k, x in super().__getstate__().items() if k != "_trained"}
@@ -104,6 +115,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             self.path_ = result.path if self.keep_run else None
             self._files = _files_of(RunFolder(result.path))
         self._trained = _opened(self._files)
+        for warning in result.warnings:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
         if result.status == "diverged":
             said = f"training diverged at step {result.steps:,}, so an earlier step is used."
             warnings.warn(f"{said} Try a lower lr.", ConvergenceWarning, stacklevel=3)
@@ -126,8 +139,11 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         if len(frame) < _FEWEST_TO_VALIDATE:
             settings |= {"data.val_fraction": 0, "trainer.monitor": None}
         numbers = frame.select_dtypes("number")
-        whole = numbers.columns[(numbers % 1 == 0).all()].tolist()
-        if whole and "data.drop" not in given:  # The caller chose them, so they are no row numbers.
+        dropped = parse(f"data.drop={given.get('data.drop', '')}").value or ()
+        whole = [
+            x for x in numbers.columns[(numbers % 1 == 0).all()] if x.strip() and x not in dropped
+        ]
+        if whole:  # The caller chose these columns, so they are no row numbers.
             settings["data.keep"] = whole
         if not self.keep_run:
             settings |= {"tracking.enabled": False, "hydra.run.dir": Path(place, "run")}
@@ -158,13 +174,17 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the inputs X, [N, features], and the labels y, [N]."""
         frame, labels = self._frame(X, reset=True), column_or_1d(_required(y, self), warn=True)
+        if labels.dtype == object:
+            require_complete(labels)
         check_classification_targets(labels)
         classes, codes = np.unique(labels, return_inverse=True)
         if len(classes) == 1:
             raise UserError(f"y has only one class, {classes[0]}. A classifier needs two or more.")
         # Settings such as trainer.costs know a class by its name, so it keeps that where it can.
         names = (
-            classes.astype(str) if _are_kept_apart(classes) else np.arange(len(classes)).astype(str)
+            classes.astype(str)
+            if _suit_as_class_names(classes)
+            else np.arange(len(classes)).astype(str)
         )
         self._train(frame, names[codes], getattr(y, "name", None), "classification")
         known = self._trained.classes.astype(str).tolist()
@@ -185,7 +205,11 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
-    """A regressor that trains `experiment=tabular`. Its arguments are those of `Classifier`."""
+    """A regressor that trains `experiment=tabular`, on columns of any kind and with gaps.
+
+    It takes `overrides`, `model`, `optimizer`, `loss`, `lr`, `random_state` and `keep_run`, which
+    `Classifier` explains, as it does `metrics_`, `history_` and `path_`.
+    """
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -214,7 +238,7 @@ def _required(y: Any, estimator: object) -> Any:
     return y
 
 
-def _are_kept_apart(classes: Array) -> bool:
+def _suit_as_class_names(classes: Array) -> bool:
     """Say whether a table's reader takes each of these labels as it is, for a class of its own."""
     names = classes.astype(str).tolist()
     if {name.lower() for name in names} & missing_marks(Dialect()):

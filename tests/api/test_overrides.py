@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from toolkit import UserError, nn
 from toolkit.api.overrides import lines_of
@@ -61,6 +63,10 @@ def test_a_column_name_is_taken_whole(composer, name):
     [
         ("optimizer", ["sgd", "adamw"], "sgd,adamw"),
         ("seed", range(3), "0,1,2"),
+        ("seed", pd.Series([4, 2]), "4,2"),
+        ("model.hidden", OmegaConf.create([8, 4]), "[8,4]"),
+        ("backend.dtype", {"float64", "float32"}, "float32,float64"),
+        ("backend.dtype", np.float64, "float64"),
         ("optimizer.lr", np.array([0.1, 0.5]), "0.1,0.5"),
         ("optimizer.lr", "tag(log, interval(0.1, 1))", "tag(log, interval(0.1, 1))"),
         ("model.hidden", [8, 4], "[8,4]"),
@@ -82,6 +88,8 @@ def test_a_list_gives_alternatives_unless_the_setting_is_one(composer, key, valu
     ("overrides", "message"),
     [
         (np.ones((3, 2)), "Give data as data="),
+        ("data.target=it's", "Give them as a dict"),
+        ({"optimizer": ("sgd", "adam")}, r"give a list: \['sgd', 'adam'\]"),
         ({1: 2}, "expected keys such as"),
         ({"seed": []}, "seed: expected at least one value"),
         ({"loss._target_": lambda x: x}, "loss._target_: .* defined at the top of a module"),

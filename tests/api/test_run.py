@@ -12,6 +12,7 @@ import toolkit
 from tests.inference.shops import shop
 from toolkit import UserError
 from toolkit.data import from_arrays, reverse
+from toolkit.storage.given_data import keep_copy
 
 QUICK = {
     "tracking.enabled": False,
@@ -65,7 +66,7 @@ def test_a_dataset_keeps_its_rows_and_its_groups(here):
     data = GIVEN["a dataset"]()[1]
     result = toolkit.run(LINEAR, data=data)
     assert result.predictions()["row"].tolist() == sorted(data.origin.target.rows.test)
-    stored = toolkit.data.given.stored_dataset(str(result.path / "given-data/dataset.npz"))
+    stored = toolkit.data.given.stored_dataset(str(*result.path.glob("given-data/*")))
     np.testing.assert_array_equal(stored.sampling_blocks("test"), data.sampling_blocks("test"))
 
 
@@ -79,6 +80,10 @@ def test_a_run_that_has_moved_replays_extends_and_refits_with_its_data(here, say
     pd.testing.assert_frame_equal(toolkit.load("moved").predictions(), expected)
     says(0, "resume", "moved", "trainer.steps=16", "hydra.run.dir=longer")
     says(0, "refit", "moved", "hydra.run.dir=refitted")
+    again = toolkit.run({"experiment": "moved", "tracking.enabled": False})
+    assert again.weights_sha256 == result.weights_sha256
+    assert "Finished" in result._repr_html_()
+    assert not result.path.exists()
     shutil.rmtree("moved")
     assert "identical" in says(0, "replay", "refitted")
     says(0, "eval", "longer")
@@ -126,6 +131,7 @@ def test_the_history_has_a_row_for_each_logged_step(here, journal):
         ({}, (shop(), np.ones(3)), r"x has 120 examples, and y has shape \(3,\)"),
         ({}, (np.ones((2, 2)), np.array(["a", None])), "y has no value in row 1"),
         ({}, shop()[["size", "size"]], "several columns are called size"),
+        ({}, (None, [1]), "a table or a dense array as x, got NoneType"),
         ({}, "shop.csv", "For a file, set data.path"),
         ({}, np.ones((3, 2)), r"expected a DataFrame, a pair \(x, y\)"),
     ],
@@ -138,11 +144,41 @@ def test_bad_input_is_explained_and_leaves_nothing(here, settings, data, message
 
 def test_a_folder_that_is_in_use_keeps_its_data(here):
     settings = LINEAR | {"hydra.run.dir": "a b,c"}
-    kept = toolkit.run(settings, data=arrays()).path / "given-data/arrays.npz"
+    [kept] = toolkit.run(settings, data=arrays()).path.glob("given-data/*")
     before = kept.read_bytes()
     with pytest.raises(UserError, match="already in use"):
         toolkit.run(settings, data=(arrays()[0] * 2, arrays()[1]))
     assert (kept.parents[1], kept.read_bytes()) == (here / "a b,c", before)
+
+
+@pytest.mark.parametrize("name", ["mine.csv", "frame-0123456789ab.parquet"])
+def test_a_folder_with_data_in_it_is_never_cleared(here, write, name):
+    mine = write(f"project/given-data/{name}", "a,b")
+    with pytest.raises(UserError, match="already in use"):
+        toolkit.run(LINEAR | {"hydra.run.dir": "project", "trainer.epoch": 1}, data=arrays())
+    assert mine.read_text() == "a,b"
+
+
+def test_a_file_that_is_named_is_not_swapped_for_the_runs_own(here, says):
+    x, y = arrays()
+    one, other = (toolkit.run(LINEAR, data=(x[:n], y[:n])) for n in (90, 60))
+    [file] = other.path.glob("given-data/*")
+    assert "the data has changed" in says(2, "refit", str(one.path), f"data.path={file}")
+    assert toolkit.load(one).path == one.path
+
+
+def test_a_copy_is_written_through_no_link(here, write):
+    source = write("a/given-data/frame-0123456789ab.parquet", "rows")
+    for place, target in (
+        ("b/given-data", "outside"),
+        (f"c/given-data/{source.name}", "outside/x"),
+    ):
+        (here / place).parent.mkdir(parents=True)
+        (here / place).symlink_to(here / target)
+    (here / "outside").mkdir()
+    for folder in "bc":
+        keep_copy({"path": str(source)}, here / folder)
+    assert list((here / "outside").iterdir()) == []
 
 
 def test_a_result_as_html_has_its_metrics_and_keeps_text_as_text(here):

@@ -23,15 +23,9 @@ def test_a_comparison_has_the_summary_of_the_command(here, says):
     line = "optimizer=sgd,adamw tracking.enabled=false trainer.steps=8 model=linear"
     line += " backend.fused=false data.target=price study.trials=2 study.seeds=4 study.splits=2"
     says(0, "compare", "data=table", "data.path=shop.csv", *line.split(), "hydra.sweep.dir=cli")
-    expected, kept = (
-        SweepFolder(here / "cli").read_summary(),
-        study.path.relative_to(here),
-    )
-    found = json.loads(
-        json.dumps(study.summary)
-        .replace(f"'{kept}/given-data/frame.parquet'", "shop.csv")
-        .replace(f"{kept}/given-data/frame.parquet", "shop.csv")
-    )
+    expected = SweepFolder(here / "cli").read_summary()
+    [kept] = (x.relative_to(here) for x in study.path.glob("given-data/*"))
+    found = json.loads(json.dumps(study.summary).replace(str(kept), "shop.csv"))
     assert found | {"name": ""} == expected | {"name": ""}
     assert study.recommended == study.verdict["recommended"] == expected["verdict"]["recommended"]
     assert toolkit.load_study(study.path) == study

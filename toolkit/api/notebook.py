@@ -38,7 +38,8 @@ def run_as_html(result: Result) -> str:
     best = f"The best checkpoint, of step {result.best_step or 0:,}."
     tables = [TextTable(best, ["", *names], cells)] if cells else []
     has_ended = result.steps and result.status in ("finished", "diverged")
-    curves = plot_files(RunFolder(result.path)).get("curves.png", b"") if has_ended else b""
+    folder = RunFolder(result.path)
+    curves = plot_files(folder).get("curves.png", b"") if has_ended and folder.exists() else b""
     headline = f"{result.status.capitalize()} after {result.steps:,} steps."
     picture, files = base64.b64encode(curves).decode(), {"Folder": shown(result.path)}
     return _rendered("result", headline, [], result.warnings, tables, picture, files, _MOST_ROWS)

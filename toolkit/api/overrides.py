@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from toolkit.config.compose import COMPONENTS, Composer
+from toolkit.config.compose import COMPONENTS, GROUPS, Composer
 from toolkit.config.overrides import is_literal
 from toolkit.config.schema import TrainerSettings
 from toolkit.errors import UserError
@@ -17,14 +17,18 @@ from toolkit.settings import annotations, dotted
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[str] | str
 """Values by their dotted keys, or `key=value` lines, or one command line of those."""
 
-_SEQUENCES = list, tuple, range, np.ndarray
 _RESERVED = ("null", "true", "false", "nan", "inf")
 
 
 def lines_of(overrides: Overrides, sweeping: Composer | None = None) -> list[str]:
     """Write overrides as a command has them. When `sweeping`, a list can give alternatives."""
     if isinstance(overrides, str):
-        return shlex.split(overrides)
+        try:
+            return shlex.split(overrides)
+        except ValueError as error:
+            raise UserError(
+                f"cannot read these overrides: {error}. Give them as a dict."
+            ) from error
     if not isinstance(overrides, Mapping):
         if isinstance(overrides, Sequence) and all(isinstance(x, str) for x in overrides):
             return list(overrides)
@@ -35,8 +39,27 @@ def lines_of(overrides: Overrides, sweeping: Composer | None = None) -> list[str
     lines = []
     for key, value in _dotted(overrides):
         values = _alternatives(key, value, sweeping) if sweeping else [value]
+        if not sweeping and key in COMPONENTS and _is_several(value):
+            raise UserError(
+                "expected one option. To try several, use toolkit.grid or compare.", key
+            )
         lines.append(f"{key}={','.join(_written(key, each) for each in values)}")
     return lines
+
+
+def key_and_text(line: str) -> tuple[str, str]:
+    """Split an override at its equals sign."""
+    key, _, text = line.lstrip("+").partition("=")
+    return key, text
+
+
+def _is_several(value: Any) -> bool:
+    """Say whether a value is a list, an array, a Series, a set or the like."""
+    is_one = isinstance(value, str | bytes | Mapping | type) or getattr(value, "ndim", 1) not in (
+        1,
+        2,
+    )
+    return isinstance(value, Collection) and not is_one and not hasattr(value, "columns")
 
 
 def _dotted(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -52,14 +75,16 @@ def _dotted(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _alternatives(key: str, value: Any, composer: Composer) -> list[Any]:
     """The values that a sweep tries. A tuple is one, and so is a list for a setting that is one."""
-    if not isinstance(value, list | range | np.ndarray):
+    if isinstance(value, tuple) and key in GROUPS and key != "experiment":
+        raise UserError(f"a tuple is one value. For several to try, give a list: {[*value]}.", key)
+    if not _is_several(value) or isinstance(value, tuple):
         return [value]
-    is_flat = not any(isinstance(each, _SEQUENCES) for each in value)
+    is_flat = not any(map(_is_several, value))
     if is_flat and _takes_list(key, composer):
         return [value]
     if not len(value):
         raise UserError("expected at least one value to try.", key)
-    return list(value)
+    return sorted(value) if isinstance(value, set | frozenset) else list(value)
 
 
 def _takes_list(key: str, composer: Composer) -> bool:
@@ -87,7 +112,9 @@ def _value(key: str, value: Any) -> str:
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{_value(key, k)}:{_value(key, x)}" for k, x in value.items()) + "}"
-    if isinstance(value, _SEQUENCES) or hasattr(value, "tolist"):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
+        return str(np.dtype(value).name)
+    if _is_several(value):
         return f"[{','.join(_value(key, each) for each in value)}]"
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
@@ -99,7 +126,7 @@ def _value(key: str, value: Any) -> str:
         return f"{value.__module__}.{name}"
     raise UserError(
         "expected a number, text, a list, a dict, or a class or a function that is defined at the "
-        f"top of a module, got {value!r}.",
+        f"top of a module, got a {type(value).__name__}. A range is text: 'interval(0.1, 0.9)'.",
         key,
     )
 

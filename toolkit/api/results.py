@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from toolkit.api import notebook
 from toolkit.api.load import load
 from toolkit.config.overrides import is_literal
-from toolkit.storage import Result, RunFolder, Summary, SweepFolder
+from toolkit.storage import Result, Summary, SweepFolder
 from toolkit.storage.journal import journal_lines
 from toolkit.sweep.results import result_of
 from toolkit.sweep.summary import flat_row
+from toolkit.tracking.lookup import find_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +30,7 @@ class RunResult(Result):
         """The logged metrics, with a row for each step that has any. The others are NaN there."""
         import pandas as pd
 
-        lines = pd.DataFrame(journal_lines(RunFolder(self.path).journal))
+        lines = pd.DataFrame(journal_lines(find_run(self.path).journal))
         lines = lines.drop(columns=["format", "time"], errors="ignore")
         return lines.groupby("step").last() if len(lines) else lines.rename_axis("step")
 
@@ -37,11 +38,14 @@ class RunResult(Result):
         """The best checkpoint's predictions for the run's own rows. See `TrainedModel`."""
         return load(self.path, trust_code=self._is_trusted).predictions(split, inputs=inputs)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def _repr_html_(self) -> str:
         return notebook.run_as_html(self)
 
 
-class _UntrustedResult(RunResult):
+class StoredRunResult(RunResult):
     """The result of a stored run, whose own code may not be imported."""
 
     _is_trusted = False
@@ -80,7 +84,7 @@ class StudyResult:
         if (best := self.summary["best"]) is None:
             return None
         found = result_of(folder := SweepFolder(self.path), folder.read_trial(best))
-        return (RunResult if self.trust_code else _UntrustedResult)(**vars(found))
+        return (RunResult if self.trust_code else StoredRunResult)(**vars(found))
 
     @functools.cached_property
     def trials(self) -> "pd.DataFrame":
@@ -92,6 +96,9 @@ class StudyResult:
             with suppress(ValueError, TypeError):  # An override's value is text.
                 frame[key] = frame[key] if is_literal(key) else pd.to_numeric(frame[key])
         return frame
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"StudyResult('{self.path}': {self.status}, recommended {self.recommended!r})"

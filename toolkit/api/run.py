@@ -41,6 +41,8 @@ def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
         ranks.tell(error if isinstance(error, UserError) else RankError(f"rank 0 ended: {error!r}"))
         raise
     ranks.tell(result)
+    for warning in result.warnings:
+        logging.getLogger("toolkit").warning(warning)
     return result
 
 
@@ -53,6 +55,4 @@ def run_with(observer: Observer, overrides: Overrides, data: Any) -> RunResult:
             result = Run(spec, resolver.inputs.load(spec), observer, uploader).start()
             for problem in uploader.finish():
                 observer.warned(problem)
-    for warning in result.warnings:
-        logging.getLogger("toolkit").warning(warning)
     return RunResult(**vars(result))

@@ -22,7 +22,7 @@ from toolkit.data.adoption import adopted
 from toolkit.data.dataset import Split
 from toolkit.data.rules import following
 from toolkit.errors import UserError, under
-from toolkit.storage.given_data import with_own_copy
+from toolkit.storage.given_data import relocated
 from toolkit.storage.stored_run import StoredRun
 from toolkit.system.memory import within_memory
 from toolkit.tracking.lookup import find_run
@@ -54,7 +54,7 @@ class InputCache:
     def load(self, spec: RunSpec) -> RunInputs:
         earlier, spec = (
             spec.trainer.init_from,
-            replace(spec, data=with_own_copy(spec.data, self.folder)),
+            replace(spec, data=relocated(spec.data, self.folder)),
         )
         with spec.code.scope(spec.data), from_where_it_started(spec):
             with under("trainer.init_from"):

@@ -27,7 +27,7 @@ from toolkit.nn import Module
 from toolkit.settings import Config, differences
 from toolkit.storage import RunFolder, RunRecord
 from toolkit.storage.checkpoint import Checkpoint
-from toolkit.storage.given_data import with_own_copy
+from toolkit.storage.given_data import relocated
 from toolkit.storage.stored_run import StoredRun
 from toolkit.system.files import shown
 from toolkit.tracking.lookup import store_of
@@ -82,7 +82,7 @@ def init_from_command(run: StoredRun) -> str:
 def stored_spec(run: StoredRun, config: Config) -> RunSpec:
     """The spec of a config that comes from this run, and has the run's trust and directory."""
     origin: Config = {"directory": run.record.directory, "data_rules": run.record.data_rules}
-    config = config | {"data": with_own_copy(config["data"], run.folder.path)}
+    config = config | {"data": relocated(config["data"], run.folder.path)}
     return RunSpec.from_config(config, code=run.code, **origin)
 
 

@@ -37,10 +37,12 @@ def write_data(data: Any, folder: Path) -> DataFile:
             return DataFile(_write_dataset(data, folder / "dataset.npz"), "dataset")
         if _is_table(data):
             return DataFile(_write_table(_columns_of(data), folder / "frame.parquet"), "table")
-        if not (isinstance(data, tuple) and len(data) == 2):
+        if not (isinstance(data, tuple | list) and len(data) == 2):
             hint = " For a file, set data.path." if isinstance(data, str | Path) else ""
             raise UserError(f"expected {_KINDS}, got {type(data).__name__}.{hint}")
         x, y = data
+        if not hasattr(x, "__len__") or hasattr(x, "toarray"):
+            raise UserError(f"expected a table or a dense array as x, got {type(x).__name__}.")
         if np.ndim(y) == 0 or len(y) != len(x):
             raise UserError(f"x has {len(x):,} examples, and y has shape {np.shape(y)}.")
         if _is_table(x):
@@ -108,12 +110,17 @@ def _plain_labels(y: Any) -> Array:
     targets = np.asarray(y)
     if targets.dtype != object:
         return targets
-    import pandas as pd
-
-    if (gaps := pd.isna(targets)).any():
-        raise UserError(f"y has no value in row {np.nonzero(gaps)[0][0]}. Fill or drop it.")
+    require_complete(targets)
     typed = np.array(targets.tolist())
     return typed.astype(str) if typed.dtype == object else typed
+
+
+def require_complete(y: Array) -> None:
+    """Refuse targets with a gap."""
+    import pandas as pd
+
+    if (gaps := pd.isna(y)).any():
+        raise UserError(f"y has no value in row {np.nonzero(gaps)[0][0]}. Fill or drop it.")
 
 
 def _write_dataset(data: Dataset, path: Path) -> Path:

@@ -1,10 +1,12 @@
 """`resolve`: from overrides to a validated `RunSpec`, before anything of the run exists."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from toolkit.backend.settings import GPU_KEYS
@@ -25,6 +27,7 @@ from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError, redacted
 from toolkit.losses.forms import FORMS
 from toolkit.runner.run_names import run_name
 from toolkit.settings import Config
+from toolkit.storage.given_data import relocated
 from toolkit.tracking.store import Store
 
 _STUDY_SECTIONS = ("sweep", "study")
@@ -177,6 +180,8 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
     tracking = replace(tracking, uri=tracking.uri and redacted(tracking.uri))
     store = store if tracking.enabled else None
     data = _for_loss(_for_model(spec, draft.overrides), spec.loss)
+    if os.path.exists(experiment := draft.choices.get("experiment", "")):
+        data = relocated(data, Path(experiment))
     return replace(spec, data=data, tracking=tracking, store=store, data_rules=data_rules)
 
 

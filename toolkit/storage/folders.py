@@ -14,7 +14,7 @@ from toolkit.errors import DamagedFileError, UserError
 from toolkit.settings import Config
 from toolkit.storage.config_file import read_config
 from toolkit.storage.formats import read_json, write_json
-from toolkit.storage.given_data import GIVEN_DATA
+from toolkit.storage.given_data import GIVEN_DATA, holds_only_given_data
 from toolkit.storage.journal import last_line
 from toolkit.storage.locks import is_locked, locked
 from toolkit.storage.owner import Owner, is_beating, may_be_alive, owning
@@ -288,7 +288,7 @@ def claim_folder(name: str, key: str) -> Path:
 
 def _is_empty(path: Path) -> bool:
     """Whether a folder has nothing but the data that Python has put there for its run."""
-    return all(each.name == GIVEN_DATA for each in path.iterdir())
+    return all(map(holds_only_given_data, path.iterdir()))
 
 
 def _in_use(path: Path, key: str = "") -> UserError:
