@@ -4,10 +4,12 @@ Python callers get the range checks through `checked`. Config values go through 
 checks the type as well.
 """
 
+import contextlib
 import functools
 import inspect
 import json
 import numbers
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +25,7 @@ R = TypeVar("R")
 _UNIONS = (typing.Union, types.UnionType)
 _LISTS = (list, tuple, Sequence)
 _MAPPINGS = (dict, Mapping)
+_NUMBER = re.compile(r"[-+]?(\d{1,99}(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 _WORDING = {
     bool: "true or false",
     int: "a whole number",
@@ -49,10 +52,14 @@ def conform(value: Any, annotation: Any, key: str) -> Any:
     """A config value as the annotated type: 1e5 becomes an int and 1 a float. Others are refused.
 
     An annotation that YAML cannot express, such as a class of the user's, accepts anything.
+    Text is read as a number or a boolean where it would be refused as text, since that is all
+    that an environment variable can hold.
     """
     try:
         return _convert(value, annotation)
     except _MismatchError:
+        with contextlib.suppress(_MismatchError):
+            return _convert(_decoded(value), annotation)
         raise _refusal(value, annotation, key) from None
 
 
@@ -74,7 +81,10 @@ def range_checker(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]],
             if name in ranges and isinstance(value, numbers.Real) and not ranges[name].holds(value):
                 raise UserError(f"expected {ranges[name].wording}, got {value}.", name)
             if name in ranges and isinstance(value, str | None):
-                conform(value, annotated[name], name)
+                try:
+                    _convert(value, annotated[name])
+                except _MismatchError:
+                    raise _refusal(value, annotated[name], name) from None
 
     return check
 
@@ -140,6 +150,19 @@ def _convert(value: Any, annotation: Any) -> Any:
     if origin is Callable:
         return _require(value, callable(value))
     return _convert_scalar(value, annotation)
+
+
+def _decoded(value: Any) -> Any:
+    """A value with each text that spells a number or a boolean replaced by that."""
+    if isinstance(value, dict):
+        return {name: _decoded(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if not isinstance(value, str):
+        return value
+    if _NUMBER.fullmatch(text := value.strip().lower()):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return {"true": True, "false": False}.get(text, value)
 
 
 def _item_type(annotation: Any) -> Any:
