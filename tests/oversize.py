@@ -28,7 +28,8 @@ from toolkit.cli import running, studies
 from toolkit.cli.commands import train
 from toolkit.cli.main import main
 from toolkit.config.components import locate
-from toolkit.config.compose import Composer, Draft
+from toolkit.config.compose import Composer
+from toolkit.config.draft import Draft
 from toolkit.config.schema import StudySettings, SweepSettings, TrackingSettings, TrainerSettings
 from toolkit.data.augmentation import Augmentation
 from toolkit.settings import annotations

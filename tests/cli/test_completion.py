@@ -21,7 +21,7 @@ from toolkit.cli.main import main
         ("predict outputs/", "outputs/first/\n"),
         ("predict run --tr", "--trust-code\n"),
         ("export run --checkpoint ", "best last\n"),
-        ("compare --", "--help --config-dir\n"),
+        ("compare --", "--help --config-dir --trust-code\n"),
         ("--m", "--multirun\n"),
         ("help pre", "predict\n"),
         ("data=table data.dr", "data.drop=\n"),

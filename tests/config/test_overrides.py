@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from tests.runner.small import FEW
 from tests.runner.stopped import run_until
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse, parse_sweep
@@ -72,3 +73,50 @@ def test_only_a_command_that_takes_the_flag_says_to_add_it(says, train):
     run_until(5)
     others = [says(2, *words, "seed=0,1") for words in (["resume", "run"], ["lr-find"])]
     assert [text for text in (str(caught.value), *others) if "-m" in text] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("~model.dropout=0.5", "model.dropout is 0.0 and not 0.5"),
+        ("~model.hidden=[1]", "and not [1]"),
+        ("~model.hidden.0=1", "and not 1"),
+        ("~trainer.patience=5", "trainer.patience is 30 and not 5"),
+        ("~scheduler=constant", "scheduler is cosine and not constant"),
+    ],
+)
+def test_a_deletion_checks_the_value_that_it_names(refusal, line, message):
+    assert message in refusal("trainer.patience=${trainer.epochs}", line)
+
+
+def test_a_deletion_with_the_right_value_deletes(resolve):
+    lines = "trainer.patience=${trainer.epochs}", "~trainer.patience=30", "model.hidden=[4,5]"
+    spec = resolve(*lines, "~model.hidden.0=4", "debug=profile", "~debug=profile").spec
+    assert (spec.trainer.patience, spec.model["hidden"], spec.trainer.profile) == (None, [5], False)
+    resolve("data=reverse", *FEW, "~model=transformer")  # The data has chosen that model.
+
+
+def test_a_variable_gives_a_number_where_one_is_wanted_and_else_its_text(resolve, monkeypatch):
+    typed = {
+        "seed": "3",
+        "optimizer.lr": "1e-2",
+        "optimizer.weight_decay": ".5",
+        "optimizer.clip_norm": "2",
+        "optimizer.adam.b2": "0.9",
+        "data.val_fraction": "0.25",
+        "model.dropout": "0.1",
+        "model.hidden.0": "7",
+        "loss.label_smoothing": "0.1",
+        "scheduler.final": "0.2",
+        "backend.threads": "1",
+        "backend.fused": "false",
+        "trainer.steps": "1e2",
+        "augment.mixup": "0.2",
+        "tracking.name": "007",
+    }
+    for number, text in enumerate(typed.values()):
+        monkeypatch.setenv(f"V{number}", text)
+    lines = [f"{key}=${{oc.env:V{number}}}" for number, key in enumerate(typed)]
+    lines[-1] = "hydra.job.name=" + lines[-1].partition("=")[2]
+    expected = resolve(*(f"{key}={text}" for key, text in typed.items())).config
+    assert resolve(*lines).config == expected | {"hydra": {"job": {"name": "007"}}}

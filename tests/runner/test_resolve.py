@@ -97,7 +97,7 @@ def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice
         ("optimizer:\n\tlr: 1", "not tabs"),
         ("epochs: 1", "Did you mean 'trainer.epochs'?"),
         ("loss: {delta: 1}", "belongs to loss=huber"),
-        ("hydra: {sweeper: {params: {seed: '1,2'}}}", "hydra.sweeper.params.seed would have no"),
+        ("hydra: {sweeper: {params: {seed: '1,2'}}}", "hydra.sweeper.params is for toolkit -m"),
         ("defaults: [override /optimizer: sgdd]", "Did you mean 'sgd'?"),
         ("seed: 1\ntrainer: [", "mine.yaml, line"),
         ("seed: 1\nseed: 2", "duplicate key"),

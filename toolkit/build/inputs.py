@@ -53,7 +53,9 @@ class InputCache:
             with under("trainer.init_from"):
                 initial = None if earlier is None else self._initial(earlier)
             key = json.dumps(
-                [data_source(spec).config, earlier, spec.data_rules], sort_keys=True, default=str
+                [data_source(spec).config, earlier, spec.data_rules, spec.hydra.env_set],
+                sort_keys=True,
+                default=str,
             )
             data = self._datasets.pop(key) if key in self._datasets else load_data(spec, initial)
         self._datasets[key] = data

@@ -1,11 +1,12 @@
 """The spec of a run: all that is needed to build it, as data."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from toolkit.backend.settings import BackendSettings
 from toolkit.config.components import read_section
+from toolkit.config.hydra_keys.settings import JobSettings
 from toolkit.config.schema import TrackingSettings, TrainerSettings
 from toolkit.config.trust import CodeAccess
 from toolkit.data.augmentation import Augmentation
@@ -46,6 +47,8 @@ class RunSpec:
     trainer: TrainerSettings
     augment: Augmentation
     tracking: TrackingSettings
+    hydra: JobSettings = field(default_factory=JobSettings)
+    """What Hydra's keys ask of it. config.yaml has this section only if they ask anything."""
 
     # The rest says how the run is carried out. It is not in config.yaml.
     name: str = ""
@@ -59,6 +62,8 @@ class RunSpec:
     """Where it is uploaded to. Unlike `tracking.uri`, this keeps its credentials."""
     folder: str = ""
     """The value of `hydra.run.dir`."""
+    is_trial: bool = False
+    """Whether a sweep is running it, and so calls the callbacks."""
     directory: str = ""
     """The working directory of the command that first started it, if that was another one."""
     data_rules: int = LATEST
@@ -71,13 +76,16 @@ class RunSpec:
         values: Config = {key: config.get(key) for key in ("choices", *SECTIONS)}
         values |= {key: read_section(kind, config, key) for key, kind in _TYPED.items()}
         values["seed"] = conform(values["seed"], int, "seed")
-        return cls(**values, **context)
+        values["hydra"] = job = JobSettings.from_config(config.get("hydra"))
+        code = replace(context.pop("code", CodeAccess()), environment=tuple(job.env_set.items()))
+        return cls(**values, code=code, **context)
 
     def to_config(self) -> Config:
         """The content of config.yaml."""
         config = {key: getattr(self, key) for key in ("choices", *SECTIONS)}
         config |= {key: asdict(config[key]) for key in _TYPED}
-        return config | {"augment": self.augment.in_use}
+        config["augment"] = self.augment.in_use
+        return config | ({"hydra": own} if (own := self.hydra.to_config()) else {})
 
     def examples_at_once(self, count: int) -> int:
         """The size of a micro-batch on one rank, given the number of training examples."""
@@ -87,7 +95,9 @@ class RunSpec:
     @property
     def identity(self) -> str:
         """A text that is the same for specs that would train the same."""
-        settings = {k: x for k, x in self.to_config().items() if k not in ("tracking", "choices")}
+        idle = ("tracking", "choices", "hydra")
+        settings = {key: x for key, x in self.to_config().items() if key not in idle}
+        settings |= {"env_set": self.hydra.env_set} if self.hydra.env_set else {}
         # A parameter goes to the first group that matches it, so their order counts.
         groups = list(self.optimizer.get("groups", ()))
         return json.dumps([settings, groups], sort_keys=True, default=str)

@@ -53,10 +53,21 @@ class Parser(argparse.ArgumentParser):
         """Take any number of words, which the help shows as `form`."""
         self.add_argument(name, nargs="*", metavar=form, default=[], help=text)
 
-    def config_dir(self) -> None:
+    def composing(self) -> None:
+        """Add the flags of a command that composes a config."""
         self.add_argument(
             "-cd", "--config-dir", metavar="DIR", help="another folder of config files"
         )
+        add_trust_flag(self)
+
+
+def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+    """Add --trust-code to a command that composes a config."""
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="let a run that is named as the experiment bring its hydra.callbacks and env_set",
+    )
 
 
 def parse_flags(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:

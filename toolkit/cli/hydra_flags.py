@@ -25,7 +25,7 @@ def show(parser: argparse.ArgumentParser, flags: argparse.Namespace, composer: C
         raise UserError("--cfg and --info show one run. Leave -m out, and give each key one value.")
     if flags.cfg or flags.info:
         defaults = _defaults(flags.overrides, composer)
-        composer = Composer(composer.primary, composer.config_dir, defaults)
+        composer = Composer(composer.primary, composer.config_dir, defaults, composer.trust_code)
     with HydraApp.of(composer) as hydra:
         if flags.cfg:
             with _without_credentials():
@@ -59,7 +59,7 @@ def _defaults(lines: list[str], composer: Composer) -> dict[str, str]:
     """The choices that follow from the data. A config that is not complete is still shown."""
     from toolkit.runner.resolve import Resolver
 
-    overrides = [parse(line) for line in lines if not line.startswith("hydra")]
+    overrides = [parse(line) for line in lines]
     composer.draft(overrides)
     resolver = Resolver(composer)
     try:

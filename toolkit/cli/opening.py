@@ -56,13 +56,13 @@ def chosen_run(name: str) -> RunFolder:
         raise UserError(f"{name} has no best run yet. Finish it, or name one of its trials.")
     record = found.read(SweepRecord)
     if record.comparison and (summary := found.read_summary())["verdict"]:
-        return RunFolder(found.path / str(typical_run(summary)))
+        return found.run_of(typical_run(summary))
     if record.kind == "sweep" and any("data" in x for x in found.read_summary()["settings"]):
         raise UserError(
             f"{name} has a best run for each of several data sets. Name one of its trials, such "
-            f"as {shown(found.path / str(state.best))}."
+            f"as {shown(found.run_of(state.best).path)}."
         )
-    return RunFolder(found.path / str(state.best))
+    return found.run_of(state.best)
 
 
 def take_backend(flags: argparse.Namespace) -> None:

@@ -21,13 +21,14 @@ def study_command(
     usual = "\n".join(f"  {key:<22}{text}" for key, text in {**keys, **_SHARED_KEYS}.items())
     parser = Parser(kind, description, epilog=f"usual settings:\n{usual}\n\nExample: {example}")
     parser.words("as for training, and study.… and sweep.…")
-    parser.config_dir()
+    parser.composing()
     parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     flags = parse_flags(parser, arguments)
     with Uploader() as uploader:
         if "tracking.enabled=false" not in flags.overrides:
             uploader.start()
-        return run_study(kind, flags.overrides, Composer(config_dir=flags.config_dir), uploader)
+        composer = Composer(config_dir=flags.config_dir, trust_code=flags.trust_code)
+        return run_study(kind, flags.overrides, composer, uploader)
 
 
 def run_study(kind: str, lines: Sequence[str], composer: Composer, uploader: Uploader) -> int:

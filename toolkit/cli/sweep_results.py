@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from toolkit.cli.printing import Printer, Rows, number
-from toolkit.config.trust import names_own_code
+from toolkit.config.trust import names_own_code, sets_variables
 from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.storage.sweep_records import (
     CandidateRow,
@@ -69,7 +69,7 @@ def _files(folder: SweepFolder, summary: Summary) -> Rows:
         candidate = summary["trials"][best]["candidate"]
         data = next(x.get("data") for x in summary["settings"] if best in x["trials"])
         whose = f", of {candidate}, by validation" if candidate else f", on {data}" * bool(data)
-        rows.insert(0, ("best run", f"{shown(folder.path / str(best))}{whose}"))
+        rows.insert(0, ("best run", f"{shown(folder.run_of(best).path)}{whose}"))
     return rows
 
 
@@ -82,10 +82,11 @@ def _commands(folder: SweepFolder, summary: Summary) -> Rows:
     command = command_of(summary["trials"][summary["best"]], record)
     if not (verdict and verdict.get("recommended")):
         return [("best", command)] if summary["kind"] != "compare" else []
-    trust = " --trust-code" * names_own_code(folder.read_trial(summary["best"]).yaml)
+    best = folder.read_trial(summary["best"]).yaml
+    trust, for_variables = (" --trust-code" * has(best) for has in (names_own_code, sets_variables))
     rows = [
         ("train", command),
-        ("or", f"toolkit experiment={quoted(folder.path / RECOMMENDED)}"),
+        ("or", f"toolkit experiment={quoted(folder.path / RECOMMENDED)}{for_variables}"),
         ("refit", f"toolkit refit {quoted(folder.path)}{trust}"),
     ]
     advice = None if verdict["chosen_afterwards"] else verdict["advice"]

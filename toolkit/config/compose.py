@@ -4,102 +4,40 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import IConfigRepository
-from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.defaults_list import Overrides, create_defaults_list
 from hydra.core.default_element import ResultDefault
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.utils import JobRuntime, setup_globals
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from toolkit.config import arithmetic
-from toolkit.config.merge import overlay, overridden
+from toolkit.config.draft import Draft, HydraFiles
+from toolkit.config.hydra_errors import CHOICE_IN_FILE, as_user_errors
+from toolkit.config.merge import overlay, overridden, with_flat_params
 from toolkit.config.overrides import Override, parse
 from toolkit.config.presets import Presets
-from toolkit.config.search_path import Repository, option_for, search_path
-from toolkit.config.stored_config import STORED, without_choices
-from toolkit.errors import UnusedKeyError, UserError, nearest, suggest
+from toolkit.config.search_path import Repository, is_stored, option_for, search_path
+from toolkit.config.stored_config import COMPONENTS, STORED, without_choices
+from toolkit.errors import UserError, suggest
 from toolkit.settings import Config, dotted, spelled
 
-COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 GROUPS = (*COMPONENTS, "experiment", "debug")
-LAUNCHER_KEYS = ("hydra/launcher", "hydra.launcher")
-FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 Choices = Mapping[str, str]
+_LAUNCHER, _CALLBACKS = "hydra/launcher", "hydra/callbacks"
 _DEFAULTS = {"data": "digits", "model": "mlp", "loss": "cross_entropy", "scheduler": "cosine"}
 _BACKENDS = ("numpy", "cupy")
 _DATA_FOR_LOSS = {"ctc": "digit_lines"} | dict.fromkeys(
     ("poisson", "tweedie", "quantile", "gaussian_nll"), "diabetes"
 )
-_BRACKETS = "Inside ${…}, put brackets in quotes and powers as **, as in ${calc:'sqrt(2)**-8'}."
-_CHOICE_IN_FILE = (
-    "In a file, an option is chosen under `defaults:`, with a line like `- override /{}: {}`."
-)
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A composed config that has not been validated. Its interpolations are still unresolved."""
-
-    config: Config
-    choices: dict[str, str]
-    hydra: DictConfig
-    """Hydra's own config. It is shared with other drafts, and is still without the overrides."""
-    overrides: Sequence[Override]
-    unchosen: frozenset[str] = frozenset()
-    """The groups that have their default option, since nothing chose one."""
-
-    def as_omegaconf(self) -> DictConfig:
-        """The whole config as Hydra would give it to a job, with its `hydra` node."""
-        with _as_user_errors():
-            whole = OmegaConf.create(self.config)
-            whole.hydra = self.hydra  # This copies it.
-            texts = [x.text.replace("${", "{") for x in self.overrides if not x.is_under("hydra")]
-            whole.hydra.overrides.task = texts
-            whole.hydra.job.override_dirname = ",".join(sorted(texts))
-            for each in self.overrides:
-                if each.is_under("hydra"):
-                    OmegaConf.update(whole, each.key, each.value)
-        return whole
-
-    def resolved(self, without: Collection[str] = ()) -> Config:
-        """The config with its interpolations resolved, but for the sections that are not wanted."""
-        wanted = {key: value for key, value in self.config.items() if key not in without}
-        if "${" not in repr(wanted):
-            return wanted
-        with self._resolving() as whole:
-            nodes = {key: whole[key] for key in wanted}
-            return {
-                key: _plain(node, resolve=True) if OmegaConf.is_config(node) else node
-                for key, node in nodes.items()
-            }
-
-    def folder(self, key: str) -> str:
-        """The value of one of the `FOLDER_KEYS`. It refuses an override of the other one."""
-        for each in self.overrides:
-            if each.key in FOLDER_KEYS and each.key != key:
-                kind = "sweeps and studies" if each.key == "hydra.sweep.dir" else "single runs"
-                raise UserError(f"is for {kind}. Use {key}.", each.key)
-        with self._resolving() as whole:
-            return str(OmegaConf.select(whole, key))
-
-    @contextmanager
-    def _resolving(self) -> Iterator[DictConfig]:
-        whole = self.as_omegaconf()
-        with _as_user_errors():
-            HydraConfig.instance().set_config(whole)  # For ${hydra:...}.
-            yield whole
 
 
 class Composer(ConfigLoaderImpl):
@@ -107,6 +45,7 @@ class Composer(ConfigLoaderImpl):
     overrides are then set on plain dicts.
 
     `shown_defaults` takes the place of `draft`'s `defaults` for Hydra's own flags, such as --cfg.
+    With `trust_code`, a run that is named as the experiment brings its callbacks and variables.
     """
 
     def __init__(
@@ -114,6 +53,7 @@ class Composer(ConfigLoaderImpl):
         primary: str = "toolkit",
         config_dir: str | None = None,
         shown_defaults: Choices | None = None,
+        trust_code: bool = False,
     ) -> None:
         setup_globals()
         arithmetic.register()
@@ -122,31 +62,42 @@ class Composer(ConfigLoaderImpl):
         super().__init__(search_path(config_dir))
         self.repository, self.primary = Repository(self.config_search_path), primary
         self.config_dir = None if config_dir is None else str(Path(config_dir).resolve())
-        self.shown_defaults = shown_defaults
+        self.shown_defaults, self.trust_code = shown_defaults, trust_code
         self._composed = functools.cache(self._compose)
-        self._choices = functools.cache(self._choose)
+        self._listed = functools.cache(self._list)
         self.layers = functools.cache(self._layers)
         self.presets: Presets = functools.cache(self._preset)
 
     def draft(self, overrides: Sequence[Override], defaults: Choices | None = None) -> Draft:
-        """Compose a config. `defaults` has the option to take for a group that nothing chooses."""
+        """Compose a config. `defaults` has the option to take for a group that nothing chooses.
+
+        Without them the options are not final, so `~key=value` deletes whatever value it finds.
+        """
+        if defaults is None:
+            overrides = [replace(each, expected=None) for each in overrides]
         defaults = {**_DEFAULTS, **(defaults or {})}
-        picks = {each.key: each for each in overrides if self._is_group(each.key)}
-        values = [x for x in overrides if x.key not in picks and not x.is_under("hydra")]
+        picks = {each.key: each for each in overrides if self.is_group(each.key)}
+        values = [each for each in overrides if each.key not in picks]
+        for each in picks.values():
+            if each.expected is not None:
+                self._require_chosen(each, [x for x in overrides if x is not each], defaults)
         lines = tuple(filter(None, (self._choice_line(each, defaults) for each in picks.values())))
-        with _as_user_errors():
+        with as_user_errors():
             chosen = self._choices(lines)
             defaults["data"] = _DATA_FOR_LOSS.get(chosen.get("loss", ""), "digits")
             lines += tuple(f"{group}={x}" for group, x in defaults.items() if not chosen.get(group))
-            config, hydra = self._composed(lines, tuple(defaults.items()))
-        made = _plain(hydra.runtime.choices)
+            config, files = self._composed(lines, tuple(defaults.items()))
+        made = _plain(files.defaults.runtime.choices)
         choices = {group: name for group in GROUPS if (name := made.get(group))}
         named = picks["experiment"].value if "experiment" in picks else None
         if isinstance(named, list) or (named is not None and self._file(str(named))):
             choices["experiment"] = spelled(named)
         unchosen = frozenset(group for group in defaults if not chosen.get(group))
         config, choices = self._with_named_backend(config, choices, "backend" in picks)
-        return Draft(overridden(config, values), choices, hydra, overrides, unchosen)
+        config = overridden(config | {"hydra": files.values}, values)
+        _check_layer(own := {"hydra": config.pop("hydra", None)})
+        hydra = with_flat_params(own["hydra"] or {})
+        return Draft(config, choices, files, hydra, overrides, unchosen)
 
     def load_configuration(
         self, config_name: str | None, overrides: list[str], *_: Any, **__: Any
@@ -165,6 +116,11 @@ class Composer(ConfigLoaderImpl):
         is_file = group == "experiment" and self._file(name) is not None
         return is_file or self.repository.config_exists(f"{group}/{_option(name, group)}")
 
+    def is_group(self, key: str) -> bool:
+        """Whether an override of this key chooses a file."""
+        is_nested = "/" in key and (key.startswith("hydra/") or self.repository.group_exists(key))
+        return key in GROUPS or is_nested
+
     def _preset(self, group: str, name: str) -> Config:
         """One option's settings, for a component that is named inside another."""
         whole: dict[str, Config] = functools.reduce(overlay, self.layers(group, name))
@@ -173,7 +129,7 @@ class Composer(ConfigLoaderImpl):
     def _layers(self, group: str, name: str) -> list[Config]:
         """The files of an option: those in its defaults list, and then its own."""
         self._require_option(group, name, "")
-        with _as_user_errors(), warnings.catch_warnings():
+        with as_user_errors(), warnings.catch_warnings():
             # Hydra takes the option for a primary config, of which alone it asks a `_self_`.
             warnings.filterwarnings("ignore", ".*missing `_self_`")
             listed = create_defaults_list(self.repository, f"{group}/{name}", [], False, False)
@@ -199,15 +155,20 @@ class Composer(ConfigLoaderImpl):
             "backend": name
         }
 
-    def _is_group(self, key: str) -> bool:
-        return key in GROUPS or ("/" in key and self.repository.group_exists(key))
+    def _require_chosen(self, removal: Override, others: list[Override], defaults: Choices) -> None:
+        """Refuse `~group=option` if the group has another option."""
+        draft = self.draft(others, defaults)
+        made = _plain(draft.files.defaults.runtime.choices) | draft.choices
+        removal.require_expected(made.get(removal.key))
 
     def _choice_line(self, override: Override, defaults: Choices) -> str | None:
         """The override as Hydra takes it. A null stands for the group's default."""
         group, name = override.key, override.value
         if name is None and group in (*defaults, "experiment", "debug"):
             return f"{group}='{defaults[group]}'" if group in defaults else None
-        if group == "experiment" and isinstance(name, list) and name:
+        if group == _CALLBACKS and not name:
+            return f"{group}=[]"
+        if group in ("experiment", _CALLBACKS) and isinstance(name, list) and name:
             return f"{group}=[{','.join(self._quoted_option(group, each) for each in name)}]"
         return f"{group}={self._quoted_option(group, name)}"
 
@@ -235,28 +196,37 @@ class Composer(ConfigLoaderImpl):
                 hint = f"For a file, write data=table data.path={name} data.target=COLUMN."
             elif group in ("data", "model", "loss", "scheduler") and os.path.isfile(f"{module}.py"):
                 hint = f"For your own code in {module}.py, write {group}._target_={module}.NAME."
-            elif group == "hydra/launcher" and name.startswith(("joblib", "submitit")):
+            elif group == _LAUNCHER and name.startswith(("joblib", "submitit")):
                 hint = f"Install it: pip install hydra-{name.partition('_')[0]}-launcher"
+            elif group == "hydra/sweeper":
+                hint = "For a search, use toolkit tune."
             elif group == "scheduler" and name.lower() == "none":
                 hint = "For a rate that never changes, write scheduler=constant."
             raise UserError(f"there is no {group} '{name}'. {hint}", key)
 
-    def _choose(self, lines: tuple[str, ...]) -> dict[str, Any]:
-        listed = self.compute_defaults_list(self.primary, list(lines), RunMode.RUN)
-        return dict(listed.overrides.known_choices)
+    def _list(self, lines: tuple[str, ...]) -> Overrides:
+        return self.compute_defaults_list(self.primary, list(lines), RunMode.RUN).overrides
+
+    def _choices(self, lines: tuple[str, ...]) -> dict[str, Any]:
+        return self._listed(lines).known_choices
 
     def _compose(
         self, lines: tuple[str, ...], defaults: tuple[tuple[str, str], ...]
-    ) -> tuple[Config, DictConfig]:
+    ) -> tuple[Config, HydraFiles]:
         """The job's config and Hydra's own, for one set of choices."""
 
         def replaced_groups(experiment: str) -> set[str]:
             own, now = self._choices((f"experiment='{experiment}'",)), self._choices(lines)
-            return {x for x in COMPONENTS if (own.get(x) or dict(defaults).get(x)) != now.get(x)}
+            stale = {x for x in COMPONENTS if (own.get(x) or dict(defaults).get(x)) != now.get(x)}
+            return stale if own[_LAUNCHER] in ("basic", now[_LAUNCHER]) else {*stale, _LAUNCHER}
 
         merger = _Merger(self, replaced_groups)
         whole = merger.load_configuration(self.primary, list(lines), RunMode.RUN)
-        return {key: value for key, value in _plain(whole).items() if key != "hydra"}, whole.hydra
+        picked = self._listed(lines).override_choices
+        groups = {group: name for group, name in picked.items() if group.startswith("hydra/")}
+        untrusted = frozenset(() if self.trust_code else merger.stored_keys)
+        files = HydraFiles(whole.hydra, merger.hydra, groups, untrusted)
+        return {key: value for key, value in _plain(whole).items() if key != "hydra"}, files
 
 
 class _Merger(ConfigLoaderImpl):
@@ -264,16 +234,20 @@ class _Merger(ConfigLoaderImpl):
 
     An experiment's settings for a group are left out if the group is among its `replaced_groups`:
     those that now have another option than the one that the experiment was written for.
+    What the files say of Hydra's keys is kept apart in `hydra`, with the `stored_keys` among them
+    that come from the folder of a run or a sweep.
     """
 
     def __init__(self, composer: Composer, replaced_groups: Callable[[str], set[str]]) -> None:
         self.config_search_path, self.repository = composer.config_search_path, composer.repository
         self._replaced_groups = replaced_groups
+        self.hydra: Config = {}
+        self.stored_keys: set[str] = set()
 
     def _compose_config_from_defaults_list(
         self, defaults: list[ResultDefault], repo: IConfigRepository
     ) -> DictConfig:
-        hydras = [each for each in defaults if (each.config_path or "").startswith("hydra/")]
+        hydras = [each for each in defaults if _is_hydras(each.config_path or "", repo)]
         whole = super()._compose_config_from_defaults_list(hydras, repo)
         config: Config = {}
         for default in defaults:
@@ -284,9 +258,24 @@ class _Merger(ConfigLoaderImpl):
                 if layer.pop(STORED, False):
                     config = without_choices(config, stale)
                 _check_layer(layer)
+                if own := with_flat_params(layer.get("hydra") or {}):
+                    # Hydra has read the search path already, and refuses it in other files.
+                    dropped = {"searchpath", *(["launcher"] if _LAUNCHER in stale else [])}
+                    layer["hydra"] = {key: x for key, x in own.items() if key not in dropped}
+                if own and group == "experiment" and is_stored(name):
+                    self.stored_keys |= dotted({"hydra": own}).keys()
                 config = overlay(config, {key: x for key, x in layer.items() if key not in stale})
+        self.hydra = config.pop("hydra", None) or {}
         whole.merge_with(config)
         return whole
+
+
+def _is_hydras(path: str, repository: IConfigRepository) -> bool:
+    """Whether a file is Hydra's own or a launcher's, which has the types of its settings."""
+    if not path.startswith("hydra/"):
+        return False
+    loaded = repository.load_config(path)
+    return path.startswith(f"{_LAUNCHER}/") or (loaded is not None and loaded.provider == "hydra")
 
 
 def _option(name: str, group: str) -> str:
@@ -296,63 +285,16 @@ def _option(name: str, group: str) -> str:
 
 
 def _check_layer(layer: Config) -> None:
-    """Refuse what a file means as a choice, and those keys of Hydra's that would do nothing."""
+    """Refuse what a file means as a choice, and a `hydra` that is no section."""
     for group in GROUPS:
         value = layer.get(group)
         if isinstance(value, str) and re.fullmatch(r"[\w/-]+", value):
             problem = f"expected a mapping of settings, got '{value}'."
-            raise UserError(f"{problem} {_CHOICE_IN_FILE.format(group, value)}", group)
-    for key, value in dotted({"hydra": layer.get("hydra") or {}}).items():
-        is_read = key in FOLDER_KEYS or key.startswith(("hydra.searchpath", "hydra.launcher"))
-        if value not in (None, []) and not is_read:
-            raise UserError(
-                f"would have no effect. Of Hydra's keys, only {' and '.join(FOLDER_KEYS)} do.", key
-            )
+            raise UserError(f"{problem} {CHOICE_IN_FILE.format(group, value)}", group)
+    if not isinstance(hydra := layer.get("hydra") or {}, dict):
+        raise UserError(f"expected a mapping of settings, got {hydra!r}.", "hydra")
 
 
-def _plain(node: Any, resolve: bool = False) -> Config:
-    config: Any = OmegaConf.to_container(node, resolve=resolve)
+def _plain(node: Any) -> Config:
+    config: Any = OmegaConf.to_container(node)
     return config  # type: ignore[no-any-return]
-
-
-@contextmanager
-def _as_user_errors() -> Iterator[None]:
-    """Turn the exceptions of Hydra and OmegaConf into one-line user errors."""
-    try:
-        yield
-    except MissingConfigException as error:
-        name = (error.missing_cfg_file or "").rpartition("/")[2]
-        hint = f" {suggest(name, error.options)}" if error.options else ""
-        raise UserError(_worded(str(error).splitlines()[0]) + hint) from error
-    except RecursionError as error:
-        problem = (
-            "a file includes itself through its defaults list, or a value is nested too deeply"
-        )
-        raise UserError(f"{problem}. Remove that.") from error
-    except OmegaConfBaseException as error:
-        if missing := re.search(r"Missing mandatory value: (\S+)", str(error)):
-            problem = "is required. Set it on the command line or in an experiment."
-            raise UserError(problem, missing[1]) from error
-        kind = UnusedKeyError if isinstance(error, AttributeError | KeyError) else UserError
-        # OmegaConf puts this before the message of a resolver.
-        problem = re.sub(
-            r"^\w+ raised while resolving interpolation: (?=cannot calc|')", "", str(error)
-        )
-        hint = f" {_BRACKETS}" if problem.startswith("token recognition") else ""
-        raise kind(f"{problem.splitlines()[0]}.{hint}", str(error.full_key or "")) from error
-    except (HydraException, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
-        raise UserError(_worded(str(error) or str(error.__cause__))) from error
-
-
-def _worded(message: str) -> str:
-    """Hydra's message on one line, with the line that a faulty defaults list needs."""
-    message = " ".join(message.split()).rstrip(".")
-    # Hydra's own advice leaves out the slash, without which an experiment's override fails.
-    message = message.partition(". To override a value use")[0] + "."
-    if wrong := re.search(r"(?:not override '|values for |not \w+ 'experiment/)([^'.]+)", message):
-        named = (nearest(word, GROUPS) for word in re.findall(r"\w+", wrong[1]))
-        if group := next((each for each in named if each not in (None, "experiment")), None):
-            return f"{message} {_CHOICE_IN_FILE.format(group, 'NAME')}"
-    return message

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
@@ -10,7 +11,9 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from toolkit.config.compose import Composer, Draft
+from toolkit.config.compose import Composer
+from toolkit.config.draft import Draft
+from toolkit.config.hydra_errors import as_user_errors
 from toolkit.errors import UserError, suggest
 
 
@@ -41,6 +44,10 @@ class HydraApp(Hydra):
             section = package.partition(".")[0]
             hint = "Leave -p out to see all." if section in shown else suggest(section, shown)
             raise UserError(f"nothing is set at '{package}'. {hint}", "--package")
+
+    def show_cfg(self, *arguments: Any, **options: Any) -> None:
+        with as_user_errors():
+            super().show_cfg(*arguments, **options)
 
     def shell_completion(self, config_name: str | None, overrides: list[str]) -> None:
         try:

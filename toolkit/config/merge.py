@@ -4,9 +4,12 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit.config.overrides import Override
+from omegaconf import OmegaConf
+
+from toolkit.config.hydra_errors import as_user_errors
+from toolkit.config.overrides import PARAMS, Override, is_hydras
 from toolkit.errors import UserError
-from toolkit.settings import Config
+from toolkit.settings import Config, dotted, spelled
 
 _LENGTHS = ("epochs", "steps")
 
@@ -46,6 +49,26 @@ def overridden(config: Mapping[str, Any], overrides: list[Override]) -> Config:
     return result
 
 
+def with_flat_params(hydra: Config) -> Config:
+    """The section `hydra`, with `hydra.sweeper.params` as the text of each dotted key."""
+    sweeper = hydra.get("sweeper")
+    if not isinstance(sweeper, dict) or (params := sweeper.get("params")) is None:
+        return hydra
+    if not isinstance(params, dict):
+        raise UserError(f"expected a mapping such as {{seed: '0,1'}}, got {params!r}.", PARAMS)
+    for key, value in (params := dotted(params)).items():
+        if is_hydras(key):
+            raise UserError("Hydra's own keys cannot be swept. Set it outright.", f"{PARAMS}.{key}")
+        if isinstance(value, list):
+            whole = spelled(value)
+            raise UserError(
+                f"is a list. Write '{whole[1:-1]}' to sweep over its items, or '{whole}' for one "
+                "value, each with its quotes.",
+                f"{PARAMS}.{key}",
+            )
+    return hydra | {"sweeper": sweeper | {"params": {k: spelled(x) for k, x in params.items()}}}
+
+
 def _keep_lengths(config: Config, given: set[str]) -> None:
     """Clear whichever of `trainer.epochs` and `trainer.steps` is not among those `given`."""
     if given and isinstance(config["trainer"], dict):
@@ -53,7 +76,7 @@ def _keep_lengths(config: Config, given: set[str]) -> None:
 
 
 def _apply(config: Config, override: Override) -> None:
-    *parents, last = override.key.split(".")
+    *parents, last = override.path
     node: Any = config
     for depth, name in enumerate(parents):
         key = _key_in(node, name, override)
@@ -71,6 +94,10 @@ def _apply(config: Config, override: Override) -> None:
     if override.deletes:
         if isinstance(node, dict) and key not in node:
             raise UserError("there is no such key to delete.", override.key)
+        if override.expected is not None and "${" in repr(node[key]):
+            with as_user_errors():
+                node[key] = OmegaConf.select(OmegaConf.create(config), override.key)
+        override.require_expected(node[key])
         del node[key]
     elif isinstance(node, list):
         node[key] = copy.deepcopy(override.value)

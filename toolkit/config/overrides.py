@@ -12,9 +12,11 @@ from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 from hydra.errors import HydraException
 
 from toolkit.errors import SeveralValuesError, UserError
+from toolkit.settings import spelled
 from toolkit.settings.limits import require_shallow
 
 MAX_TRIALS = 10_000
+PARAMS = "hydra.sweeper.params"
 
 # The user's own words. A column may be called `true`, `007` or `Body Mass (g)`.
 _NAMES = (
@@ -24,7 +26,7 @@ _NAMES = (
 )
 _PATHS = (
     *("data.path", "data.val_path", "data.test_path", "trainer.init_from"),
-    *("tracking.uri", "hydra.run.dir", "hydra.sweep.dir"),
+    *("tracking.uri", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name"),
 )
 _NAME_LISTS = (
     *("data.drop", "data.keep", "data.numeric", "data.categorical", "data.dates"),
@@ -49,10 +51,41 @@ class Override:
     value: Any
     text: str
     deletes: bool = False
+    expected: Any = None
+    """Of `~key=value`: the value that the key must have."""
 
     def is_under(self, *keys: str) -> bool:
         """Whether it sets one of the keys, or anything below one."""
-        return any(self.key == key or self.key.startswith(f"{key}.") for key in keys)
+        return is_under(self.key, *keys)
+
+    @property
+    def is_hydras(self) -> bool:
+        return is_hydras(self.key)
+
+    @property
+    def path(self) -> list[str]:
+        """The parts of its key. A parameter of a sweep is itself a key, and stays whole."""
+        is_param = self.key.startswith(f"{PARAMS}.")
+        return self.key.split(".", PARAMS.count(".") + 1 if is_param else -1)
+
+    def require_expected(self, found: Any) -> None:
+        """Refuse to delete a value that is not the expected one."""
+        if self.expected is not None and found != self.expected:
+            raise UserError(
+                f"is {spelled(found)} and not {spelled(self.expected)}, so it is not deleted. To "
+                f"delete any value, write ~{self.key}.",
+                self.key,
+            )
+
+
+def is_under(key: str, *sections: str) -> bool:
+    """Whether a dotted key is one of these, or lies below one."""
+    return any(key == each or key.startswith(f"{each}.") for each in sections)
+
+
+def is_hydras(line: str) -> bool:
+    """Whether an override, or a key, is for one of Hydra's own keys or groups."""
+    return bool(re.match(r"[+~]*hydra([./=]|$)", line))
 
 
 def parse(line: str) -> Override:
@@ -91,7 +124,12 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
     is_literal = key in _NAMES + _PATHS + _NAME_LISTS
     require_shallow(key, "" if is_literal else raw or "")
     if sign == "~":
-        return [Override(key, None, line, deletes=True)]
+        expected = None if raw is None else parse(f"{key}={raw}").value
+        return [Override(key, None, line, deletes=True, expected=expected)]
+    if key.startswith(f"{PARAMS}."):  # Its value is read when the sweep takes it as an override.
+        return [
+            Override(key, _unquoted(raw) if re.fullmatch(_QUOTED, raw) else raw, f"{key}={raw}")
+        ]
     if is_literal:
         items = _ITEM.findall(raw) if sweeping and raw != "," else [raw]
         return [Override(key, _literal(key, item), f"{key}={item}") for item in items]
@@ -156,8 +194,10 @@ def _literal(key: str, raw: str) -> Any:
         return None
     if key in _NAME_LISTS:
         inner = raw[1:-1] if raw.startswith("[") and raw.endswith("]") else raw
-        return [_escaped(_unquoted(item.strip())) for item in _ITEM.findall(inner) if item.strip()]
-    return _unquoted(raw) if key in _PATHS else _escaped(_unquoted(raw))
+        return [escaped(_unquoted(item.strip())) for item in _ITEM.findall(inner) if item.strip()]
+    if key == "tracking.name":  # It may be made of Hydra's keys, such as a trial's number.
+        return re.sub(r"(?<!\\)\\(?=\$\{hydra[:.])", "", escaped(_unquoted(raw)))
+    return _unquoted(raw) if key in _PATHS else escaped(_unquoted(raw))
 
 
 def _unquoted(text: str) -> str:
@@ -165,6 +205,10 @@ def _unquoted(text: str) -> str:
     return text[1:-1].replace("\\" + text[0], text[0]) if quoted else text
 
 
-def _escaped(text: str) -> str:
-    """`text` with `${` escaped, since a name is never an interpolation."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+def escaped(value: Any) -> Any:
+    """A value with each `${` in its texts escaped, so that none is an interpolation."""
+    if isinstance(value, dict):
+        return {key: escaped(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -39,7 +39,7 @@ class ProjectSource(ConfigSource):
         group, _, rest = config_path.partition("/")
         experiments = [Path(self.path, "experiments", rest)] if group == "experiment" else []
         if experiments and rest.startswith(_BY_PATH):
-            return [Path(os.fsdecode(bytes.fromhex(Path(rest).stem.removeprefix(_BY_PATH))))]
+            return [_file_of(rest)]
         return [*experiments, Path(self.path, "conf", config_path)]
 
     def _files(self, config_path: str) -> Iterator[Path]:
@@ -77,6 +77,19 @@ class ProjectSource(ConfigSource):
         return sorted(names)
 
 
+class ExtraSource(ProjectSource):
+    """The folder of --config-dir: a project's, or as in Hydra one that holds the groups itself."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "config-dir"
+
+    def _places(self, config_path: str) -> list[Path]:
+        is_by_path = config_path.startswith(f"experiment/{_BY_PATH}")
+        own = [] if is_by_path else [Path(self.path, config_path)]
+        return [*own, *super()._places(config_path)]
+
+
 class Repository(ConfigRepository):
     """Hydra's store of config files, with a cache: Hydra alone parses each several times a run."""
 
@@ -89,9 +102,6 @@ class Repository(ConfigRepository):
         elif not is_hydras and isinstance(source, ProjectSource):
             content = source.file(config_path).read_bytes()
         else:
-            if source and source.scheme() == "file":  # From --config-dir.
-                file = Path(source.path, source._normalize_file_name(config_path))
-                require_modest_yaml(file.read_text("utf-8", "replace"), file)
             return super().load_config(config_path)
         key = source.provider, source.path, config_path
         if key not in _PARSED or _PARSED[key][0] != content:
@@ -108,19 +118,30 @@ class Repository(ConfigRepository):
 
 def option_for(file: Path) -> str:
     """The experiment's name for a file at any path, whose dots and slashes Hydra would read."""
-    return _BY_PATH + os.fsencode(file.resolve()).hex()
+    return _BY_PATH + os.fsencode(file.parent.resolve() / file.name).hex()
+
+
+def is_stored(option: str) -> bool:
+    """Whether an experiment is a file in the folder of a run or a sweep, which may be anyone's."""
+    folders = _file_of(option).parents if option.startswith(_BY_PATH) else ()
+    return any(os.path.isfile(x / name) for x in folders for name in ("run.json", "sweep.json"))
+
+
+def _file_of(option: str) -> Path:
+    return Path(os.fsdecode(bytes.fromhex(Path(option).stem.removeprefix(_BY_PATH))))
 
 
 def search_path(extra: str | None = None) -> ConfigSearchPathImpl:
     """The places to look in, in order: `extra`, the working directory, and the built-in files."""
     plugins = Plugins.instance().discover(SearchPathPlugin)
-    SourcesRegistry.instance().register(ProjectSource)
+    for source in (ProjectSource, ExtraSource):
+        SourcesRegistry.instance().register(source)
     path = ConfigSearchPathImpl()
     path.append("hydra", "pkg://hydra.conf")
     if extra is not None:
         if not Path(extra).is_dir():
             raise UserError(f"there is no folder '{extra}'.", "--config-dir")
-        path.append("command-line", f"file://{Path(extra).resolve()}")
+        path.append("command-line", f"config-dir://{Path(extra).resolve()}")
     path.append("user", f"project://{Path.cwd()}")
     path.append("main", f"project://{BUILT_IN}")
     for plugin in plugins:

@@ -1,20 +1,19 @@
 """A run's own config.yaml as an experiment file."""
 
-import re
 from collections.abc import Callable, Collection
-from typing import Any
 
+from toolkit.config.overrides import escaped
 from toolkit.settings import Config
 
 STORED = "_stored_"
 """The key that marks an experiment as one whose sections are complete."""
 
-_COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
+COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 
 
 def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
     """The experiment that repeats a run. Of its choices, it makes those whose option `exists`."""
-    config = _literal(config)
+    config = escaped(config)
     choices, backend = config.pop("choices"), config.get("backend", {})
     del config["format"]
     # These are records of where the run was carried out, and of the study that it was part of.
@@ -25,6 +24,8 @@ def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
         backend.pop(key, None)
     for key in ("thresholds", "score_test"):
         config.get("trainer", {}).pop(key, None)
+    if isinstance(hydra := config.get("hydra"), dict) and isinstance(hydra.get("job"), dict):
+        hydra["job"].pop("config_name", None)
     # The model chose these, and another one would choose otherwise.
     data = config.get("data", {})
     if choices.get("model") in ("tabular", "tabm") and data.get("one_hot") is False:
@@ -35,7 +36,7 @@ def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
         data["max_levels"] = (
             Choices.max_levels if data["max_levels"] == MAX_LEVELS else data["max_levels"]
         )
-    options = {x: choices[x] for x in _COMPONENTS if exists(f"{x}/{choices.get(x)}")}
+    options = {x: choices[x] for x in COMPONENTS if exists(f"{x}/{choices.get(x)}")}
     defaults = [{f"override /{group}": name} for group, name in options.items()]
     return {"defaults": defaults, STORED: True, **config}
 
@@ -47,12 +48,3 @@ def without_choices(config: Config, kept: Collection[str]) -> Config:
     if "optimizer" not in kept:
         config["optimizer"] = config["optimizer"] | {"groups": {}}
     return config
-
-
-def _literal(value: Any) -> Any:
-    """A stored value with `${` escaped, since it has been resolved already."""
-    if isinstance(value, dict):
-        return {key: _literal(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_literal, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

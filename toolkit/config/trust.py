@@ -1,6 +1,7 @@
 """Which code a config may name, and where it is imported from. A stored config may be anyone's."""
 
 import functools
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -20,10 +21,14 @@ _SCOPE: ContextVar[tuple[bool, list[str]] | None] = ContextVar("code", default=N
 
 @dataclass(frozen=True)
 class CodeAccess:
-    """Permission to import the user's own code, and the further `folders` in which to find it."""
+    """Permission to import the user's own code, and the further `folders` in which to find it.
+
+    That code runs with the variables of `environment`, which need the same trust.
+    """
 
     trusted: bool = True
     folders: tuple[str, ...] = ()
+    environment: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def stored_in(cls, code: Path, trusted: bool) -> "CodeAccess":
@@ -45,7 +50,8 @@ class CodeAccess:
             _extend_path(self.folders, added)
             for target in targets_in(config):
                 allow_import(target)
-            yield
+            with _variables_set(dict(self.environment)):
+                yield
         finally:
             _SCOPE.reset(token)
             if outer is None:
@@ -58,11 +64,20 @@ def allow_import(target: str) -> None:
     if target in built_in_targets() or (scope := _SCOPE.get()) is None:
         return
     if not scope[0]:
-        raise UserError(
-            f"this run names code that is not built in: {target}. If you trust the run, add "
-            "--trust-code (in Python, trust_code=True)."
-        )
+        raise untrusted_error(f"names code that is not built in: {target}")
     _extend_path([str(Path.cwd())], scope[1])
+
+
+def require_trust(key: str) -> None:
+    """Refuse a setting that can run code, unless the open scopes are trusted."""
+    if (scope := _SCOPE.get()) is not None and not scope[0]:
+        raise untrusted_error(f"sets {key}")
+
+
+def untrusted_error(fact: str) -> UserError:
+    return UserError(
+        f"this run {fact}. If you trust the run, add --trust-code (in Python, trust_code=True)."
+    )
 
 
 def targets_in(node: Any) -> Iterator[str]:
@@ -76,7 +91,13 @@ def targets_in(node: Any) -> Iterator[str]:
 
 def names_own_code(config_yaml: str) -> bool:
     """Whether a config, as text, seems to need --trust-code. `allow_import` is what decides."""
-    return not built_in_targets().issuperset(_TARGET.findall(config_yaml))
+    is_built_in = built_in_targets().issuperset(_TARGET.findall(config_yaml))
+    return not is_built_in or sets_variables(config_yaml)
+
+
+def sets_variables(config_yaml: str) -> bool:
+    """Whether a config, as text, seems to have `hydra.job.env_set`."""
+    return "\n    env_set:\n" in config_yaml
 
 
 @functools.cache
@@ -91,6 +112,20 @@ def built_in_targets() -> frozenset[str]:
     named = (target for text in presets for target in _TARGET.findall(text))
     layers = (name for name in nn.__all__ if isinstance(getattr(nn, name), type))
     return frozenset([*named, *(f"toolkit.nn.{name}" for name in layers)])
+
+
+@contextmanager
+def _variables_set(variables: dict[str, str]) -> Iterator[None]:
+    if variables:
+        require_trust("hydra.job.env_set")
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    try:
+        os.environ.update(variables)
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _extend_path(folders: Iterable[str], added: list[str]) -> None:

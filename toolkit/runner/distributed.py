@@ -50,7 +50,8 @@ def lead(
     with spec.code.scope(spec.to_config()):
         if (ranks := world()).size == 1:
             return work(trainer, observer)
-        theirs = replace(spec, store=None, code=CodeAccess(folders=tuple(sys.path)))
+        code = CodeAccess(folders=tuple(sys.path), environment=spec.code.environment)
+        theirs = replace(spec, store=None, code=code)
         resumed = (trainer.checkpoint(), trainer.snapshots.best) if trainer.step else None
         ranks.tell(_Order(work, theirs, inputs.initial, inputs.terms, inputs.data.digest, resumed))
         with ranks.together():

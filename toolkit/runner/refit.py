@@ -8,6 +8,7 @@ from toolkit.build.spec import RunSpec
 from toolkit.build.stored import changed_config, data_changes, stored_spec, terms_of, with_store
 from toolkit.build.validate import validate
 from toolkit.config.compose import Composer
+from toolkit.config.hydra_keys.rules import changes_nothing
 from toolkit.config.overrides import Override
 from toolkit.config.schema import TrainerSettings
 from toolkit.data.batches import batches_in
@@ -33,6 +34,7 @@ def refit_spec(run: StoredRun, overrides: Sequence[Override]) -> tuple[RunSpec, 
     With no rows to validate on, it follows the same schedule for as many epochs as the best
     checkpoint took, and takes over that checkpoint's calibration.
     """
+    overrides = [each for each in overrides if not changes_nothing(each)]
     for each in overrides:
         if not each.is_under(*_CHANGEABLE):
             raise UserError("a refit keeps the run's settings. Leave it out.", each.key)

@@ -10,6 +10,7 @@ from toolkit.build.inputs import RunInputs
 from toolkit.build.parts import total_steps
 from toolkit.build.spec import RunSpec
 from toolkit.build.stored import data_changes, reopen
+from toolkit.config.hydra_keys.rules import require_only
 from toolkit.config.overrides import Override
 from toolkit.errors import Stopped, UserError
 from toolkit.runner.distributed import lead
@@ -108,13 +109,16 @@ class _Comparison(Observer):
 
 def replay(stored: StoredRun, overrides: Sequence[Override], observer: Observer) -> Replay:
     """Train the run again, and compare each loss, each journal line and the result with its own."""
-    (spec, inputs), result = reopen(stored, overrides), stored.folder.current_result()
+    require_only(overrides)
+    spec, inputs = reopen(stored, [each for each in overrides if not each.is_hydras])
+    result = stored.folder.current_result()
     comparison = _Comparison(stored, result.steps if result.status in ENDED else 0, observer)
     if not comparison.end:
         command = f"toolkit resume {quoted(stored.folder.path)}"
         raise UserError(f"{shown(stored.folder.path)} has no step on record. Go on with: {command}")
     changes, spec = _changes(stored, spec, inputs), _without_clock(spec, inputs, result)
-    run = Run(spec, inputs, observer)
+    # Callbacks would write into the run's folder.
+    run = Run(replace(spec, hydra=replace(spec.hydra, callbacks={})), inputs, observer)
     run.announce()
     with stopping_gently(observer.aborted) as comparison.stop:
         again = lead(Trainer.fit, spec, inputs, run.trainer, comparison)

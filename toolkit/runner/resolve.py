@@ -16,7 +16,10 @@ from toolkit.build.spec import SECTIONS, RunSpec
 from toolkit.build.validate import validate
 from toolkit.config.by_size import ANY_SIZE, follows_size, sized
 from toolkit.config.components import require_known
-from toolkit.config.compose import FOLDER_KEYS, GROUPS, LAUNCHER_KEYS, Composer, Draft
+from toolkit.config.compose import GROUPS, Composer
+from toolkit.config.draft import Draft
+from toolkit.config.hydra_keys.callbacks import check_callbacks
+from toolkit.config.hydra_keys.modes import require_single_run
 from toolkit.config.overrides import Override
 from toolkit.data.numeric.tokens import TokenPreparation
 from toolkit.data.rules import LATEST
@@ -52,8 +55,9 @@ class Resolver:
     def resolve(self, overrides: Sequence[Override]) -> RunSpec:
         """Compose, validate and check shapes for a single run, which must use every override."""
         for each in overrides:
-            if each.is_under(*_STUDY_SECTIONS, *LAUNCHER_KEYS):
+            if each.is_under(*_STUDY_SECTIONS):
                 raise UserError("is for toolkit -m, toolkit tune or toolkit compare.", each.key)
+        require_single_run(self.composer.draft(overrides))
         spec, draft, used, unused = self.resolve_trial(overrides)
         self.refuse_unused(list(unused.values()), used)
         return replace(spec, folder=draft.folder("hydra.run.dir"))
@@ -98,8 +102,8 @@ class Resolver:
         }
 
     def _resolve(self, overrides: list[Override]) -> Resolution:
-        require_known([each.key for each in overrides if each.key.startswith("hydra")], FOLDER_KEYS)
         draft = self.composer.draft(overrides, self.defaults(overrides))
+        check_callbacks(draft.job.callbacks)
         spec = self._sized(draft)
         spec = replace(spec, data=data_source(spec).config, choices=self._choices(spec))
         spec, chain = validate(spec, self.inputs.load(spec))
@@ -166,13 +170,14 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
     require_known(config, dict.fromkeys([*SECTIONS, *GROUPS, *_STUDY_SECTIONS]))
     if misplaced := sorted(config.keys() - {*SECTIONS, *_STUDY_SECTIONS}):
         raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
-    spec = RunSpec.from_config(dict.fromkeys(SECTIONS) | config | {"choices": draft.choices})
+    rest = {"choices": draft.choices, "hydra": draft.job.to_config()}
+    spec = RunSpec.from_config(dict.fromkeys(SECTIONS) | config | rest)
     if "ranks" in config["backend"]:
         raise UserError("is a record. Choose the number with mpiexec -n.", "backend.ranks")
     for key in GPU_KEYS if spec.backend.name != "cupy" else ():
         if key in config["backend"]:
             raise UnknownKeyError(f"backend.{key}")
-    tracking = spec.tracking
+    tracking = replace(spec.tracking, name=spec.tracking.name or spec.hydra.name)
     store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
     tracking = replace(tracking, uri=tracking.uri and redacted(tracking.uri))
     store = store if tracking.enabled else None

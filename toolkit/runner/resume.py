@@ -13,6 +13,7 @@ from toolkit.build.spec import RunSpec
 from toolkit.build.stored import data_changes, init_from_command, reopen
 from toolkit.config.components import read_section
 from toolkit.config.compose import Composer
+from toolkit.config.hydra_keys.rules import RUN_DIR, require_only
 from toolkit.config.merge import overridden
 from toolkit.config.overrides import Override
 from toolkit.config.schema import TrainerSettings
@@ -50,8 +51,9 @@ def resume(
     folder = stored.folder
     folder.require_idle()
     lengths = [each for each in overrides if each.key in _LENGTHS]
-    folders = [each for each in overrides if each.is_under("hydra")]
-    spec, inputs = reopen(stored, [each for each in overrides if each not in lengths])
+    require_only(overrides, RUN_DIR)
+    folders = [each for each in overrides if each.key == RUN_DIR]
+    spec, inputs = reopen(stored, [x for x in overrides if x not in lengths and not x.is_hydras])
     if changed := data_changes(stored, spec, inputs.data):
         raise UserError(
             f"the data has changed since this run: {changed}. Put the original back, or name "

@@ -14,6 +14,7 @@ import numpy as np
 from toolkit.build.inputs import RunInputs
 from toolkit.build.spec import RunSpec
 from toolkit.build.trainer import build
+from toolkit.config.hydra_keys.callbacks import JobDescription, callbacks_of
 from toolkit.config.trust import built_in_targets, targets_in
 from toolkit.errors import Stopped, redacted
 from toolkit.runner.distributed import Work, lead
@@ -56,6 +57,7 @@ class Run:
     ) -> None:
         self.spec, self.inputs, self.trainer = spec, inputs, build(spec, inputs)
         self.observer, self._uploader, self._work = observer, uploader, work
+        self._callbacks = callbacks_of({} if spec.is_trial else spec.hydra.callbacks, spec.code)
 
     def start(self, command: str = "train", path: Path | None = None, **links: Any) -> Result:
         """Train in a new folder, by default `spec.folder`. See `write_records` for the rest."""
@@ -71,10 +73,16 @@ class Run:
 
         A signal raises `Stopped`, once the step is done and the checkpoint written.
         """
+        if self._callbacks is None:
+            return self._train(folder, new)
+        lines = folder.read(RunRecord).overrides
+        job = JobDescription(self.spec.to_config(), lines, folder.path)
+        return self._callbacks.run(job, lambda: self._train(folder, new))
+
+    def _train(self, folder: RunFolder, new: bool) -> Result:
         spec, uploader = self.spec, self._uploader
-        again = resume_command(
-            folder.path, bool({*targets_in(spec.to_config())} - built_in_targets())
-        )
+        has_own_code = bool({*targets_in(spec.to_config())} - built_in_targets())
+        again = resume_command(folder.path, has_own_code or spec.hydra.needs_trust)
         with stopping_gently(self.observer.aborted) as stop:
             if uploader:
                 leave_note(folder.path, spec.store)

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, fields, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar, cast
 
 from toolkit.errors import DamagedFileError, UserError
@@ -30,6 +30,13 @@ _FIRST_FILES = (
     *("code", "checkpoints", "config.yaml", "data.json", "losses.bin", "result.json"),
     *("plans", "state.json", "tasks"),
 )
+# What a sweep keeps beside its trials.
+_SWEEP_FILES = (
+    *(*_FIRST_FILES, RunRecord.FILE, SweepRecord.FILE, "comparison.json", "mlflow.json"),
+    *("summary.json", "trials.csv", "report.html", "recommended.yaml"),
+)
+_NAME_BYTES = 255
+_LINKED = "a link leads from there out of the sweep"
 _LOCK_SECONDS = 0.5
 _TRIALS_IN_A_FILE = 100
 
@@ -181,13 +188,30 @@ class RunFolder(Folder):
 
 
 class SweepFolder(Folder):
-    """The folder of a sweep or a study. Its trials are run folders, named by their numbers."""
+    """The folder of a sweep or a study. Its trials are run folders, by default numbered."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._subdirs: list[str | None] = []
 
     def exists(self) -> bool:
         return os.path.isfile(self.path / SweepRecord.FILE)
 
-    def run_of(self, trial: Trial) -> RunFolder:
-        return RunFolder(self.path / str(trial.number))
+    def run_of(self, trial: Trial | int) -> RunFolder:
+        """The folder of a trial, or of the trial with this number. It never lies outside."""
+        if isinstance(trial, Trial):
+            number, subdir = trial.number, trial.subdir
+        else:
+            if trial >= len(self._subdirs):
+                self._subdirs = [each.subdir for each in self.read_trials()]
+            number, subdir = trial, self._subdirs[trial] if trial < len(self._subdirs) else None
+        if subdir is None:
+            return RunFolder(self.path / str(number))
+        fault = subdir_fault(str(subdir))
+        if fault or not (self.path / subdir).resolve().is_relative_to(self.path.resolve()):
+            problem = f"trial {number} has the folder '{subdir}', and {fault or _LINKED}"
+            raise DamagedFileError(self.path / "plans", problem)
+        return RunFolder(self.path / subdir)
 
     def task(self, name: str) -> "SweepFolder":
         """The task's folder of this name, in a benchmark."""
@@ -243,6 +267,25 @@ class SweepFolder(Folder):
         if not trials or any(each.number != k for k, each in enumerate(trials, first)):
             raise DamagedFileError(path, "its trials are misnumbered")
         return trials
+
+
+def sweep_around(run: Folder) -> SweepFolder | None:
+    """The sweep in which a trial's folder lies, at whatever depth."""
+    return next(filter(SweepFolder.exists, map(SweepFolder, run.path.absolute().parents)), None)
+
+
+def subdir_fault(name: str) -> str:
+    """Why a trial cannot have this path within its sweep's folder, or nothing if it can."""
+    parts = (path := PurePosixPath(name)).parts
+    if path.is_absolute() or ".." in parts or not parts:
+        return "that is not inside the sweep's folder"
+    if parts[0] in _SWEEP_FILES:
+        return f"the sweep needs the name {parts[0]} itself"
+    if any(each.startswith(".") or each == "mlartifacts" for each in parts):
+        return "no command looks for runs in a hidden folder or in mlartifacts"
+    if "\0" in name or any(len(os.fsencode(each)) > _NAME_BYTES for each in parts):
+        return f"a folder's name has at most {_NAME_BYTES} bytes, and no NUL"
+    return ""
 
 
 def _parsed(kind: type[R], content: Any, path: Path) -> R:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NotRequired, TypedDict
 
+from toolkit.config.hydra_keys.settings import MultirunSettings
 from toolkit.config.schema import StudySettings, SweepSettings
 from toolkit.settings import Config
 from toolkit.storage.config_file import from_yaml, to_yaml
@@ -80,6 +81,8 @@ class SweepRecord(Invocation):
     tasks: dict[str, str] | None = None
     """Of a benchmark: the name of each task's folder, which holds a comparison."""
     task: TaskPlace | None = None
+    hydra: MultirunSettings | None = None
+    """What Hydra's keys ask of the whole sweep, if anything."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +122,7 @@ class Trial(JsonRecord):
     `stage` is grid, tune or confirm. Trials with one `setting` differ in `repeat` alone.
     `overrides` are those that it uses, and `point` is what a search chose for it. `split` is
     the number of its outer split in a comparison. In a grid over several data sets, `data` has the
-    overrides that choose its own.
+    overrides that choose its own. `subdir` is its folder in the sweep's, if that is not its number.
     """
 
     number: int
@@ -137,6 +140,7 @@ class Trial(JsonRecord):
     point: dict[str, str] = field(default_factory=dict)
     split: int | None = None
     data: str | None = None
+    subdir: str | None = None
 
     @property
     def config(self) -> Config:
@@ -176,6 +180,7 @@ class TrialRow(TypedDict):
     error: str | None
     overrides: list[str]
     metrics: dict[str, float]
+    subdir: NotRequired[str]
     split: NotRequired[int]
     task: NotRequired[str]
 

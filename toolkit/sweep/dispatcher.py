@@ -3,20 +3,23 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from toolkit.build.inputs import from_where_it_started
 from toolkit.build.trainer import build
-from toolkit.config.launcher import Launcher
+from toolkit.config.hydra_keys.callbacks import HydraCallbacks
+from toolkit.config.hydra_keys.launcher import Launcher
 from toolkit.config.schema import SweepSettings
 from toolkit.config.trust import names_own_code
 from toolkit.runner.resolve import Resolver
 from toolkit.runner.signals import StopRequest
 from toolkit.storage import ENDED, Result, SweepRecord, Trial
 from toolkit.sweep.executors.worker import Progress, SweepContext, load_trial
+from toolkit.sweep.numbering import needs_numbering, numbered
 from toolkit.sweep.results import result_of
-from toolkit.sweep.trials import with_baselines, with_threads
+from toolkit.sweep.trials import TrialFactory, with_baselines, with_threads
 from toolkit.tracking.store import Store
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
@@ -49,6 +52,7 @@ class Execution:
     store: Store | None
     trusted: bool = True
     new: bool = False
+    callbacks: HydraCallbacks | None = None
 
 
 @dataclass
@@ -61,6 +65,13 @@ class OpenSweep:
     def __post_init__(self) -> None:
         self.folder = self.context.folder
         self.record, self.trials = self.folder.read(SweepRecord), self.folder.read_trials()
+
+    @contextmanager
+    def factory(self) -> Iterator[TrialFactory]:
+        """The maker of further trials, with the sweep's trust and directory."""
+        context = self.context
+        with context.code.scope(), from_where_it_started(context.spec_of(self.trials[0])):
+            yield TrialFactory(self.how.resolver, context.trusted)
 
 
 @dataclass
@@ -78,6 +89,10 @@ class Dispatcher(OpenSweep):
 
     def add(self, trials: Sequence[Trial]) -> list[Trial]:
         """Store further trials, and return them with their numbers."""
+        subdir = self.record.hydra.subdir if self.record.hydra else None
+        if needs_numbering(trials, subdir):
+            with self.factory() as factory:
+                trials = numbered(trials, factory, subdir, self.trials, self.observer.warned)
         trials = with_threads(trials, self.record.threads)
         if self.record.study.baselines:
             trials = with_baselines(trials, self.trials, self.record.kind)

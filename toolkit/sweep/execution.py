@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from toolkit.config.hydra_keys.callbacks import JobDescription
 from toolkit.config.trust import names_own_code
 from toolkit.errors import Stopped, UserError
 from toolkit.runner.resolve import Resolver
@@ -41,7 +42,8 @@ _DRIVERS = {"sweep": drive_grid, "tune": drive_tuning, "compare": drive_comparis
 
 def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Uploader) -> Result:
     """Run the sweep in its held folder. The status is `failed` if any trial failed."""
-    record, context = folder.read(SweepRecord), context_of(folder, how.trusted)
+    record = folder.read(SweepRecord)
+    context = replace(context_of(folder, how.trusted), callbacks=how.callbacks)
     begin(folder, how, uploader)
     executor = _executor(context, record, how)
     dispatcher = Dispatcher(context, how, executor, observer, uploader)
@@ -64,6 +66,15 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
         dispatcher.upload(best := dispatcher.trials[summary["best"]])
         uploader.hurry(folder.run_of(best).path)
     return Result(folder.path, status)
+
+
+def multirun_events(folder: SweepFolder, how: Execution) -> contextlib.AbstractContextManager[None]:
+    """A block whose start and end the callbacks hear of, with the config of the first trial."""
+    if how.callbacks is None:
+        return contextlib.nullcontext()
+    first = next(iter(folder.tasks().values()), folder).read_trial(0)
+    lines = folder.read(SweepRecord).overrides
+    return how.callbacks.multirun(JobDescription(first.config, lines, folder.path))
 
 
 def begin(folder: SweepFolder, how: Execution, uploader: Uploader) -> None:

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from toolkit.build.inputs import from_where_it_started
 from toolkit.config.components import read_section
-from toolkit.config.overrides import parse
+from toolkit.config.hydra_keys.modes import require_shared
+from toolkit.config.hydra_keys.rules import CONTROL_KEYS, SWEEP_KEYS
+from toolkit.config.overrides import is_under, parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import UserError
 from toolkit.runner.resolve import Resolver
@@ -24,6 +26,11 @@ _GROWING = {"tune": ("study.trials",), "compare": ("study.seeds", "study.trials"
 
 def key_of(line: str) -> str:
     return line.lstrip("+").partition("=")[0]
+
+
+def for_trials(lines: Sequence[str]) -> list[str]:
+    """A study's overrides, less those that say how it is run."""
+    return [x for x in lines if not is_under(key_of(x).lstrip("~"), "sweep", *CONTROL_KEYS)]
 
 
 def extend(lines: Sequence[str], sweep: OpenSweep) -> None:
@@ -112,7 +119,7 @@ def _settled_anew(
     resolver: Resolver,
 ) -> SweepRecord:
     """The record with its new candidates and their spaces. All else must come out as before."""
-    stored = [line for line in earlier if not key_of(line).startswith(("hydra", "sweep."))]
+    stored = for_trials(earlier)
     if not context.trusted:
         require_no_interpolation(stored)
     first = context.spec_of(context.folder.read_trial(0))
@@ -124,6 +131,7 @@ def _settled_anew(
         request = Request.read("compare", merged_lines([*lists], stored, lines), resolver.composer)
         _require_listed(record, request)
         design = settle_comparison(request, factory := TrialFactory(resolver, context.trusted))
+        require_shared(request.draft, factory.drafts.values(), SWEEP_KEYS)
     before, now = record.comparison, design.comparison
     assert before
     assert now

@@ -6,9 +6,13 @@ from typing import Any
 
 from toolkit.backend.cuda.runtime import gpus, require_gpu
 from toolkit.build.parts import NO_BASELINES
-from toolkit.config.launcher import Launcher
+from toolkit.config.hydra_keys.launcher import Launcher
+from toolkit.config.hydra_keys.modes import require_shared
+from toolkit.config.hydra_keys.rules import SUBDIR, SWEEP_DIR
+from toolkit.config.hydra_keys.settings import MultirunSettings
 from toolkit.config.trust import names_own_code, targets_in
 from toolkit.errors import UserError, under
+from toolkit.settings import conform
 from toolkit.storage import (
     SweepFolder,
     SweepRecord,
@@ -19,6 +23,7 @@ from toolkit.storage.provenance import save_sources
 from toolkit.sweep.compare.design import design_comparison
 from toolkit.sweep.design import Design, sweep_record
 from toolkit.sweep.grid import design_grid
+from toolkit.sweep.numbering import numbered
 from toolkit.sweep.request import Request
 from toolkit.sweep.trials import TrialFactory, with_baselines, with_threads
 from toolkit.sweep.tune import design_tuning
@@ -37,25 +42,35 @@ class PlannedSweep:
     lines: Sequence[str]
     design: Design
     factory: TrialFactory
+    hydra: MultirunSettings
     workers: int
     threads: int | None
 
     @classmethod
     def of(
-        cls, request: Request, lines: Sequence[str], factory: TrialFactory, launcher: Launcher
+        cls,
+        request: Request,
+        lines: Sequence[str],
+        factory: TrialFactory,
+        launcher: Launcher,
+        hydra: MultirunSettings | None = None,
     ) -> "PlannedSweep":
+        """The plan for a request. A task that is added to a benchmark gets its `hydra`."""
         design = _DESIGNERS[request.kind](request, factory)
+        require_shared(request.draft, factory.drafts.values())
+        hydra = hydra or _multirun_settings(request, factory, launcher)
+        design = replace(design, trials=numbered(design.trials, factory, hydra.subdir))
         request = _with_usual_baselines(request, factory)
-        return cls(
-            request, lines, design, factory, *_share_machine(request, design, factory, launcher)
-        )
+        machine = _share_machine(request, design, factory, launcher)
+        return cls(request, lines, design, factory, hydra, *machine)
 
     def claim_folder(self) -> SweepFolder:
         """Make the folder that `hydra.sweep.dir` names."""
         request, resolver = self.request, self.factory.resolver
         defaults = resolver.defaults(self.factory.first.used)
         draft = resolver.composer.draft([*request.fixed, *request.controls], defaults)
-        return SweepFolder(claim_folder(draft.folder("hydra.sweep.dir"), "hydra.sweep.dir"))
+        draft = draft.with_hydra({"sweep": {"dir": request.draft.given.get(SWEEP_DIR)}})
+        return SweepFolder(claim_folder(draft.folder(SWEEP_DIR), SWEEP_DIR))
 
     def store(self, folder: SweepFolder, **fields: Any) -> SweepRecord:
         """Write the sweep into a held folder, with other values for some `fields` of its record."""
@@ -64,6 +79,7 @@ class PlannedSweep:
         rest = vars(save_sources(own, folder.code)) | {
             "workers": self.workers,
             "threads": self.threads,
+            "hydra": None if self.hydra == MultirunSettings() else self.hydra,
         }
         trials = with_threads(design.trials, self.threads)
         folder.write_trials(
@@ -73,6 +89,15 @@ class PlannedSweep:
         record = replace(sweep_record(request, self.lines, design, self.factory, **rest), **fields)
         folder.write(record)
         return record
+
+
+def _multirun_settings(
+    request: Request, factory: TrialFactory, launcher: Launcher
+) -> MultirunSettings:
+    subdir = conform(request.draft.given.get(SUBDIR), str | None, SUBDIR)
+    if subdir == "":
+        raise UserError("is empty. Give each trial a folder, as with ${hydra.job.num}.", SUBDIR)
+    return MultirunSettings(subdir, factory.first.spec.hydra.callbacks, launcher.overrides())
 
 
 def _with_usual_baselines(request: Request, factory: TrialFactory) -> Request:

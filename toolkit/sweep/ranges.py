@@ -3,7 +3,8 @@
 from typing import Any
 
 from toolkit.build.sections.stage_specs import STAGES, built_in_stages
-from toolkit.config.compose import Composer, Draft
+from toolkit.config.compose import Composer
+from toolkit.config.draft import Draft
 from toolkit.settings import Config, dotted
 
 # Nothing says how large the updates of a user's own stage are.

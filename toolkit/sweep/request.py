@@ -8,7 +8,10 @@ from typing import Any
 
 from toolkit.config.components import read_section
 from toolkit.config.compose import Composer
-from toolkit.config.overrides import MAX_TRIALS, Override, parse, parse_sweep
+from toolkit.config.draft import Draft
+from toolkit.config.hydra_keys.modes import require_sweep
+from toolkit.config.hydra_keys.rules import CONTROL_KEYS, SWEEP_DIR
+from toolkit.config.overrides import MAX_TRIALS, Override, is_hydras, parse, parse_sweep
 from toolkit.config.schema import StudySettings, SweepSettings
 from toolkit.errors import UserError, under
 from toolkit.settings import dotted, spelled
@@ -37,7 +40,7 @@ _USED_BY = {
         "baseline",
     ),
 }
-_CONTROLS = ("sweep", "study", "hydra", "hydra/launcher")
+_CONTROLS = ("sweep", "study", *CONTROL_KEYS)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Request:
     """What a sweep was asked to do.
 
     `axes` has each override's alternatives. `controls` are for the sweep, and for no trial.
+    `draft` is the config with those, and with the first alternative of each axis.
     """
 
     kind: str
@@ -53,6 +57,7 @@ class Request:
     controls: list[Override]
     sweep: SweepSettings
     study: StudySettings
+    draft: Draft
 
     @classmethod
     def read(cls, kind: str, lines: Sequence[str], composer: Composer) -> "Request":
@@ -62,7 +67,7 @@ class Request:
             key, _, text = line.lstrip("+").partition("=")
             if key.startswith("study.space."):
                 controls.append(Override(key, text, line))
-            elif interval := as_interval(key, text):
+            elif not is_hydras(key) and (interval := as_interval(key, text)):
                 if kind == "sweep":
                     raise UserError(
                         f"a grid needs separate values. To search {text}, use toolkit tune.", key
@@ -70,9 +75,15 @@ class Request:
                 intervals[key] = interval
             elif (axis := parse_sweep(line, composer))[0].is_under(*_CONTROLS):
                 controls.append(_control(kind, axis))
+            elif axis[0].is_hydras:
+                axes[axis[0].key] = [_control(kind, axis)]
             else:
                 axes[axis[0].key] = list({each.text: each for each in axis}.values())
-        config = composer.draft([*(axis[0] for axis in axes.values()), *controls]).resolved()
+        draft = composer.draft([*(axis[0] for axis in axes.values()), *controls])
+        require_sweep(draft)
+        if SWEEP_DIR in draft.references:
+            axes |= {each.key: [each] for each in controls if each.key == SWEEP_DIR}
+        config = draft.resolved()
         sweep = read_section(SweepSettings, config, "sweep")
         study = read_section(StudySettings, {"study": _with_dotted_keys(config["study"])}, "study")
         if study.metric in TO_TARGET and kind != "compare":
@@ -83,7 +94,7 @@ class Request:
                 raise UserError(
                     "also picks the checkpoints. Leave trainer.monitor out.", "study.metric"
                 )
-        return cls(kind, list(axes.values()), intervals, controls, sweep, study)
+        return cls(kind, list(axes.values()), intervals, controls, sweep, study, draft)
 
     @property
     def fixed(self) -> list[Override]:
@@ -109,7 +120,7 @@ class Request:
 def _control(kind: str, axis: list[Override]) -> Override:
     key = axis[0].key
     if len(axis) > 1:
-        raise UserError("cannot be swept. Give it one value.", key)
+        raise UserError("cannot be swept. Give it one value, in quotes if it holds a comma.", key)
     name = key.removeprefix("study.").partition(".")[0]
     users = [each for each, names in _USED_BY.items() if name in names]
     if key.startswith("study.") and users and kind not in users:

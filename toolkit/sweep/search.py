@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolkit.build.inputs import data_source, from_where_it_started
-from toolkit.config.compose import Draft
+from toolkit.build.inputs import data_source
+from toolkit.config.draft import Draft
+from toolkit.config.hydra_keys.settings import JobSettings
 from toolkit.config.overrides import Override, parse
 from toolkit.errors import NotWholeNumberError, UserError, listing
 from toolkit.settings import differences
@@ -115,9 +116,7 @@ def on_one_metric(
 @contextmanager
 def later_trials(sweep: OpenSweep) -> Iterator[StudyTrials]:
     """The maker of the trials that follow from results, with the study's trust and directory."""
-    context = sweep.context
-    with context.code.scope(), from_where_it_started(context.spec_of(sweep.trials[0])):
-        factory = TrialFactory(sweep.how.resolver, context.trusted)
+    with sweep.factory() as factory:
         yield StudyTrials(factory, sweep.record.fixed)
 
 
@@ -137,6 +136,9 @@ def require_unchanged(sweep: OpenSweep, trial: Trial) -> None:
     then = spec.to_config() | {"data": data_source(spec).config}
     now["trainer"] |= {key: then["trainer"][key] for key in ("thresholds", "baselines")}
     now["tracking"] = then["tracking"]
+    # The callbacks are the sweep's own, and a job's name changes no result.
+    for config in (then, now):
+        config["hydra"] = {"job": {"env_set": JobSettings.from_config(config.get("hydra")).env_set}}
     if edits := differences(then, now):
         raise UserError(
             f"config files have changed since this study began: {listing(edits, 6)}. Undo that."

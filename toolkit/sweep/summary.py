@@ -148,6 +148,8 @@ def _row(trial: Trial, result: Result) -> TrialRow:
     }
     if trial.split is not None:
         row["split"] = trial.split
+    if trial.subdir:
+        row["subdir"] = trial.subdir
     return row
 
 

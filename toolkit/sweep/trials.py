@@ -5,7 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from toolkit.backend.threads import usable_cores
+from toolkit.config.draft import Draft, HydraFiles
+from toolkit.config.hydra_keys.modes import trial_lines
 from toolkit.config.overrides import Override
+from toolkit.config.trust import untrusted_error
 from toolkit.data import Dataset
 from toolkit.data.array_tasks import RawOutputs
 from toolkit.data.tasks import Direction
@@ -15,6 +18,10 @@ from toolkit.scoring.calibration import NORMAL_LEVELS
 from toolkit.storage import Trial, checksum, to_yaml
 from toolkit.sweep.request import REPLICATES
 from toolkit.sweep.space import Point
+
+# Any resolver but `hydra` and `now`, or one whose name is itself an interpolation.
+_RESOLVER = re.compile(r"\$\{(?!hydra:|now:)[^:}]*[:$]")
+_NUMBER = re.compile(r"\$\{hydra[:.]job\.num\}")
 
 
 def _levels(trial: Trial) -> str:
@@ -48,6 +55,8 @@ class TrialFactory:
         self.gpus: set[int | None] = set()
         """The GPUs that trials ask for. None is whichever is free."""
         self.unused: dict[str, UnusedKeyError] = {}
+        self.drafts: dict[HydraFiles, Draft] = {}
+        """A trial's draft for each set of files that trials were composed from."""
         self._used: set[str] = set()
         self._own_threads: set[int] = set()
         self._ruled_threads = 0
@@ -68,6 +77,7 @@ class TrialFactory:
         self.tasks.add(data.task.name if is_scored else RawOutputs.name)
         self._used |= {each.key for each in found.used}
         self.unused |= found.unused
+        self.drafts.setdefault(found.draft.files, found.draft)
         if backend.name == "cupy":
             is_chosen = backend.device or "backend.device" in self._used
             self.gpus.add(backend.device if is_chosen else None)
@@ -86,14 +96,16 @@ class TrialFactory:
         point: Point | None = None,
     ) -> Trial:
         """A trial, without its number yet. `varying` are the keys that set trials apart."""
-        (spec, _, used, unused), data = self.resolve(overrides)
+        (spec, draft, used, unused), data = self.resolve(overrides)
         own, identity = [each for each in used if each.key in varying], spec.identity
+        if draft.follows_number:  # With the number 0, such a setting may happen to equal another.
+            identity += str([each.text for each in used if "job.num" in str(each.value)])
         if stage == "tune":
             spec = replace(spec, trainer=replace(spec.trainer, score_test=False))
         return Trial(
             number=-1,
             stage=stage,
-            overrides=[redacted(each.text) for each in used],
+            overrides=[*(redacted(each.text) for each in used), *trial_lines(draft)],
             yaml=to_yaml(spec.to_config()),
             identity=checksum([stage, candidate, identity])[:24],
             data_digest=data.digest,
@@ -107,6 +119,11 @@ class TrialFactory:
             candidate=candidate or "",
             point={key: x for key, x in (point or {}).items() if key not in unused},
         )
+
+    def require_trusted(self, subdir: str) -> None:
+        """Refuse an untrusted study's `hydra.sweep.subdir` if it could read the environment."""
+        if not self._trusted and _RESOLVER.search(subdir):
+            raise untrusted_error("has a resolver in hydra.sweep.subdir")
 
     @property
     def idle(self) -> set[str]:
@@ -149,7 +166,7 @@ def _without_numbers(text: str) -> str:
 
 def require_no_interpolation(texts: Iterable[str]) -> None:
     """Refuse the interpolations of an untrusted study, since they can read the environment."""
-    if any("${" in text for text in texts):
+    if any("${" in _NUMBER.sub("", text) for text in texts):
         raise UserError(
             "this study's overrides hold interpolations. If you trust it, add --trust-code."
         )

@@ -11,12 +11,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from toolkit.config.overrides import parse
 from toolkit.errors import UserError
 from toolkit.storage import Result, RunFolder, SweepRecord, journal_lines
 from toolkit.sweep import search
 from toolkit.sweep.design import Design
 from toolkit.sweep.dispatcher import Dispatcher
+from toolkit.sweep.numbering import overrides_at
 from toolkit.sweep.request import Request, choice_of, require_size
 from toolkit.sweep.results import score
 from toolkit.sweep.search import StudyTrials
@@ -73,10 +73,7 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
     search.require_unchanged(dispatcher, dispatcher.trials[0])
     sampler = _Sampler(record)
     with search.later_trials(dispatcher) as maker:  # A later release may give other identities.
-        again = [
-            maker.factory.make([*map(parse, x.overrides)], x.stage, (), "")
-            for x in dispatcher.trials
-        ]
+        again = [maker.factory.make(overrides_at(x, 0), x.stage, (), "") for x in dispatcher.trials]
     known = {now.identity: trial for now, trial in zip(again, dispatcher.trials, strict=True)}
     curves: list[list[float]] = []
     results: dict[int, Result] = {}

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from toolkit.errors import UserError, listing
 from toolkit.storage import RunRecord, SweepRecord, SweepState, UploadRecord
-from toolkit.storage.folders import Folder, RunFolder, SweepFolder, folders_under, runs_under
+from toolkit.storage.folders import (
+    Folder,
+    RunFolder,
+    SweepFolder,
+    folders_under,
+    runs_under,
+    sweep_around,
+)
 from toolkit.system.files import shown
 from toolkit.tracking.store import MLFLOW_ENVIRONMENT, Store
 
@@ -21,7 +28,7 @@ def find_run(name: str | os.PathLike[str]) -> RunFolder:
     if found and (state := found.read_if_any(SweepState)) and state.best is not None:
         raise UserError(
             f"{name} is a sweep. Name a trial, such as its best: "
-            f"{shown(found.path / str(state.best))}"
+            f"{shown(found.run_of(state.best).path)}"
         )
     if not found and os.path.isdir(name) and Folder(Path(name)).is_unstarted():
         raise UserError(
@@ -68,7 +75,7 @@ def named_store(folder: Folder) -> str | None:
     """The URI of the store that has the folder, or else that it or its sweep was meant for."""
     if sent := folder.read_if_any(UploadRecord):
         return sent.uri
-    sweeps = (each.read_if_any(SweepRecord) for each in (folder, Folder(folder.path.parent)))
+    sweeps = (each.read_if_any(SweepRecord) for each in (folder, sweep_around(folder)) if each)
     return next((x.store for x in (folder.read_if_any(RunRecord), *sweeps) if x and x.store), None)
 
 

@@ -17,6 +17,7 @@ from toolkit.storage import (
     SweepState,
     checksum,
 )
+from toolkit.storage.folders import sweep_around
 from toolkit.storage.journal import NOT_METRICS, read_journal
 from toolkit.tracking.model import log_model
 from toolkit.tracking.naming import key_of, ms, params_of, provenance_tags
@@ -59,8 +60,8 @@ class RunSync(FolderSync):
     @functools.cached_property
     def _sweep(self) -> SweepFolder | None:
         """The sweep of which this run is a trial, unless the run has been moved out of it."""
-        folder, trial = SweepFolder(self.folder.path.parent), self._record.sweep
-        return folder if trial and sweep_identity(folder.path)[0] == trial.id else None
+        folder, trial = sweep_around(self.folder), self._record.sweep
+        return folder if folder and trial and sweep_identity(folder.path)[0] == trial.id else None
 
     def _parent(self) -> str | None:
         return mlflow_id_of(self.store, self._sweep.path) if self._sweep else None

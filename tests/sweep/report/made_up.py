@@ -81,4 +81,4 @@ class Sweep:
 
     @property
     def progress(self):
-        return progress.progress_of(self.study, self.folder.path)
+        return progress.progress_of(self.study, self.folder)

@@ -19,11 +19,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.words("as for training")
     parser.number("--examples", 4, "in the batch")
     parser.number("--elements", 20_000, "check every element of a model up to this size")
-    parser.config_dir()
+    parser.composing()
     flags = parse_flags(parser, arguments)
     examples = conform(flags.examples, Count, "--examples")
     limit = conform(flags.elements, Natural, "--elements")
-    resolver = Resolver(Composer(config_dir=flags.config_dir))
+    resolver = Resolver(Composer(config_dir=flags.config_dir, trust_code=flags.trust_code))
     spec = resolver.resolve([parse(line) for line in flags.overrides])
     with spec.code.scope():
         return _check(build(spec, resolver.inputs.load(spec)), examples, limit)

@@ -30,9 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.number("--min-lr", 1e-6, "the first rate")
     parser.number("--max-lr", 100.0, "the last rate")
     parser.number("--steps", 200, "from one to the other")
-    parser.config_dir()
+    parser.composing()
     flags = parse_flags(parser, arguments)
-    resolver = Resolver(Composer(config_dir=flags.config_dir))
+    resolver = Resolver(Composer(config_dir=flags.config_dir, trust_code=flags.trust_code))
     spec = resolver.resolve(_overrides(flags))
     inputs = resolver.inputs.load(spec)
     spec = validate(_ramped(spec, flags), inputs)[0]

@@ -9,6 +9,10 @@ from dataclasses import replace
 
 from toolkit.build.inputs import from_where_it_started
 from toolkit.config.components import read_section
+from toolkit.config.hydra_keys.callbacks import callbacks_of
+from toolkit.config.hydra_keys.modes import require_shared
+from toolkit.config.hydra_keys.rules import SWEEP_DIR, SWEEP_KEYS
+from toolkit.config.hydra_keys.settings import MultirunSettings
 from toolkit.config.overrides import parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import Stopped, UserError, listing, redacted
@@ -26,9 +30,17 @@ from toolkit.sweep.benchmark.tasks import (
 )
 from toolkit.sweep.design import command_line, usual_name
 from toolkit.sweep.dispatcher import Execution, OpenSweep
-from toolkit.sweep.execution import begin, context_of, drive, sweep_resume_command, write_results
+from toolkit.sweep.execution import (
+    begin,
+    context_of,
+    drive,
+    multirun_events,
+    sweep_resume_command,
+    write_results,
+)
 from toolkit.sweep.extension import (
     extended,
+    for_trials,
     key_of,
     merged_lines,
     overrides_of,
@@ -59,7 +71,9 @@ def start_benchmark(
         [first.factory.unused[x] for x in sorted(idle)], first.factory.first.used
     )
     baseline = first.design.study.baseline or next(iter(first.design.candidates))
-    folder, spec, identity = first.claim_folder(), first.factory.first.spec, uuid.uuid4().hex
+    spec, identity = first.factory.first.spec, uuid.uuid4().hex
+    how = replace(how, store=spec.store, callbacks=callbacks_of(first.hydra.callbacks, spec.code))
+    folder = first.claim_folder()
     with folder.held_as_new():
         stored = _store(planned, folder, identity, baseline, observer)
         record = folder.task(next(iter(stored.values()))).read(SweepRecord)
@@ -79,7 +93,8 @@ def start_benchmark(
             )
         )
         uploader.wait = spec.tracking.wait
-        return drive_benchmark(folder, replace(how, store=spec.store), observer, uploader)
+        with multirun_events(folder, how):
+            return drive_benchmark(folder, how, observer, uploader)
 
 
 def drive_benchmark(
@@ -159,7 +174,8 @@ def _added_tasks(
 ) -> dict[str, PlannedSweep]:
     """The tasks that `of_tasks` add. They are composed as the `first` task's trials are."""
     context, how = first.context, first.how
-    stored = [x for x in overrides_of(record) if not key_of(x).startswith(("hydra", "sweep."))]
+    stored = for_trials(overrides_of(record))
+    stored += [line for line in record.fixed if key_of(line) == SWEEP_DIR]
     if not how.trusted:
         require_no_interpolation(stored)
     require_all_unchanged(first)
@@ -170,7 +186,7 @@ def _added_tasks(
         tasks, earlier = tasks_of(now, how.resolver), tasks_of(before, how.resolver)
         for name in record.tasks or ():
             _require_kept(name, earlier.get(name, []), tasks.pop(name, None))
-        return _planned(tasks, now, how)
+        return _planned(tasks, now, how, record.hydra or MultirunSettings())
 
 
 def _require_kept(name: str, before: Sequence[str], now: Sequence[str] | None) -> None:
@@ -184,14 +200,21 @@ def _require_kept(name: str, before: Sequence[str], now: Sequence[str] | None) -
         )
 
 
-def _planned(tasks: Tasks, lines: Sequence[str], how: Execution) -> dict[str, PlannedSweep]:
-    """Each task's design. An override of the command's `lines` need not suit every task."""
+def _planned(
+    tasks: Tasks, lines: Sequence[str], how: Execution, hydra: MultirunSettings | None = None
+) -> dict[str, PlannedSweep]:
+    """Each task's design. An override of the command's `lines` need not suit every task.
+
+    A benchmark that is being extended has settled its `hydra` already.
+    """
     planned, resolver = {}, how.resolver
+    whole = Request.read("compare", lines, resolver.composer).draft
     for name, own in tasks.items():
         with in_task(name):
             request = Request.read("compare", own, resolver.composer)
+            require_shared(whole, [request.draft], SWEEP_KEYS if hydra else ())
             factory = TrialFactory(resolver, how.trusted, {*map(key_of, lines)})
-            planned[name] = PlannedSweep.of(request, own, factory, how.launcher)
+            planned[name] = PlannedSweep.of(request, own, factory, how.launcher, hydra)
     return planned
 
 

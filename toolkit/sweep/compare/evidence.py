@@ -15,6 +15,7 @@ from toolkit.scoring.heads import baseline_head
 from toolkit.scoring.jackknife import influences
 from toolkit.scoring.scorer import Scorer
 from toolkit.storage import Result, RunFolder, SweepRecord, Trial
+from toolkit.storage.folders import sweep_around
 from toolkit.storage.held_out import OWN, HeldOut
 from toolkit.storage.stored_run import StoredRun
 from toolkit.sweep.compare.decision import Evidence
@@ -179,7 +180,9 @@ def _held_out(result: Result) -> HeldOut:
     try:
         return HeldOut.read(RunFolder(result.path).predictions)
     except DamagedFileError as error:
+        sweep = sweep_around(RunFolder(result.path))
+        assert sweep
         raise UserError(
             f"the predictions of {shown(result.path)} cannot be read: {error.fault}. Delete that "
-            f"folder, and train it again with: toolkit resume {quoted(result.path.parent)}"
+            f"folder, and train it again with: toolkit resume {quoted(sweep.path)}"
         ) from error

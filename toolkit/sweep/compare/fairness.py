@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from toolkit.config.compose import Composer, Draft
+from toolkit.config.compose import Composer
+from toolkit.config.draft import Draft
 from toolkit.config.overrides import parse
 from toolkit.errors import listing
 from toolkit.sweep.space import Space

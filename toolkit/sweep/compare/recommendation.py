@@ -4,8 +4,9 @@ import statistics
 import textwrap
 from contextlib import suppress
 
+from toolkit.config.hydra_keys.settings import JobSettings
 from toolkit.errors import DamagedFileError, inert
-from toolkit.storage import RunFolder, Summary, SweepFolder, SweepRecord, to_yaml
+from toolkit.storage import Summary, SweepFolder, SweepRecord, to_yaml
 from toolkit.storage.formats import FORMAT
 from toolkit.sweep.compare.wording import joined, rounded
 from toolkit.sweep.timing import seconds_trained
@@ -31,6 +32,9 @@ def write_recommended(folder: SweepFolder, summary: Summary) -> None:
         config["data"][key] = (design.split_seed or 0) if key == "split_seed" else None
     config["trainer"]["baselines"], config["backend"]["threads"] = False, None
     del config["tracking"]
+    # Of Hydra's keys, only the variables can change what is trained.
+    variables = JobSettings.from_config(config.pop("hydra", None)).env_set
+    config |= {"hydra": JobSettings(env_set=variables).to_config()} if variables else {}
     comment = [
         *textwrap.wrap(inert(verdict["statement"]), 98),
         "To train it, give this file's path as the experiment.",
@@ -62,7 +66,7 @@ def cheapest(folder: SweepFolder, summary: Summary) -> list[str]:
         numbers = next(x["trials"] for x in summary["settings"] if x["candidate"] == name)
         finished = (k for k in numbers if summary["trials"][k]["status"] == "finished")
         with suppress(DamagedFileError):
-            runs = (RunFolder(folder.path / str(k)) for k in finished)
+            runs = map(folder.run_of, finished)
             seconds[name] = statistics.median(map(seconds_trained, runs))
     if len(seconds) < 2:
         return []

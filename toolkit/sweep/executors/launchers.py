@@ -17,14 +17,14 @@ from dataclasses import dataclass
 import psutil
 
 from toolkit.build.inputs import InputCache
-from toolkit.config.launcher import Launcher
+from toolkit.config.hydra_keys.launcher import Launcher
 from toolkit.errors import Stopped
 from toolkit.storage import SweepState, Trial
 from toolkit.sweep.executors.worker import (
     Progress,
     SweepContext,
     TrialObserver,
-    record_failure,
+    record_death,
     run_trial,
 )
 
@@ -71,7 +71,7 @@ class LauncherExecutor:
                 attempts[reached := (number, folder.read_result(otherwise="failed").steps)] += 1
                 if attempts[reached] == _ATTEMPTS:
                     cause = f"its job ended {_ATTEMPTS} times without a result."
-                    record_failure(folder, f"{cause} {' '.join(faults)}\n")
+                    record_death(pending[number], self._context, f"{cause} {' '.join(faults)}\n")
                     yield pending.pop(number), None
 
     def close(self) -> None:

@@ -23,7 +23,7 @@ from toolkit.sweep.executors.worker import (
     Progress,
     SweepContext,
     TrialObserver,
-    record_failure,
+    record_death,
     run_trial,
 )
 
@@ -123,7 +123,7 @@ class Pool:
         except (EOFError, OSError):
             worker.process.join()
             if not stopping:
-                record_failure(self._context.folder.run_of(trial), _cause(worker.process.exitcode))
+                record_death(trial, self._context, _cause(worker.process.exitcode))
         worker.trial = None if share is None else trial
         return trial, share
 

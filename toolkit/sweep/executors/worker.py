@@ -1,5 +1,6 @@
 """Running one stored trial in its folder, in whatever process."""
 
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from toolkit.backend.cuda.runtime import is_out_of_memory
 from toolkit.build.inputs import InputCache, RunInputs
 from toolkit.build.spec import RunSpec
 from toolkit.build.validate import validate
+from toolkit.config.hydra_keys.callbacks import HydraCallbacks, JobDescription
 from toolkit.config.trust import CodeAccess
 from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.errors import UserError, redacted
@@ -34,6 +36,7 @@ class SweepContext:
     directory: str
     trusted: bool
     data_rules: int
+    callbacks: HydraCallbacks | None = None
 
     @property
     def folder(self) -> SweepFolder:
@@ -46,7 +49,12 @@ class SweepContext:
     def spec_of(self, trial: Trial) -> RunSpec:
         name, overrides = f"{trial.number}: {trial.label}", tuple(trial.overrides)
         origin = {"directory": self.directory, "code": self.code, "data_rules": self.data_rules}
+        origin |= {"is_trial": True}
         return RunSpec.from_config(trial.config, name=name, overrides=overrides, **origin)
+
+    def job_of(self, trial: Trial) -> JobDescription:
+        folder = self.folder.run_of(trial).path
+        return JobDescription(trial.config, trial.overrides, folder, trial.number)
 
 
 class TrialObserver(Observer):
@@ -78,18 +86,33 @@ def load_trial(trial: Trial, context: SweepContext, cache: InputCache) -> tuple[
 def run_trial(trial: Trial, context: SweepContext, cache: InputCache, observer: Observer) -> None:
     """Run a trial, from its checkpoint if it has one. A failure is recorded, and not raised."""
     folder = context.folder.run_of(trial)
+    task = functools.partial(_train, trial, context, cache, observer)
     try:
-        spec, inputs = load_trial(trial, context, cache)
-        validate(spec, inputs)  # This machine's memory and the user's code may be others by now.
-        folder.path.mkdir(exist_ok=True)
-        if folder.exists():
-            with folder.held():
-                finish(StoredRun(folder, context.trusted), spec, inputs, observer)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        if context.callbacks:
+            context.callbacks.job(context.job_of(trial), task)
         else:
-            place = Membership(context.id, trial.number, trial.stage)
-            Run(spec, inputs, observer).start(path=folder.path, sweep=place)
+            task()
     except Exception as error:
         record_failure(folder, "".join(traceback.format_exception(_with_advice(error))))
+
+
+def _train(trial: Trial, context: SweepContext, cache: InputCache, observer: Observer) -> Result:
+    folder = context.folder.run_of(trial)
+    spec, inputs = load_trial(trial, context, cache)
+    validate(spec, inputs)  # This machine's memory and the user's code may be others by now.
+    if folder.exists():
+        with folder.held():
+            return finish(StoredRun(folder, context.trusted), spec, inputs, observer)
+    place = Membership(context.id, trial.number, trial.stage)
+    return Run(spec, inputs, observer).start(path=folder.path, sweep=place)
+
+
+def record_death(trial: Trial, context: SweepContext, cause: str) -> None:
+    """Mark a trial whose process has died as failed, and tell the callbacks in its place."""
+    record_failure(context.folder.run_of(trial), cause)
+    if context.callbacks:
+        context.callbacks.job_died(context.job_of(trial), cause.strip())
 
 
 def _with_advice(error: Exception) -> Exception:
@@ -109,7 +132,7 @@ def _with_advice(error: Exception) -> Exception:
 def record_failure(folder: RunFolder, cause: str) -> None:
     """Mark a trial as failed, with the cause in traceback.txt, as far as the disk allows."""
     with suppress(OSError, UserError):
-        folder.path.mkdir(exist_ok=True)
+        folder.path.mkdir(parents=True, exist_ok=True)
         before = folder.current_result() if folder.exists() else Result(folder.path, "failed")
         with folder.held():
             write_atomically(folder.path / "traceback.txt", redacted(cause))

@@ -25,7 +25,7 @@ def write_report(folder: SweepFolder, summary: Summary) -> None:
         rankings=rankings.rankings(study),
         differences=rankings.differences(study),
         against_baselines=rankings.against_baselines(study),
-        progress=progress.progress_of(study, folder.path),
+        progress=progress.progress_of(study, folder),
         by_rate=search.by_rate(study),
         by_budget=search.by_budget(study),
         table=table_of(study),

@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_FLOOR, Context
-from pathlib import Path
 
-from toolkit.storage import RunFolder
+from toolkit.storage import SweepFolder
 from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.report.charts import Chart, Forest, ForestRow, Series, extent
 from toolkit.sweep.report.scales import Scale
@@ -42,10 +41,10 @@ class Progress:
     most_runs: int | None
 
 
-def progress_of(study: Study, path: Path) -> Progress:
+def progress_of(study: Study, folder: SweepFolder) -> Progress:
     leaders, given = study.leaders(study.metric), study.summary["target_score"]
     target = usual_target(study, leaders) if given is None else given
-    courses = [_course(study, each, path, target) for each in leaders]
+    courses = [_course(study, each, folder, target) for each in leaders]
     rest = study.contenders(study.metric)[len(leaders) :]
     rows = [_arrival(study, each) for each in courses]
     return Progress(
@@ -72,12 +71,12 @@ def _falls_short(study: Study, setting: SettingRow, target: float) -> bool:
     return all(study.sign * x < study.sign * target for x in study.scores(setting, study.metric))
 
 
-def _course(study: Study, setting: SettingRow, path: Path, target: float | None) -> Course:
+def _course(study: Study, setting: SettingRow, folder: SweepFolder, target: float | None) -> Course:
     """One journal is in memory at a time."""
     course = Course(setting)
     traces: list[Trace] = []
     for row in study.runs(setting)[:_MOST_RUNS]:
-        trace = read_trace(RunFolder(path / str(row["trial"])), study.metric)
+        trace = read_trace(folder.run_of(row["trial"]), study.metric)
         arrival = trace.arrival(target, study.sign) if trace and target is not None else None
         is_finished = row["status"] == "finished"
         if trace or row["status"] == "diverged":
