@@ -54,7 +54,7 @@ def test_a_later_trial_whose_folder_is_taken_gets_its_number_too(says, here):
     study = "optimizer=sgd,adam", "study.trials=0", "study.seeds=2", "study.splits=1"
     subdir = "hydra.sweep.subdir=${hydra:runtime.choices.optimizer}/${calc:${seed}%2}"
     says(0, "compare", *TINY, *study, subdir, "hydra.sweep.dir=s")
-    assert "has it too" in " ".join(says(0, "resume", "s", "study.seeds=3", "--trust-code").split())
+    assert "has it too" in " ".join(says(0, "resume", "s", "study.seeds=3").split())
     rows = summary_of(here / "s")["trials"]
     assert [row["subdir"].rpartition("_")[2] for row in rows[4:]] == ["4", "5"]
     says(0, "refit", "s")

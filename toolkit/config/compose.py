@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from toolkit.config import arithmetic
 from toolkit.config.draft import Draft, HydraFiles
 from toolkit.config.hydra_errors import CHOICE_IN_FILE, as_user_errors
-from toolkit.config.merge import overlay, overridden, with_flat_params
+from toolkit.config.merge import merged, overlay, overridden, with_flat_params
 from toolkit.config.overrides import Override, parse
 from toolkit.config.presets import Presets
 from toolkit.config.search_path import Repository, is_stored, option_for, search_path
@@ -258,16 +258,23 @@ class _Merger(ConfigLoaderImpl):
                 if layer.pop(STORED, False):
                     config = without_choices(config, stale)
                 _check_layer(layer)
-                if own := with_flat_params(layer.get("hydra") or {}):
-                    # Hydra has read the search path already, and refuses it in other files.
-                    dropped = {"searchpath", *(["launcher"] if _LAUNCHER in stale else [])}
-                    layer["hydra"] = {key: x for key, x in own.items() if key not in dropped}
-                if own and group == "experiment" and is_stored(name):
-                    self.stored_keys |= dotted({"hydra": own}).keys()
+                if own := _hydra_section(layer, _LAUNCHER in stale):
+                    # The built-in folders are defaults, also for a file of the group hydra/output.
+                    is_usual = default.config_path == "toolkit"
+                    layer["hydra"] = merged(own, config.get("hydra") or {}) if is_usual else own
+                    if group == "experiment" and is_stored(name):
+                        self.stored_keys |= dotted({"hydra": own}).keys()
                 config = overlay(config, {key: x for key, x in layer.items() if key not in stale})
         self.hydra = config.pop("hydra", None) or {}
         whole.merge_with(config)
         return whole
+
+
+def _hydra_section(layer: Config, has_stale_launcher: bool) -> Config:
+    """Take the section `hydra` out of a file, less the search path, which Hydra has read."""
+    dropped = ("searchpath", "launcher") if has_stale_launcher else ("searchpath",)
+    section = with_flat_params(layer.pop("hydra", None) or {})
+    return {key: value for key, value in section.items() if key not in dropped}
 
 
 def _is_hydras(path: str, repository: IConfigRepository) -> bool:

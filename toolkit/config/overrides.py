@@ -143,6 +143,8 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
         return [Override(key, raw, f"{key}={raw}")]
     if not parsed.is_sweep_override():
         return [Override(key, _unmasked(parsed.value(), names), f"{key}={raw}")]
+    if is_under(key, "hydra.job.env_set"):  # As in CUDA_VISIBLE_DEVICES=0,1.
+        return [Override(key, raw, f"{key}={raw}")]
     if not sweeping:
         problem = f"'{raw}' is several values, and one is expected. For a list write [{raw}]."
         raise SeveralValuesError(problem, key)

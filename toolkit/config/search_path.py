@@ -123,8 +123,9 @@ def option_for(file: Path) -> str:
 
 def is_stored(option: str) -> bool:
     """Whether an experiment is a file in the folder of a run or a sweep, which may be anyone's."""
-    folders = _file_of(option).parents if option.startswith(_BY_PATH) else ()
-    return any(os.path.isfile(x / name) for x in folders for name in ("run.json", "sweep.json"))
+    if not option.startswith(_BY_PATH):
+        return False
+    return any(_file_of(option).with_name(name).is_file() for name in ("run.json", "sweep.json"))
 
 
 def _file_of(option: str) -> Path:

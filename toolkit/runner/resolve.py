@@ -178,7 +178,8 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
         if key in config["backend"]:
             raise UnknownKeyError(f"backend.{key}")
     tracking = replace(spec.tracking, name=spec.tracking.name or spec.hydra.name)
-    store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
+    with spec.code.scope():  # One of the job's variables may name the store.
+        store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
     tracking = replace(tracking, uri=tracking.uri and redacted(tracking.uri))
     store = store if tracking.enabled else None
     data = _for_loss(_for_model(spec, draft.overrides), spec.loss)

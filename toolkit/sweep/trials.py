@@ -19,8 +19,8 @@ from toolkit.storage import Trial, checksum, to_yaml
 from toolkit.sweep.request import REPLICATES
 from toolkit.sweep.space import Point
 
-# Any resolver but `hydra` and `now`, or one whose name is itself an interpolation.
-_RESOLVER = re.compile(r"\$\{(?!hydra:|now:)[^:}]*[:$]")
+# Any resolver but `hydra`, `now` and `calc`, or one whose name is itself an interpolation.
+_RESOLVER = re.compile(r"\$\{(?!hydra:|now:|calc:)[^:}]*[:$]")
 _NUMBER = re.compile(r"\$\{hydra[:.]job\.num\}")
 
 

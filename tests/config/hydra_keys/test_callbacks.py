@@ -87,6 +87,9 @@ def test_the_users_code_and_interpolations_see_the_variables(train, resolve):
     once, twice = (train(*line, f"hydra.job.env_set.HEARD={x}") for x in (1, 2))
     assert once.weights_sha256 != twice.weights_sha256
     assert resolve(VARIABLE, "seed=${oc.env:HEARD}").spec.seed == 2
+    assert resolve("hydra.job.env_set.GPUS=0,1").spec.hydra.env_set == {"GPUS": "0,1"}
+    store = resolve("hydra.job.env_set.MLFLOW_TRACKING_URI=sqlite:///own.db").spec.store
+    assert store.file.name == "own.db"
     assert "HEARD" not in os.environ
 
 

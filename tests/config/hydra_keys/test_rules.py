@@ -186,6 +186,11 @@ def test_a_mistake_in_one_of_hydras_keys_is_explained(refusal, write, line, mess
     assert message in refusal(line)
 
 
+def test_a_file_of_the_group_output_names_the_folder(resolve, write):
+    write("conf/hydra/output/mine.yaml", "# @package hydra\nrun: {dir: 'runs/${hydra.job.name}'}")
+    assert resolve("hydra/output=mine", "hydra.job.name=x").spec.folder == "runs/x"
+
+
 def test_a_run_without_these_keys_stores_none(train):
     assert "hydra" not in yaml.safe_load((train(*TINY).path / "config.yaml").read_text())
 
