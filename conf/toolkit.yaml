@@ -66,9 +66,12 @@ augment:
 tracking:
   enabled: true
   uri: null             # null is MLFLOW_TRACKING_URI, or else outputs/mlflow.db
-  experiment: toolkit
+  experiment: toolkit   # MLFLOW_EXPERIMENT_NAME or MLFLOW_EXPERIMENT_ID replaces this default
   name: null            # null names the run after its overrides
   wait: 7               # the most seconds to wait for a server at the end; null has no limit
+  tags: null            # your own tags, as in {team: vision}
+  description: null     # shown on the run's page, as plain text
+  register: null        # a name under which to add the model to MLflow's registry
 
 # For -m, tune and compare.
 sweep:

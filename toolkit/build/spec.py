@@ -12,6 +12,7 @@ from toolkit.data.augmentation import Augmentation
 from toolkit.data.rules import LATEST
 from toolkit.data.tasks import Direction
 from toolkit.settings import Config, conform
+from toolkit.storage.records import Placement
 from toolkit.tracking.store import Store
 
 SECTIONS = (
@@ -57,6 +58,7 @@ class RunSpec:
     """The name of each of its metrics, with the direction in which that is better."""
     store: Store | None = None
     """Where it is uploaded to. Unlike `tracking.uri`, this keeps its credentials."""
+    placement: Placement | None = None
     folder: str = ""
     """The value of `hydra.run.dir`."""
     directory: str = ""

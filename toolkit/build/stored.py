@@ -30,6 +30,7 @@ from toolkit.storage.checkpoint import Checkpoint
 from toolkit.storage.stored_run import StoredRun
 from toolkit.system.files import shown
 from toolkit.tracking.lookup import store_of
+from toolkit.tracking.placement import placement_of
 
 # These say where and with what a run is carried out, and not what it is.
 _CHANGEABLE = (
@@ -138,7 +139,9 @@ def with_store(spec: RunSpec, run: StoredRun, given: set[str]) -> RunSpec:
     enabled = tracking.enabled or (bool(uri) and "tracking.enabled" not in given)
     store = store_of(run.folder, uri) if enabled else None
     stated = str(store) if store and tracking.uri else None
-    return replace(spec, tracking=replace(tracking, enabled=enabled, uri=stated), store=store)
+    spec = replace(spec, tracking=replace(tracking, enabled=enabled, uri=stated), store=store)
+    placement = None if "tracking.experiment" in given else placement_of(run.folder, store)
+    return replace(spec, placement=placement)
 
 
 def _by_column(record: Config) -> Config:

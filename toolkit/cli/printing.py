@@ -51,8 +51,7 @@ class Printer:
 
     def rows(self, rows: Rows) -> None:
         if not self.console.is_terminal:
-            for label, text in rows:
-                self.line(f"{label:<{_LABEL_WIDTH}}{text}")
+            self.unbroken_rows(rows)
             return
         grid = Table.grid()
         grid.add_column(style="bold cyan", width=_LABEL_WIDTH)
@@ -60,6 +59,12 @@ class Printer:
         for label, text in rows:
             grid.add_row(label, _as_text(text))
         self.console.print(grid)
+
+    def unbroken_rows(self, rows: Rows) -> None:
+        """Rows that are never folded, so that a link in one can be clicked or copied."""
+        for label, text in rows:
+            head = Text(f"{label:<{_LABEL_WIDTH}}", style="bold cyan")
+            self.console.print(Text.assemble(head, _as_text(text)), soft_wrap=True)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], gap: bool = True) -> None:
         widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -1,11 +1,13 @@
 """The lines that say how a run went, and where to see it."""
 
-import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from toolkit.build.spec import RunSpec
 from toolkit.cli.printing import Rows, number
-from toolkit.storage import Result
+from toolkit.storage import Folder, Result, UploadRecord
+from toolkit.system.files import quoted
+from toolkit.tracking.dashboard.links import link_of
 from toolkit.tracking.store import Store
 from toolkit.train.monitor import reaches
 
@@ -45,9 +47,11 @@ def metrics_of(metrics: Mapping[str, float], split: str) -> str:
     return "  ".join(f"{name} {number(x)}" for name, x in own.items() if name != "batch_loss")
 
 
-def dashboard(store: Store) -> str:
-    """The address or the command that shows the runs in a store."""
+def dashboard(path: Path) -> Rows:
+    """The rows that lead to a folder's page: its link, and the command that serves a database."""
+    if (sent := Folder(path).read_if_any(UploadRecord)) is None:
+        return []
+    store, link = Store(sent.uri), link_of(path)
     if store.is_server:
-        return str(store)
-    usual = store == Store.named(None)
-    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={store}')}"
+        return [("dashboard", link or str(store))]
+    return [("dashboard", f"toolkit ui {quoted(path)}"), ("", link or "")]

@@ -75,7 +75,7 @@ class Terminal(Printer, Observer):
         self.rows([("folder", shown(path))])
         upload = self._uploader.statuses.get(str(path)) if self._uploader else None
         if upload and self.await_upload():
-            self.rows([("dashboard", summaries.dashboard(upload.store))])
+            self.unbroken_rows(summaries.dashboard(path))
 
     def noted(self, message: str) -> None:
         self.rows([("resume", message)])

@@ -21,6 +21,7 @@ _NAMES = (
     *("data.target", "data.inputs", "data.val_target", "data.test_target"),
     *("data.split_by", "data.sample_weight", "data.sheet"),
     *("data.delimiter", "data.decimal", "tracking.experiment", "tracking.name"),
+    *("tracking.description", "tracking.register"),
 )
 _PATHS = (
     *("data.path", "data.val_path", "data.test_path", "trainer.init_from"),
@@ -88,12 +89,13 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
     sign, key, raw = shape.groups()
     if key == "backend.name" and sign != "~" and "${" not in raw:
         key = "backend"  # The option brings the other defaults that go with its name.
-    is_literal = key in _NAMES + _PATHS + _NAME_LISTS
+    is_prose = key == "tracking.description" or key.startswith("tracking.tags.")
+    is_literal = is_prose or key in _NAMES + _PATHS + _NAME_LISTS
     require_shallow(key, "" if is_literal else raw or "")
     if sign == "~":
         return [Override(key, None, line, deletes=True)]
     if is_literal:
-        items = _ITEM.findall(raw) if sweeping and raw != "," else [raw]
+        items = _ITEM.findall(raw) if sweeping and raw != "," and not is_prose else [raw]
         return [Override(key, _literal(key, item), f"{key}={item}") for item in items]
     masked, names = _masked(raw)
     try:

@@ -3,14 +3,29 @@
 The sections `backend` and `augment` are declared beside the code that uses them.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from toolkit.errors import UserError
-from toolkit.settings import Count, Finite, Natural, NonNegative, Range, Several, seconds_of
+from toolkit.settings import (
+    Count,
+    Finite,
+    Natural,
+    NonNegative,
+    Range,
+    Several,
+    dotted,
+    seconds_of,
+    spelled,
+)
 
 DEFAULT_WAIT = 7.0
 Confidence = Annotated[float, Range("a number from 0.5 to below 1", lambda x: 0.5 <= x < 1)]
+
+_OWN_TAGS = ("mlflow.", "toolkit.", "version.")
+_TAG_NAME = re.compile(r"(?=.{1,250}$)[\w -][\w .-]*(/[\w -][\w .-]*)*")
+_MODEL_NAME = re.compile(r"(?!\.|\s*$)[^/:\n]{1,250}")
 
 
 @dataclass(frozen=True)
@@ -71,10 +86,40 @@ class TrackingSettings:
     experiment: str = "toolkit"
     name: str | None = None
     wait: NonNegative | None = DEFAULT_WAIT
+    tags: dict[str, Any] | None = None
+    description: str | None = None
+    register: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 < len(self.experiment.strip()) <= 250:
             raise UserError("expected a name of 1 to 250 characters.", "experiment")
+        if len(self.description or "") > 2000:
+            raise UserError("expected at most 2,000 characters. Shorten it.", "description")
+        if self.register is not None and not _MODEL_NAME.fullmatch(self.register):
+            raise UserError(
+                f"expected a model's name of 1 to 250 characters without / or :, such as churn, "
+                f"got '{self.register}'.",
+                "register",
+            )
+        for key, value in self.flat_tags.items():
+            _require_tag(key, value)
+
+    @property
+    def flat_tags(self) -> dict[str, str]:
+        """The tags as text under dotted keys. One that is null is left out."""
+        return {key: spelled(x) for key, x in dotted(self.tags or {}).items() if x is not None}
+
+
+def _require_tag(key: str, value: str) -> None:
+    if key.startswith(_OWN_TAGS):
+        problem = "names that start so are kept for MLflow and the toolkit. Choose another one."
+    elif not _TAG_NAME.fullmatch(key):
+        problem = "expected a name of letters, digits, spaces, _ and -, with . or / between them."
+    elif len(value) > 5000:
+        problem = "expected at most 5,000 characters. Shorten it."
+    else:
+        return
+    raise UserError(problem, f"tags.{key}")
 
 
 @dataclass(frozen=True)

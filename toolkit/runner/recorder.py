@@ -31,7 +31,7 @@ from toolkit.storage import (
     to_yaml,
 )
 from toolkit.storage.checkpoint import Checkpoint
-from toolkit.storage.provenance import save_sources
+from toolkit.storage.provenance import current_user, save_sources
 from toolkit.system.files import write_atomically
 from toolkit.train.loop import Trainer
 from toolkit.train.observer import Observer
@@ -56,6 +56,10 @@ def write_records(
     write_atomically(folder.config, text := to_yaml({"format": FORMAT, **config}))
     lines = [redacted(each) for each in spec.overrides]
     words = ["toolkit", "" if command == "train" else command, shlex.join(lines)]
+    # A trial's description is shown once, on its sweep.
+    tracked: dict[str, Any] = tracking_fields(spec) | (
+        {"description": None} if "sweep" in links else {}
+    )
     record = RunRecord(
         id=uuid.uuid4().hex,
         kind="lr-find" if command.startswith("lr-find") else "train",
@@ -63,15 +67,27 @@ def write_records(
         command=" ".join(filter(None, words)),
         overrides=lines,
         directory=str(Path.cwd()),
-        store=str(spec.store) if spec.store else None,
         started=time.time(),
         data_rules=spec.data_rules,
         data_digest=trainer.data.digest,
         config=text,
+        direction=trainer.monitor.direction,
+        **tracked,
         **vars(made_with),
         **links,
     )
     folder.write(record)
+
+
+def tracking_fields(spec: RunSpec) -> dict[str, Any]:
+    """The fields of a run's or a sweep's record that say where and how MLflow shows it."""
+    return {
+        "store": str(spec.store) if spec.store else None,
+        "placement": spec.placement,
+        "user": current_user(),
+        "tags": spec.tracking.flat_tags or None,
+        "description": spec.tracking.description,
+    }
 
 
 def _head_fields(head: Head) -> dict[str, Any]:

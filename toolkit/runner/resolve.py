@@ -21,11 +21,11 @@ from toolkit.config.overrides import Override
 from toolkit.data.numeric.tokens import TokenPreparation
 from toolkit.data.rules import LATEST
 from toolkit.data.tables.settings import MAX_LEVELS, Choices
-from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError, redacted
+from toolkit.errors import UnknownKeyError, UnusedKeyError, UserError
 from toolkit.losses.forms import FORMS
 from toolkit.runner.run_names import run_name
 from toolkit.settings import Config
-from toolkit.tracking.store import Store
+from toolkit.tracking.placement import destination
 
 _STUDY_SECTIONS = ("sweep", "study")
 _TABLE, _ARRAYS = "toolkit.data.table", "toolkit.data.arrays"
@@ -172,12 +172,10 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
     for key in GPU_KEYS if spec.backend.name != "cupy" else ():
         if key in config["backend"]:
             raise UnknownKeyError(f"backend.{key}")
-    tracking = spec.tracking
-    store = Store.named(tracking.uri) if tracking.enabled or tracking.uri else None
-    tracking = replace(tracking, uri=tracking.uri and redacted(tracking.uri))
-    store = store if tracking.enabled else None
+    is_named = any(each.key == "tracking.experiment" for each in draft.overrides)
+    where = destination(spec.tracking, is_named)._asdict()
     data = _for_loss(_for_model(spec, draft.overrides), spec.loss)
-    return replace(spec, data=data, tracking=tracking, store=store, data_rules=data_rules)
+    return replace(spec, data=data, data_rules=data_rules, **where)
 
 
 def _for_loss(data: Config, loss: Config) -> Config:

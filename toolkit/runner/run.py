@@ -33,6 +33,7 @@ from toolkit.storage import (
 )
 from toolkit.system.files import quoted, write_atomically
 from toolkit.tracking.recovery import leave_note, remove_note
+from toolkit.tracking.system_metrics import sampling_system
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.loop import Trainer
 from toolkit.train.observer import Observer
@@ -110,6 +111,7 @@ class Run:
         with ExitStack() as stack:
             journal = stack.enter_context(closing(Journal(folder.journal)))
             losses = stack.enter_context(closing(LossLog(folder.losses)))
+            stack.enter_context(sampling_system(folder.path))
             self.announce()
             for message in self.spec.warnings:
                 self.observer.warned(message)

@@ -1,6 +1,7 @@
 """Provenance: the code, the package versions and the machine that a run is made with."""
 
 import functools
+import getpass
 import hashlib
 import importlib.metadata
 import platform
@@ -30,6 +31,13 @@ def save_sources(targets: Iterable[str], folder: Path) -> Provenance:
     for name, content in (sources := own_sources(targets)).items():
         write_atomically(folder / name, content)
     return provenance(sources)
+
+
+def current_user() -> str | None:
+    """The login name. A container's user may have none."""
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
 
 
 def code_digests(own: Mapping[str, bytes]) -> dict[str, str]:

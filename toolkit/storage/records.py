@@ -85,6 +85,14 @@ class Provenance(JsonRecord):
     git: GitState | None
 
 
+@dataclass(frozen=True)
+class Placement:
+    """The MLflow experiment to go to and the run to nest under, by their ids in one store."""
+
+    experiment_id: str | None = None
+    parent_run_id: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Invocation(Provenance):
     """The command that made a run or a sweep. `store` is its MLflow store, without credentials."""
@@ -99,6 +107,11 @@ class Invocation(Provenance):
     started: float
     data_rules: int = 1
     """The version of the rules by which its data is read. Version 1 is not written."""
+    user: str | None = None
+    tags: dict[str, str] | None = None
+    description: str | None = None
+    placement: Placement | None = None
+    """Its place in `store`, if MLflow's variables or its active run gave it one."""
 
     def to_json(self) -> dict[str, Any]:
         return {k: x for k, x in super().to_json().items() if (k, x) != ("data_rules", 1)}
@@ -140,6 +153,8 @@ class RunRecord(Invocation):
     FILE = "run.json"
     data_digest: str
     config: str
+    direction: Literal["min", "max"] | None = None
+    """Which way its monitor is better."""
     sweep: Membership | None = None
     continues: Continuation | None = None
     resumed: list[Resumption] | None = None
@@ -168,8 +183,10 @@ class DataRecord(JsonRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class UploadRecord(JsonRecord):
-    """The MLflow store and run that a folder was last sent to."""
+    """The MLflow store and run that a folder was last sent to, and the key of a sweep's `view`."""
 
     FILE = "mlflow.json"
     uri: str
     run_id: str
+    experiment_id: str | None = None
+    view: str | None = None

@@ -11,6 +11,8 @@ from typing import Any
 from toolkit.config.schema import StudySettings
 from toolkit.data import Dataset
 from toolkit.errors import redacted
+from toolkit.runner.recorder import tracking_fields
+from toolkit.runner.run_names import sweep_name
 from toolkit.storage import SweepRecord, Trial
 from toolkit.storage.sweep_records import ComparisonDesign
 from toolkit.sweep.request import Request
@@ -59,7 +61,6 @@ def sweep_record(
         overrides=lines,
         directory=str(Path.cwd()),
         config_dir=composer.config_dir,
-        store=str(spec.store) if spec.store else None,
         experiment=spec.tracking.experiment,
         started=time.time(),
         data_rules=spec.data_rules,
@@ -73,14 +74,14 @@ def sweep_record(
         sweep=request.sweep,
         wave=max(2, rest["workers"]),
         **{key: value for key, value in settled.items() if key not in ("trials", "data")},
+        **tracking_fields(spec),
         **rest,
     )
 
 
 def usual_name(kind: str, lines: Sequence[str]) -> str:
     """The name of a sweep with these overrides, unless `tracking.name` gives one."""
-    named = (x for x in lines if not x.lstrip("+").startswith(("hydra", "tracking")))
-    return " ".join([kind, *named])[:200]
+    return sweep_name(kind, lines)
 
 
 def command_line(kind: str, lines: Sequence[str], config_dir: str | None, primary: str) -> str:

@@ -2,6 +2,9 @@
 
 import shlex
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy
 from alembic.migration import MigrationContext
@@ -13,6 +16,7 @@ from toolkit.tracking.store import Store
 
 # The package of each driver whose module has another name.
 _DRIVERS = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
+_LOCK = int.from_bytes(b"toolkit")
 
 
 def module_command(*words: str) -> str:
@@ -20,14 +24,31 @@ def module_command(*words: str) -> str:
     return shlex.join([sys.executable, "-m", *words])
 
 
-def require_usable(store: Store) -> None:
-    """Refuse a database that lacks its driver, or whose schema is another MLflow's."""
+def _engine(store: Store) -> sqlalchemy.Engine:
     try:
-        engine = sqlalchemy.create_engine(store.uri, poolclass=sqlalchemy.NullPool)
+        return sqlalchemy.create_engine(store.uri, poolclass=sqlalchemy.NullPool)
     except ModuleNotFoundError as error:
         install = module_command("pip", "install", _DRIVERS.get(error.name or "", error.name or ""))
         raise UserError(f"the database's driver is missing. Install it with `{install}`") from error
-    with engine.connect() as connection:
+
+
+@contextmanager
+def opening(store: Store) -> Iterator[None]:
+    """Keep other processes from creating the store's tables, or an experiment, during the block."""
+    if not store.uri.startswith("postgresql"):
+        with store.lock():
+            yield
+        return
+    # The lock ends with the connection. An open transaction would hold up the making of an index.
+    with _engine(store).connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        while not connection.scalar(sqlalchemy.text(f"select pg_try_advisory_lock({_LOCK})")):
+            time.sleep(0.05)
+        yield
+
+
+def require_usable(store: Store) -> None:
+    """Refuse a database that lacks its driver, or whose schema is another MLflow's."""
+    with _engine(store).connect() as connection:
         if not sqlalchemy.inspect(connection).has_table("experiments"):
             return
         revision = MigrationContext.configure(connection).get_current_revision()

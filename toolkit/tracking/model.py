@@ -2,14 +2,12 @@
 
 import importlib.metadata
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import mlflow.pyfunc
 import numpy as np
-from mlflow import MlflowClient
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema, TensorSpec
 from mlflow.types.schema import AnyType
@@ -27,13 +25,6 @@ _REQUIREMENTS = (
     *("pandas", "pyarrow", "pillow", "python-calamine", "threadpoolctl", "scikit-learn"),
 )
 _TYPES = {"i": "long", "f": "double", "U": "string", "b": "boolean"}
-
-
-def log_model(client: MlflowClient, run_id: str, folder: RunFolder, with_code: bool) -> None:
-    """Log the run's best checkpoint, so that it loads as `runs:/<run id>/model`."""
-    with tempfile.TemporaryDirectory() as place:
-        save_model(folder, Path(place), Model(artifact_path=NAME, run_id=run_id), with_code)
-        client.log_artifacts(run_id, str(Path(place, NAME)), NAME)
 
 
 def save_model(folder: RunFolder, place: Path, model: Model, with_code: bool) -> None:

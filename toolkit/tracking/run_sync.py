@@ -1,28 +1,38 @@
 """The sync of one run: its params, metrics, files, plots and model."""
 
 import functools
-import json
-import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, Metric, Run
+from mlflow.entities import Metric, Run
 
 from toolkit.storage import (
+    DataRecord,
     RunFolder,
     RunRecord,
     SweepFolder,
+    SweepRecord,
     SweepState,
     checksum,
 )
-from toolkit.storage.journal import NOT_METRICS, read_journal
-from toolkit.tracking.model import log_model
-from toolkit.tracking.naming import key_of, ms, params_of, provenance_tags
+from toolkit.storage.journal import NOT_METRICS, journal_lines, read_journal
+from toolkit.tracking import system_metrics
+from toolkit.tracking.datasets import dataset_input
+from toolkit.tracking.logged_model import ModelUpload
+from toolkit.tracking.naming import (
+    DIRECTION_TAG,
+    TUNING_TAG,
+    best_key,
+    key_of,
+    ms,
+    provenance_tags,
+    run_params,
+)
 from toolkit.tracking.plot_files import plot_files
 from toolkit.tracking.store import Store
-from toolkit.tracking.sweep_sync import mlflow_id_of, sweep_identity
+from toolkit.tracking.sweep_sync import parent_run, sweep_identity
 from toolkit.tracking.sync import FinalState, FolderSync, RunHeader
 
 _JOURNAL_BYTES = 1 << 18
@@ -45,25 +55,27 @@ class RunSync(FolderSync):
         return self.folder.read_config()
 
     def _header(self) -> RunHeader:
-        record, config = self._record, dict(self._config)
+        record, experiment = self._record, self._config["tracking"]["experiment"]
         tags = provenance_tags(record) | {"toolkit.data_digest": record.data_digest}
+        tags |= {DIRECTION_TAG: record.direction} if record.direction else {}
         if earlier := record.continues:
             tags["toolkit.continues"] = earlier.mlflow_run_id or earlier.id
         if trial := record.sweep:
             tags |= {"toolkit.trial": str(trial.trial), "toolkit.stage": trial.stage}
-            tags |= {"mlflow.parentRunId": parent} if (parent := self._parent()) else {}
-        experiment, choices = config.pop("tracking")["experiment"], config.pop("choices")
-        params = params_of(choices) | params_of(config)
-        return RunHeader(record.id, experiment, record.name, record.started, tags, params)
+        header = RunHeader(record, experiment, tags, run_params(self._config))
+        if not (trial and (sweep := self._sweep)):
+            return header
+        if trial.stage == "tune" and _is_comparison(sweep.path):
+            tags[TUNING_TAG] = "true"
+        # A study's later trials are resolved later, perhaps under other MLFLOW_ variables.
+        joins = trial.stage != "grid" or experiment == sweep_identity(sweep.path)[1]
+        return header._replace(parent=parent_run(self.store, sweep.path), joins_parent=joins)
 
     @functools.cached_property
     def _sweep(self) -> SweepFolder | None:
         """The sweep of which this run is a trial, unless the run has been moved out of it."""
         folder, trial = SweepFolder(self.folder.path.parent), self._record.sweep
         return folder if trial and sweep_identity(folder.path)[0] == trial.id else None
-
-    def _parent(self) -> str | None:
-        return mlflow_id_of(self.store, self._sweep.path) if self._sweep else None
 
     def _gets_artifacts(self) -> bool:
         """Whether the run's model and plots are sent. Of a sweep's trials, only the best's are."""
@@ -85,41 +97,46 @@ class RunSync(FolderSync):
         return sorted(self.folder.path.glob("samples/*.txt"))
 
     def _begin(self, run: Run) -> None:
-        self._offset = 0
+        self._offset = self._system_bytes = 0
         if not (run.inputs and run.inputs.dataset_inputs):
-            name = self._config["choices"]["data"]
-            source = json.dumps({"uri": str(self._config["data"].get("path") or name)})
-            data = Dataset(name, self._record.data_digest[:32], "local", source)
-            self.client.log_inputs(self.run_id, [DatasetInput(data, [])])
+            data = self.folder.read_if_any(DataRecord)
+            given = dataset_input(self._config, self._record.data_digest, data)
+            self.client.log_inputs(self.run_id, [given])
         self._attach(self.folder.config)
 
     def _continue(self, sent: Callable[[int], None]) -> None:
-        key = functools.cache(key_of)
+        # A run's page sorts its charts by name, and these copies put the curves at its top.
+        curves = (self._config["trainer"]["monitor"], "val/loss", "train/loss")
+        copies = {name: f"Curves/{name.replace('/', '_')}" for name in curves if name}
         while True:
             lines, end = read_journal(self.folder.journal, self._offset, _JOURNAL_BYTES)
             if not lines:
-                return
-            points = [
-                Metric(key(name), value, ms(line["time"]), line["step"])
-                for line in lines
-                for name, value in line.items()
-                if name not in NOT_METRICS
-            ]
-            self._log(points)
+                break
+            copied = (x | {new: x[old] for old, new in copies.items() if old in x} for x in lines)
+            self._log(_points(copied))
             self._offset = end
             sent(lines[-1]["step"])
+        self._send_system_metrics()
+
+    def _send_system_metrics(self) -> None:
+        """Send the new samples. A damaged one is left out, so that it holds nothing else up."""
+        file = self.folder.path / system_metrics.FILE
+        if file.is_file() and (size := file.stat().st_size) != self._system_bytes:
+            self._log(points := _points(journal_lines(file)))
+            self._latest |= {each.key: each for each in points}
+            self._system_bytes = size
 
     def _conclude(self) -> None:
         result = self._result
-        # MLflow's tables show a metric's last value, so the best one gets a name of its own.
-        best = {re.sub(r"^(train|val)/", r"\1/best/", k): x for k, x in result.metrics.items()}
+        best = {key_of(best_key(name)): value for name, value in result.metrics.items()}
+        others: dict[str, float] = {}
         if result.best_step is not None:
-            best["val/best/step"] = result.best_step
-        best |= {k.replace("/", "/last/", 1): x for k, x in result.last.items() if "test/" in k}
+            others["val/best/step"] = result.best_step
+        others |= {k.replace("/", "/last/", 1): x for k, x in result.last.items() if "test/" in k}
         for name, metrics in result.baselines.items():
-            best |= {f"baseline/{name}/{key}": value for key, value in metrics.items()}
-        time, step = ms(result.ended or 0), result.best_step or 0
-        self._log([Metric(key_of(name), value, time, step) for name, value in best.items()])
+            others |= {f"baseline/{name}/{key}": value for key, value in metrics.items()}
+        final = best | {key_of(name): value for name, value in others.items()}
+        points = self._log_final(final, result.ended or 0)[: len(best)]
         if result.status == "diverged":
             self._tag({"toolkit.diverged_at": str(result.steps)})
         for name in _ATTACHED:
@@ -127,13 +144,35 @@ class RunSync(FolderSync):
         for file in self._samples():
             self._attach(file, "samples")
         if self._has_artifacts:
-            self._log_model_and_plots()
+            self._log_model_and_plots(points)
 
-    def _log_model_and_plots(self) -> None:
+    def _log_model_and_plots(self, metrics: Sequence[Metric]) -> None:
         """Send the model of a run that finished, and the plots, which the run may be drawing."""
-        if self._result.status == "finished" and self._result.best_step is not None:
-            log_model(self.client, self.run_id, self.folder, self._trusted)
+        result, upload, uri = self._result, None, None
+        if result.status == "finished" and result.best_step is not None:
+            run = self.client.get_run(self.run_id)
+            upload = ModelUpload(self.client, run, self.folder, result.best_step, self._trusted)
+            uri = upload.log(run_params(self._config), metrics)
         with tempfile.TemporaryDirectory() as place:
             for name, image in plot_files(self.folder).items():
                 Path(place, name).write_bytes(image)
             self.client.log_artifacts(self.run_id, place, "plots")
+        # This comes last, since a registry may refuse a user whom the store accepts.
+        if upload and uri and (registered := self._config["tracking"].get("register")):
+            upload.register(registered, uri)
+
+
+def _points(lines: Iterable[dict[str, Any]]) -> list[Metric]:
+    """The points in lines of a journal."""
+    key = functools.cache(key_of)
+    return [
+        Metric(key(name), value, ms(line["time"]), line["step"])
+        for line in lines
+        for name, value in line.items()
+        if name not in NOT_METRICS
+    ]
+
+
+@functools.cache
+def _is_comparison(path: Path) -> bool:
+    return SweepFolder(path).read(SweepRecord).kind == "compare"

@@ -19,6 +19,8 @@ _DATABASES = re.compile(r"(postgresql|mysql|mssql)(\+\w+)?://")
 
 MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be set before MLflow is imported, and for its server."""
+IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+"""Defaults in place of MLflow's own, which block for four minutes on a server that is down."""
 
 
 def sqlite_uri(file: Path) -> str:
@@ -61,7 +63,7 @@ class Store:
         Someone else's folder must not choose where the user's token is sent.
         """
         usual = cls.named(None)
-        if not stored or stored == str(usual) or not cls(stored)._memory.exists():
+        if not stored or stored == str(usual) or not cls(stored).note.exists():
             return usual
         own = cls.named(stored)
         return own if own.file is None or own.file.parent.is_dir() else usual
@@ -69,12 +71,13 @@ class Store:
     def remember(self) -> None:
         """Note in the user's cache that they have used this store, for `recalled`."""
         with suppress(OSError):
-            if not self._memory.exists():
-                self._memory.parent.mkdir(parents=True, exist_ok=True)
-                self._memory.touch()
+            if not self.note.exists():
+                self.note.parent.mkdir(parents=True, exist_ok=True)
+                self.note.touch()
 
     @property
-    def _memory(self) -> Path:
+    def note(self) -> Path:
+        """The file in the user's cache which says that they have used this store."""
         return cache_folder() / "stores" / hashlib.sha256(ascii(str(self)).encode()).hexdigest()
 
     def __repr__(self) -> str:

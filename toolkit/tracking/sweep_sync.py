@@ -1,17 +1,17 @@
 """The sync of a sweep: the parent run, under which its trials are nested."""
 
 import functools
-import re
 from pathlib import Path
 
-from mlflow.entities import Metric
+from mlflow.entities import Run
 
 from toolkit.errors import DamagedFileError, UserError
 from toolkit.storage import SweepFolder, SweepRecord, UploadRecord, checksum
 from toolkit.tracking.client import find_remote
-from toolkit.tracking.naming import key_of, ms, params_of, provenance_tags
+from toolkit.tracking.dashboard.pages import save_sweep_view
+from toolkit.tracking.naming import key_of, params_of, provenance_tags
 from toolkit.tracking.store import Store
-from toolkit.tracking.sync import FinalState, FolderSync, RunHeader
+from toolkit.tracking.sync import FinalState, FolderSync, RunHeader, experiment_of
 
 _ATTACHED = ("report.html", "summary.json", "trials.csv", "recommended.yaml")
 
@@ -28,10 +28,12 @@ class SweepSync(FolderSync):
         given = dict(line.lstrip("+").partition("=")[::2] for line in record.overrides)
         tags = provenance_tags(record) | {"toolkit.kind": record.kind}
         benchmark = self.folder.path.parents[1] if record.task else self.folder.path
-        if record.task and sweep_identity(benchmark)[0] == record.task.id:
-            tags["mlflow.parentRunId"] = mlflow_id_of(self.store, benchmark)
+        is_task = record.task and sweep_identity(benchmark)[0] == record.task.id
+        parent = parent_run(self.store, benchmark) if is_task else None
         params = params_of({"swept": given} | ({} if record.tasks else {"metric": record.metric}))
-        return RunHeader(record.id, record.experiment, record.name, record.started, tags, params)
+        # Each task of a benchmark may name an experiment of its own.
+        joins = record.experiment == sweep_identity(benchmark)[1]
+        return RunHeader(record, record.experiment, tags, params, parent, joins)
 
     def _final_state(self) -> FinalState | None:
         state = self._state = self.folder.current_state()
@@ -44,18 +46,16 @@ class SweepSync(FolderSync):
     def _conclude(self) -> None:
         for name in _ATTACHED:
             self._attach(self.folder.path / name)
+        assert self._remote is not None
+        self._note_upload(save_sweep_view(self.client, self.folder, self._remote))
         try:
             summary = self.folder.read_summary()
         except DamagedFileError:
             return
+        described = self.folder.read(SweepRecord).description or ""
         if overall := summary.get("overall"):
-            note = _as_markdown(f"{overall['statement']} {overall['scope']}"[:2500])
-            self._tag(
-                {
-                    "toolkit.recommended": overall["recommended"] or "none",
-                    "mlflow.note.content": note,
-                }
-            )
+            self._tag({"toolkit.recommended": overall["recommended"] or "none"})
+            self._describe(f"{described}\n{overall['statement']} {overall['scope']}")
         if self._state.best is None:
             return
         verdict, best = summary.get("verdict"), summary["trials"][self._state.best]
@@ -69,14 +69,13 @@ class SweepSync(FolderSync):
                 tags["toolkit.recommended"] = verdict["recommended"] or "none"
                 tags["toolkit.decided"] = str(verdict["decided"]).lower()
             note = " ".join([verdict["statement"], *verdict.get("findings", ()), verdict["scope"]])
-            tags["mlflow.note.content"] = _as_markdown(note[:2500])
+            self._describe(f"{described}\n{note}")
         self._tag(tags)
         if self._state.status == "finished":
             metrics = {f"{name}/of_best_trial": x for name, x in best["metrics"].items()}
             for name, own in summary.get("baselines", {}).items():
                 metrics |= {f"baseline/{name}/{key}": value for key, value in own.items()}
-            time = ms(self._state.ended or 0)
-            self._log([Metric(key_of(name), x, time, 0) for name, x in metrics.items()])
+            self._log_final({key_of(k): x for k, x in metrics.items()}, self._state.ended or 0)
 
 
 @functools.cache
@@ -87,14 +86,11 @@ def sweep_identity(path: Path) -> tuple[str, str]:
 
 
 @functools.cache
-def mlflow_id_of(store: Store, path: Path) -> str:
-    identity, experiment = sweep_identity(path)
-    hint = sent.run_id if (sent := SweepFolder(path).read_if_any(UploadRecord)) else None
+def parent_run(store: Store, path: Path) -> Run:
+    """The MLflow run of the sweep in a folder."""
+    folder, (identity, name) = SweepFolder(path), sweep_identity(path)
+    hint = sent.run_id if (sent := folder.read_if_any(UploadRecord)) else None
+    experiment = functools.partial(experiment_of, folder, store, name)
     if (parent := find_remote(store, experiment, identity, hint)) is None:
         raise UserError(f"its sweep is not there yet. Send {path} as a whole.")
-    return str(parent.info.run_id)
-
-
-def _as_markdown(text: str) -> str:
-    """Text escaped for Markdown, as which MLflow renders a run's description."""
-    return re.sub(r"[^\w .,=/]|_", lambda found: f"&#{ord(found[0])};", text)[:5000]
+    return parent

@@ -4,6 +4,7 @@ What has arrived is asked of the store and never remembered, so a sync may stop 
 later one completes it.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -14,26 +15,38 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from toolkit.errors import UserError
-from toolkit.storage import Folder, UploadRecord, locked
-from toolkit.tracking.client import FOLDER_TAG, ID_TAG, client_for, experiment_id, find_remote
-from toolkit.tracking.naming import ms
+from toolkit.storage import Folder, Invocation, UploadRecord, checksum, locked
+from toolkit.tracking.client import (
+    client_for,
+    experiment_id,
+    find_remote,
+    has_experiment,
+    run_if_any,
+)
+from toolkit.tracking.naming import FOLDER_TAG, ID_TAG, PARENT_TAG, as_markdown, ms, own_tags
+from toolkit.tracking.placement import placement_of
 from toolkit.tracking.store import Store
 
 T = TypeVar("T")
 
 _STATUS = {"finished": "FINISHED", "pruned": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
 _DELIVERED = "toolkit.delivered"
+# The second holds a checksum of the description as it was sent, which shows the user's edits.
+_NOTE, _NOTE_SENT = "mlflow.note.content", "toolkit.description_checksum"
 
 
 class RunHeader(NamedTuple):
-    """What an MLflow run is created with."""
+    """What an MLflow run is created with. `experiment` is the name that the config has.
 
-    identity: str
+    `parent` is the run of its sweep. With `joins_parent`, it goes to that one's experiment.
+    """
+
+    record: Invocation
     experiment: str
-    name: str
-    started: float
     tags: dict[str, str]
     params: dict[str, str]
+    parent: Run | None = None
+    joins_parent: bool = True
 
 
 class FinalState(NamedTuple):
@@ -51,7 +64,8 @@ class FolderSync(ABC):
         self._folder, self.store, self._new = folder, store, new
         self._lock: ExitStack | None = None
         self._remote: Run | None = None
-        self._latest: dict[str, int] = {}
+        self._latest: dict[str, Metric] = {}
+        self._is_first_attempt = new
         self._begun = False
         self.changed = False
 
@@ -81,6 +95,7 @@ class FolderSync(ABC):
         except Exception:
             self._remote = None
             experiment_id.cache_clear()
+            has_experiment.cache_clear()
             raise
         finally:
             if done:
@@ -124,25 +139,61 @@ class FolderSync(ABC):
     def _open(self) -> Run:
         """Find or create the MLflow run, and send it the tags and params that it lacks."""
         header, known = self._header(), self._folder.read_if_any(UploadRecord)
-        tags = {ID_TAG: header.identity, FOLDER_TAG: str(self._folder.path), **header.tags}
+        record, tags = header.record, self._tags_of(header)
+        experiment = functools.partial(self._experiment, header)
         is_new, self._new = self._new, False
         hint = known.run_id if known else None
-        run = None if is_new else find_remote(self.store, header.experiment, header.identity, hint)
+        run = None if is_new else find_remote(self.store, experiment, record.id, hint)
         if run is None:
-            experiment = experiment_id(self.store, header.experiment)
             tags["toolkit.status"] = "running"
-            run = self.client.create_run(experiment, ms(header.started), tags, header.name)
+            first = own_tags(record) | _note_tags(record.description or "")
+            first |= {} if header.parent else self._outer_run()
+            run = self.client.create_run(
+                experiment(), ms(record.started), first | tags, record.name
+            )
         self._remote, self._begun = run, False
-        self._latest = {each.key: each.step for each in run.data.to_proto().metrics}
-        if known != (now := UploadRecord(uri=str(self.store), run_id=self.run_id)):
-            with suppress(OSError):
-                self._folder.write(now)
+        self._latest = {each.key: Metric.from_proto(each) for each in run.data.to_proto().metrics}
+        self._note_upload(known.view if known and known.run_id == self.run_id else None, known)
         if run.info.lifecycle_stage != "deleted":
             self._tag({key: x for key, x in tags.items() if run.data.tags.get(key) != x})
             params = [Param(k, x) for k, x in header.params.items() if k not in run.data.params]
             for batch in _batches(params, 100):
                 self.client.log_batch(self.run_id, params=batch)
         return run
+
+    def _tags_of(self, header: RunHeader) -> dict[str, str]:
+        tags = {ID_TAG: header.record.id, FOLDER_TAG: str(self._folder.path), **header.tags}
+        return tags | ({PARENT_TAG: header.parent.info.run_id} if header.parent else {})
+
+    def _outer_run(self) -> dict[str, str]:
+        """The tag that nests the run under the one that was active, if the store still has that."""
+        placement = placement_of(self._folder, self.store)
+        outer = placement and run_if_any(self.store, placement.parent_run_id)
+        return {PARENT_TAG: outer.info.run_id} if outer else {}
+
+    def _experiment(self, header: RunHeader) -> str:
+        """The id of the run's experiment. A wrong id is refused at first, so that it is noticed."""
+        if header.parent and header.joins_parent:
+            return str(header.parent.info.experiment_id)
+        placement = placement_of(self._folder, self.store) if self._is_first_attempt else None
+        placed = placement and placement.experiment_id
+        if placed and not has_experiment(self.store, placed):
+            raise UserError(
+                f"it has no experiment with the id '{placed}'. Correct or unset "
+                f"MLFLOW_EXPERIMENT_ID. A sync sends this to the experiment '{header.experiment}'."
+            )
+        return experiment_of(self._folder, self.store, header.experiment)
+
+    def _note_upload(self, view: str | None, known: UploadRecord | None = None) -> None:
+        """Note in the folder where it is in the store, unless that is what is `known` already."""
+        assert self._remote is not None
+        experiment = self._remote.info.experiment_id
+        now = UploadRecord(
+            uri=str(self.store), run_id=self.run_id, experiment_id=experiment, view=view
+        )
+        if now != known:
+            with suppress(OSError):
+                self._folder.write(now)
 
     @property
     def client(self) -> MlflowClient:
@@ -157,16 +208,54 @@ class FolderSync(ABC):
         if tags:
             self.client.log_batch(self.run_id, tags=[RunTag(*pair) for pair in tags.items()])
 
+    def _describe(self, text: str) -> None:
+        """Set the run's description, unless the user has edited it in the dashboard."""
+        tags = self.client.get_run(self.run_id).data.tags
+        present = checksum(tags[_NOTE])[:16] if _NOTE in tags else None
+        if present == tags.get(_NOTE_SENT):
+            self._tag(_note_tags(text))
+
     def _log(self, points: Sequence[Metric]) -> None:
         """Send the points that the store lacks. It has all those up to a metric's latest."""
-        lacking = [each for each in points if each.step > self._latest.get(each.key, -1)]
-        for batch in _batches(lacking, 1000):
+        latest = self._latest
+        self._send([x for x in points if x.key not in latest or x.step > latest[x.key].step])
+
+    def _log_final(self, metrics: Mapping[str, float], time: float) -> list[Metric]:
+        """Send the final metrics that the store lacks, and return them all as it has them.
+
+        At step 0 the dashboard draws them as bars, and at any other as curves of one point.
+        """
+        lacking = []
+        for key, value in metrics.items():
+            if (had := self._latest.get(key)) is None:
+                lacking.append(Metric(key, value, ms(time), 0))
+            elif had.value != value:  # Of an earlier end. MLflow shows the last by step and time.
+                lacking.append(Metric(key, value, max(ms(time), had.timestamp + 1), had.step))
+        self._send(lacking)
+        self._latest |= {each.key: each for each in lacking}
+        return [self._latest[key] for key in metrics]
+
+    def _send(self, points: Sequence[Metric]) -> None:
+        for batch in _batches(points, 1000):
             self.client.log_batch(self.run_id, metrics=batch)
 
     def _attach(self, file: Path, under: str | None = None) -> None:
         # A link in someone else's folder could point to any file of the user's.
         if file.is_file() and file.resolve().is_relative_to(self._folder.path.resolve()):
             self.client.log_artifact(self.run_id, str(file), under)
+
+
+def _note_tags(text: str) -> dict[str, str]:
+    note = as_markdown(text)
+    return {_NOTE: note, _NOTE_SENT: checksum(note)[:16]} if note else {}
+
+
+def experiment_of(folder: Folder, store: Store, name: str) -> str:
+    """The id of a folder's experiment: the one that it was placed in, or else that with `name`."""
+    placement = placement_of(folder, store)
+    if placement and (placed := placement.experiment_id) and has_experiment(store, placed):
+        return placed
+    return experiment_id(store, name)
 
 
 def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

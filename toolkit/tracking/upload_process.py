@@ -71,7 +71,7 @@ def _sync_all(pending: "dict[str, FolderSync]") -> None:
         except Exception as error:  # Whatever MLflow raises, the other runs are still pending.
             if fault := _network_fault(error):
                 unreachable[sync.store] = fault
-            _report(path, problem=fault or _worded(error))
+            _report(path, problem=cause_of(error))
             continue
         problem = "" if done else "it is still running"
         _report(path, done=done, changed=sync.changed, problem=problem)
@@ -85,6 +85,11 @@ def _report_step(folder: str, step: int) -> None:
 
 def _report(folder: str, **report: Any) -> None:
     os.write(1, json.dumps({"folder": folder, **report}).encode() + b"\n")
+
+
+def cause_of(error: Exception) -> str:
+    """Why a store could not be asked, in a few words."""
+    return _network_fault(error) or _worded(error)
 
 
 def _network_fault(error: BaseException | None) -> str:

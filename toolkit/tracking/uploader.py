@@ -18,10 +18,8 @@ from toolkit.errors import UserError, listing, redacted
 from toolkit.storage import RunFolder, last_line
 from toolkit.system.files import PACKAGE, shown
 from toolkit.tracking.plot_files import plot_files
-from toolkit.tracking.store import MLFLOW_ENVIRONMENT, Store
+from toolkit.tracking.store import IMPATIENT, MLFLOW_ENVIRONMENT, Store
 
-# MLflow's own defaults block for four minutes on a server that is down.
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from toolkit.tracking.upload_process import main; main()"
@@ -69,7 +67,7 @@ class Uploader:
                 stdout=self._reports,
                 stderr=self._errors,
                 bufsize=0,
-                env={**_IMPATIENT, **os.environ, **MLFLOW_ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"},
+                env={**IMPATIENT, **os.environ, **MLFLOW_ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is for training.
             )
 

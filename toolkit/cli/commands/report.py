@@ -6,6 +6,7 @@ from typing import Any
 
 from toolkit.cli.arguments import Parser, parse_flags
 from toolkit.cli.printing import Printer, write_output
+from toolkit.cli.summaries import dashboard
 from toolkit.cli.sweep_results import show_results
 from toolkit.config.components import read_section
 from toolkit.config.overrides import parse
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str]) -> int:
     except PermissionError as error:
         raise UserError(f"cannot write to {shown(folder.path)}. Work on a copy of it.") from error
     if kind is None:
-        show_results(folder, summary, Printer())
+        show_results(folder, summary, printer := Printer())
+        printer.unbroken_rows(dashboard(folder.path))
         return 0
     path = Path(flags.output or folder.path).expanduser()
     is_folder = path.is_dir() or (flags.output or "").endswith("/")

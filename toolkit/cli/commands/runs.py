@@ -17,6 +17,7 @@ from toolkit.storage import catalogue
 from toolkit.storage.catalogue import Row
 from toolkit.storage.folders import runs_under
 from toolkit.storage.spreadsheets import as_csv
+from toolkit.tracking.dashboard.links import link_of
 
 
 def _parser() -> Parser:
@@ -39,7 +40,9 @@ def _parser() -> Parser:
     parser.switch("--desc", "largest first")
     parser.add_argument("--limit", type=int, metavar="N", help="only the first N")
     parser.add_argument(
-        "--columns", metavar="KEY,KEY", help="default: a few in the table, all in CSV and JSON"
+        "--columns",
+        metavar="KEY,KEY",
+        help="default: a few in the table, all in CSV and JSON; link is the page in the dashboard",
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--format", choices=["table", "csv", "json"], default="table")
@@ -57,6 +60,8 @@ def main(arguments: Sequence[str]) -> int:
         raise UserError(f"expected at least 1, got {flags.limit}.", "--limit")
     rows, conditions = _rows(places, printer), [x for x in flags.words if x not in places]
     columns = flags.columns.split(",") if flags.columns else []
+    if "link" in columns:
+        rows = [row | {"link": link_of(row["folder"])} for row in rows]
     for name in columns:
         catalogue.require_column(name, rows)
     rows = catalogue.ordered(rows, flags.sort, flags.desc)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolkit.cli.arguments import Parser, parse_flags
+from toolkit.cli.summaries import dashboard
 from toolkit.cli.terminal import Terminal
 from toolkit.config.components import require_known
 from toolkit.config.overrides import parse
@@ -47,4 +48,9 @@ def main(arguments: Sequence[str]) -> int:
         counts = f"{sent:,} sent, {done - sent:,} there already"
         counts += f", {len(own) - done:,} not complete" if done < len(own) else ""
         terminal.line(f"{store}: {counts}")
+    # The runs under a named folder may be thousands, so only the folders themselves get a link.
+    named = {Path(place).resolve() for place in places} if len(folders) > 1 else None
+    for each in uploader.statuses.values():
+        if each.done and (named is None or each.folder in named):
+            terminal.unbroken_rows(dashboard(each.folder))
     return 0 if is_complete else 1

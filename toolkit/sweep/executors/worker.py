@@ -15,6 +15,7 @@ from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.errors import UserError, redacted
 from toolkit.runner.resume import finish
 from toolkit.runner.run import Run
+from toolkit.runner.run_names import trial_name
 from toolkit.storage import RunFolder, SweepFolder, Trial
 from toolkit.storage.records import Membership, Result
 from toolkit.storage.stored_run import StoredRun
@@ -44,9 +45,10 @@ class SweepContext:
         return CodeAccess.stored_in(self.folder.code, self.trusted)
 
     def spec_of(self, trial: Trial) -> RunSpec:
-        name, overrides = f"{trial.number}: {trial.label}", tuple(trial.overrides)
+        config, overrides = trial.config, tuple(trial.overrides)
+        name = trial_name(trial, config["seed"])
         origin = {"directory": self.directory, "code": self.code, "data_rules": self.data_rules}
-        return RunSpec.from_config(trial.config, name=name, overrides=overrides, **origin)
+        return RunSpec.from_config(config, name=name, overrides=overrides, **origin)
 
 
 class TrialObserver(Observer):
