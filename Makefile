@@ -15,6 +15,7 @@ test: .venv/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" --ignore tests/gpu $(ARGS)
 
 # Kills, outages, servers and a browser, which must be on the PATH as chromium or google-chrome.
+# PostgreSQL's server must be installed.
 test-slow: .venv/ready
 	$(BIN)/pytest -q -n 2 -m slow --ignore tests/gpu $(ARGS)
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "ENABLE_SYSTEM_METRICS_LOGGING"):
+    os.environ.pop(f"MLFLOW_{name}", None)
 os.environ.pop("HYDRA_FULL_ERROR", None)
 
 

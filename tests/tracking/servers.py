@@ -1,12 +1,16 @@
-"""A server on loopback that misbehaves, and a check of what a store has received."""
+"""Servers on loopback, a sync in this process, and checks of what a store has received."""
 
 import http.server
 import json
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
 from toolkit.storage.journal import NOT_METRICS, read_journal
+from toolkit.tracking.run_sync import RunSync
+from toolkit.tracking.sweep_sync import SweepSync
 
 
 def all_runs(client):
@@ -41,3 +45,24 @@ def answering(status):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server.server_port
         server.shutdown()
+
+
+def sync(folder, store):
+    """Send a run that has ended, or a sweep without its trials, from this process."""
+    kind = SweepSync if (folder / "sweep.json").exists() else RunSync
+    assert kind(folder, store, new=False, trusted=False).advance(lambda step: None)
+
+
+def run_of(client, folder):
+    return client.get_run(json.loads((folder / "mlflow.json").read_text())["run_id"])
+
+
+@contextmanager
+def dashboard(directory, *words):
+    """`toolkit ui` on a free port. Yields the address that it would open."""
+    command = [sys.executable, "-m", "toolkit", "ui", "--no-browser", "--port", "0", *words]
+    with subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            yield next(line.split()[-1] for line in ui.stdout if "/#/" in line)
+        finally:
+            ui.terminate()

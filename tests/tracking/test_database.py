@@ -1,6 +1,6 @@
-import importlib.util
 import shlex
 import sqlite3
+import sys
 import tomllib
 from contextlib import closing
 from pathlib import Path
@@ -52,8 +52,8 @@ def test_a_newer_store_is_not_taken_for_an_older_one(old_store):
         require_usable(old_store)
 
 
-@pytest.mark.skipif(bool(importlib.util.find_spec("psycopg")), reason="the driver is installed")
-def test_a_missing_driver_is_named_as_the_extra_has_it():
+def test_a_missing_driver_is_named_as_the_extra_has_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(UserError, match="driver is missing") as caught:
         require_usable(Store.named("postgresql://127.0.0.1/runs"))
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]

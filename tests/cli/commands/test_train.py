@@ -21,7 +21,8 @@ def test_a_run_shows_what_was_composed_then_progress_then_results(command):
         "left",
         "accuracy",
         "folder     run\n",
-        "dashboard  toolkit ui",
+        "dashboard  toolkit ui run\n",
+        "http://127.0.0.1:5000/#/experiments/1/runs/",
     ]
     rest = done.stdout
     for part in parts:

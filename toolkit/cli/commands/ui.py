@@ -25,19 +25,18 @@ def main(arguments: Sequence[str]) -> int:
         "the run or the sweep to open, by its folder or its MLflow id (default: the list of the "
         "best runs), another experiment than the latest run's, or another store",
         "RUN | tracking.experiment=NAME | tracking.uri=URI",
-        "words",
     )
     parser.add_argument(
         "--port", type=int, help="by default the store's last one, or the first free one from 5000"
     )
     parser.switch("--no-browser", "only print the address")
     flags = parse_flags(parser, arguments)
-    places = [word for word in flags.words if "=" not in word or os.path.exists(word)]
+    places = [word for word in flags.overrides if "=" not in word or os.path.exists(word)]
     if len(places) > 1:
         raise UserError(
             f"expected one run or sweep, got {len(places)}. Without any, all are listed."
         )
-    overrides = [parse(line) for line in flags.words if line not in places]
+    overrides = [parse(line) for line in flags.overrides if line not in places]
     keys = [each.key for each in overrides]
     require_known(keys, ["tracking.uri", "tracking.experiment", "experiment"])
     tracking = read_section(TrackingSettings, Composer().draft(overrides).resolved(), "tracking")

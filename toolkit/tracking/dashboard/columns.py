@@ -29,7 +29,7 @@ def varied_settings(runs: Sequence[Mapping[str, str]], typed: Collection[str]) -
     def differs(key: str) -> bool:
         if key in typed or key in _CHOICES:
             return count(key) > 1
-        group = key.partition(".")[0]
+        group = key.partition(".")[0] if "." in key else ""
         # The data set has a column of its own, and much of its section follows from it.
         owners = (group, "data.path") if group == "data" else (group,)
         seen = {(*map(run.get, owners), run[key]) for run in runs if key in run}
