@@ -148,3 +148,16 @@ def says(capsys):
         return "".join(capsys.readouterr())
 
     return says
+
+
+@pytest.fixture
+def fluent(monkeypatch):
+    """MLflow's own module, whose global state is put back afterwards."""
+    import mlflow
+
+    before = dict(os.environ)
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+    yield mlflow
+    mlflow.set_tracking_uri(None)
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]

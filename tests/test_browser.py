@@ -164,7 +164,7 @@ def test_the_dashboard_opens_on_the_best_run_and_what_differed(study, opened, pa
     page.locator('label:has(input[value="CHART"])').click()
     chart = page.get_by_test_id("experiment-view-compare-runs-card").first
     expect(chart.get_by_role("heading", name="val/accuracy")).to_be_in_viewport()
-    expect(chart.locator(".scatterlayer .trace")).to_have_count(10)
+    expect(chart.locator(".scatterlayer .js-line").nth(9)).to_be_attached()
     expect(chart.locator(".js-plotly-plot")).to_be_in_viewport(ratio=1)
     page.screenshot(path=tmp_path / "curves.png")
 

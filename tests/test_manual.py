@@ -264,6 +264,7 @@ def test_a_block_that_would_not_run_is_found(block):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(kind != "text" for kind, _ in blocks_of(page))]
 )
+@pytest.mark.usefixtures("fluent")
 def test_the_page_runs(page, write, monkeypatch):
     with ExitStack() as stack:
         Reader(page, write, monkeypatch, stack).follow()

@@ -1,6 +1,3 @@
-import os
-
-import mlflow
 import pytest
 
 from toolkit.tracking.client import client_for
@@ -25,14 +22,3 @@ def store(write, empty_store):
 @pytest.fixture
 def client(store):
     return client_for(store)
-
-
-@pytest.fixture
-def fluent(monkeypatch):
-    """MLflow's own module, whose global state is put back afterwards."""
-    before = dict(os.environ)
-    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
-    yield mlflow
-    mlflow.set_tracking_uri(None)
-    for name in os.environ.keys() - before.keys():
-        del os.environ[name]

@@ -1,5 +1,6 @@
 """The lines that say how a run went, and where to see it."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -55,3 +56,9 @@ def dashboard(path: Path) -> Rows:
     if store.is_server:
         return [("dashboard", link or str(store))]
     return [("dashboard", f"toolkit ui {quoted(path)}"), ("", link or "")]
+
+
+def overview(store: Store) -> str:
+    """The command that lists the best runs in a store."""
+    usual = store == Store.named(None)
+    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={store}')}"

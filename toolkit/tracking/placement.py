@@ -19,7 +19,7 @@ _USUAL_EXPERIMENT = TrackingSettings().experiment
 _warned: set[str] = set()
 
 
-class Destination(NamedTuple):
+class RunDestination(NamedTuple):
     """The `tracking` section as it is stored, with the store and the place in it."""
 
     tracking: TrackingSettings
@@ -43,7 +43,7 @@ def chosen_experiment(tracking: TrackingSettings, is_named: bool) -> ChosenExper
     return ChosenExperiment(name, identity)
 
 
-def destination(tracking: TrackingSettings, is_named: bool = False) -> Destination:
+def destination(tracking: TrackingSettings, is_named: bool = False) -> RunDestination:
     """Where a new run goes. `is_named` says that even the usual experiment's name was chosen.
 
     Unless the config names an experiment, it is that of the active MLflow run, or else that of
@@ -57,7 +57,7 @@ def destination(tracking: TrackingSettings, is_named: bool = False) -> Destinati
     except UserError as error:
         raise UserError(error.problem, "MLFLOW_EXPERIMENT_NAME") from None
     if store is None or not tracking.enabled:
-        return Destination(stored, None, None)
+        return RunDestination(stored, None, None)
     found = Placement(chosen.id)
     if session := _session():
         # Ids mean something only in the store that this program's MLflow uses.
@@ -65,7 +65,7 @@ def destination(tracking: TrackingSettings, is_named: bool = False) -> Destinati
         store = store if tracking.uri or theirs is None else theirs
         found = found if str(theirs) == str(store) else Placement()
     found = replace(found, experiment_id=None) if chosen.is_from_config else found
-    return Destination(stored, store, None if found == Placement() else found)
+    return RunDestination(stored, store, None if found == Placement() else found)
 
 
 def placement_of(folder: Folder, store: Store | None) -> Placement | None:

@@ -1,6 +1,7 @@
 """The sync of a sweep: the parent run, under which its trials are nested."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
 from mlflow.entities import Run
@@ -47,7 +48,8 @@ class SweepSync(FolderSync):
         for name in _ATTACHED:
             self._attach(self.folder.path / name)
         assert self._remote is not None
-        self._note_upload(save_sweep_view(self.client, self.folder, self._remote))
+        with suppress(DamagedFileError):
+            self._note_upload(save_sweep_view(self.client, self.folder, self._remote))
         try:
             summary = self.folder.read_summary()
         except DamagedFileError:

@@ -59,7 +59,7 @@ def _record(path: Path, seconds: float, count: int, over: threading.Event) -> No
     node = os.environ.get("MLFLOW_SYSTEM_METRICS_NODE_ID")
     prefix = f"system/{node}/" if node else "system/"
     try:
-        sampler, (last, end) = _Sampler(path.parent), last_line(path)
+        counters, (last, end) = _Counters(path.parent), last_line(path)
         step = last + 1 if end else 0
         with closing(Journal(path)) as journal:
             is_over = False
@@ -67,7 +67,7 @@ def _record(path: Path, seconds: float, count: int, over: threading.Event) -> No
                 samples: list[dict[str, float]] = []
                 while len(samples) < count and not is_over:
                     is_over = over.wait(seconds)
-                    samples.append(sampler.sample())
+                    samples.append(counters.sample())
                 means = {
                     prefix + name: round(statistics.fmean(x[name] for x in samples if name in x), 1)
                     for name in samples[-1]
@@ -79,7 +79,7 @@ def _record(path: Path, seconds: float, count: int, over: threading.Event) -> No
         logging.getLogger("toolkit").warning(f"system metrics have stopped: {error}")
 
 
-class _Sampler:
+class _Counters:
     """The reader of the machine's counters. The disk is the one that holds `folder`."""
 
     def __init__(self, folder: Path) -> None:

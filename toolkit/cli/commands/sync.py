@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolkit.cli.arguments import Parser, parse_flags
-from toolkit.cli.summaries import dashboard
+from toolkit.cli.summaries import dashboard, overview
 from toolkit.cli.terminal import Terminal
 from toolkit.config.components import require_known
 from toolkit.config.overrides import parse
@@ -42,15 +42,15 @@ def main(arguments: Sequence[str]) -> int:
             uploader.watch(folder.path.resolve(), chosen or store_of(folder), trusted=trusted)
         terminal = Terminal(uploader=uploader)
         is_complete = terminal.await_upload()
+    named = {Path(place).resolve() for place in places}
+    named |= {folders[0].path.resolve()} if len(folders) == 1 else set()
     for store in dict.fromkeys(each.store for each in uploader.statuses.values()):
         own = [each for each in uploader.statuses.values() if each.store == store]
         sent, done = sum(each.done and each.changed for each in own), sum(each.done for each in own)
         counts = f"{sent:,} sent, {done - sent:,} there already"
         counts += f", {len(own) - done:,} not complete" if done < len(own) else ""
         terminal.line(f"{store}: {counts}")
-    # The runs under a named folder may be thousands, so only the folders themselves get a link.
-    named = {Path(place).resolve() for place in places} if len(folders) > 1 else None
-    for each in uploader.statuses.values():
-        if each.done and (named is None or each.folder in named):
-            terminal.unbroken_rows(dashboard(each.folder))
+        # A folder may hold thousands of runs, so only a run or a sweep that was named gets a link.
+        rows = [row for x in own if x.done and x.folder in named for row in dashboard(x.folder)]
+        terminal.unbroken_rows(rows or [("dashboard", overview(store))] * bool(done))
     return 0 if is_complete else 1

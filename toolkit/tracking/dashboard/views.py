@@ -116,7 +116,6 @@ def _line_chart(metric: str) -> dict[str, Any]:
         "xAxisKey": "step",
         "scaleType": "linear",
         "lineSmoothness": 0,
-        "displayPoints": False,
         "runsCountToCompare": 10,
         "useGlobalXaxisKey": True,
         "useGlobalLineSmoothing": True,
