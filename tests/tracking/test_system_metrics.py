@@ -52,7 +52,8 @@ def test_a_bad_interval_costs_a_warning_and_a_short_run_has_one_sample(here, mon
     with sampling_system(here):
         pass
     assert "SAMPLING_INTERVAL: expected a number above 0, got 'often'. Using 10." in caplog.text
-    assert len(until(lambda: samples(here)) or samples(here)) == 1
+    until(lambda: samples(here))
+    assert len(samples(here)) == 1
 
 
 @pytest.mark.usefixtures("switched_on")

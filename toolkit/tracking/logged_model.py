@@ -80,15 +80,14 @@ class ModelUpload:
         )
 
     def _send_files(self, model: LoggedModel | None) -> None:
-        """Send the model's files: to the logged model, or without one to the run's artifacts."""
+        """Send the model's files. Programs and MLflow 2 look for them in the run's artifacts."""
         run_id = self.run.info.run_id
         with tempfile.TemporaryDirectory() as place:
             described = Model(NAME, run_id, model_id=model.model_id if model else None)
             save_model(self.folder, Path(place), described, self.with_code)
+            self.client.log_artifacts(run_id, str(Path(place, NAME)), NAME)
             if model:
                 self.client.log_model_artifacts(model.model_id, str(Path(place, NAME)))
-            else:
-                self.client.log_artifacts(run_id, str(Path(place, NAME)), NAME)
 
     def _link(self, model: LoggedModel, metrics: Sequence[Metric]) -> None:
         """Give the model the run's points and its dataset. The run keeps each point once."""

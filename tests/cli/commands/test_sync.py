@@ -28,8 +28,9 @@ def test_sync_rebuilds_a_store_from_moved_folders_and_may_be_repeated(here, writ
     assert main(["sync", "moved"]) == 0
     (here / "moved" / "finished" / "mlflow.json").unlink()
     assert main(["sync", "moved"]) == 0
-    said = [line.partition("mlflow.db: ")[2] for line in capsys.readouterr().out.splitlines()]
-    assert said == ["3 sent, 0 there already", "0 sent, 3 there already"]
+    said = [line.split("mlflow.db: ")[-1] for line in capsys.readouterr().out.splitlines()]
+    assert said[::2] == ["3 sent, 0 there already", "0 sent, 3 there already"]
+    assert said[1::2] == ["dashboard  toolkit ui"] * 2
     client = MlflowClient(f"sqlite:///{here}/outputs/mlflow.db")
     runs = {each.name: assert_arrived_once(client, each) for each in (here / "moved").iterdir()}
     assert {name: run.data.tags["toolkit.status"] for name, run in runs.items()} == {
