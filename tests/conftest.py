@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "ENABLE_SYSTEM_METRICS_LOGGING"):
+    os.environ.pop(f"MLFLOW_{name}", None)
 os.environ.pop("HYDRA_FULL_ERROR", None)
 
 
@@ -147,3 +148,16 @@ def says(capsys):
         return "".join(capsys.readouterr())
 
     return says
+
+
+@pytest.fixture
+def fluent(monkeypatch):
+    """MLflow's own module, whose global state is put back afterwards."""
+    import mlflow
+
+    before = dict(os.environ)
+    monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+    yield mlflow
+    mlflow.set_tracking_uri(None)
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]

@@ -23,6 +23,7 @@ _NAMES = (
     *("data.target", "data.inputs", "data.val_target", "data.test_target"),
     *("data.split_by", "data.sample_weight", "data.sheet"),
     *("data.delimiter", "data.decimal", "tracking.experiment", "tracking.name"),
+    *("tracking.description", "tracking.register"),
 )
 _PATHS = (
     *("data.path", "data.val_path", "data.test_path", "trainer.init_from"),
@@ -91,8 +92,13 @@ def is_hydras(line: str) -> bool:
 
 
 def is_literal(key: str) -> bool:
-    """Whether a key holds names or a path, which are read without Hydra's grammar."""
-    return key in _NAMES + _PATHS + _NAME_LISTS
+    """Whether a key holds names, prose or a path, which are read without Hydra's grammar."""
+    return key in _NAMES + _PATHS + _NAME_LISTS or _is_prose(key)
+
+
+def _is_prose(key: str) -> bool:
+    """Whether a key holds the user's own words, whose commas do not make a sweep."""
+    return key == "tracking.description" or key.startswith("tracking.tags.")
 
 
 def parse(line: str) -> Override:
@@ -137,7 +143,7 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
             Override(key, _unquoted(raw) if re.fullmatch(_QUOTED, raw) else raw, f"{key}={raw}")
         ]
     if is_literal(key):
-        items = _ITEM.findall(raw) if sweeping and raw != "," else [raw]
+        items = _ITEM.findall(raw) if sweeping and raw != "," and not _is_prose(key) else [raw]
         return [Override(key, _literal(key, item), f"{key}={item}") for item in items]
     masked, names = _masked(raw)
     try:
