@@ -14,6 +14,7 @@ from toolkit.sweep.report.paper_tables import TextTable, tables_of
 from toolkit.sweep.report.scales import figure
 from toolkit.sweep.summary import baseline_rows
 from toolkit.system.files import shown
+from toolkit.tracking.dashboard.links import link_of
 from toolkit.tracking.plot_files import plot_files
 from toolkit.train.observer import Observer
 
@@ -22,6 +23,7 @@ _MOST_ROWS = 20
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("toolkit.api"), autoescape=True, undefined=jinja2.StrictUndefined
 )
+_TEMPLATES.globals["most_rows"] = _MOST_ROWS
 
 
 def _rendered(macro: str, *arguments: Any) -> str:
@@ -42,7 +44,8 @@ def run_as_html(result: Result) -> str:
     curves = plot_files(folder).get("curves.png", b"") if has_ended and folder.exists() else b""
     headline = f"{result.status.capitalize()} after {result.steps:,} steps."
     picture, files = base64.b64encode(curves).decode(), {"Folder": shown(result.path)}
-    return _rendered("result", headline, [], result.warnings, tables, picture, files, _MOST_ROWS)
+    link = link_of(result.path)
+    return _rendered("result", headline, [], result.warnings, tables, picture, files, link)
 
 
 def _of_split(metrics: Mapping[str, float], split: str) -> dict[str, str]:
@@ -67,7 +70,7 @@ def study_as_html(path: Path, status: str, summary: Summary) -> str:
     failed = [x for x in summary["trials"] if x["status"] == "failed"][:_MOST_ROWS]
     warnings = [*(f"trial {x['trial']} failed: {x['error']}" for x in failed), *summary["warnings"]]
     files = {"Report": shown(path / "report.html")} if (path / "report.html").exists() else {}
-    return _rendered("result", headline, more, warnings, tables, "", files, _MOST_ROWS)
+    return _rendered("result", headline, more, warnings, tables, "", files, link_of(path))
 
 
 class NotebookProgress(Observer):
