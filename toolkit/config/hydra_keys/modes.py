@@ -63,7 +63,7 @@ def require_single_run(draft: Draft) -> None:
     draft.require_supported()
     if draft.mode == "MULTIRUN":
         raise UserError(
-            f"MULTIRUN asks for a sweep: toolkit -m, or toolkit.grid in Python. {_AS_A_RUN}",
+            f"MULTIRUN asks for a sweep. Use toolkit -m, or toolkit.grid in Python. {_AS_A_RUN}",
             MODE,
         )
     for each in draft.overrides:
