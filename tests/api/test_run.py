@@ -207,3 +207,13 @@ def test_a_frame_of_another_library_is_read_through_arrow(here):
     assert found.weights_sha256 == expected.weights_sha256
     model = toolkit.load(found.path)
     np.testing.assert_array_equal(model.predict(other), model.predict(shop()))
+
+
+@pytest.mark.parametrize("start", [toolkit.run, toolkit.grid])
+def test_a_stored_runs_variables_need_trust(here, start):
+    quick = {"tracking.enabled": False, "trainer.steps": 2}
+    stored = toolkit.run(quick | {"hydra.job.env_set.SHADE": "blue"})
+    again = quick | {"experiment": stored.path}
+    with pytest.raises(toolkit.UserError, match="trust_code=True"):
+        start(again)
+    assert start(again, trust_code=True).status == "finished"

@@ -9,7 +9,6 @@ import pytest
 
 import toolkit
 from tests.inference.shops import shop
-from tests.tracking.servers import run_of
 from toolkit import UserError
 from toolkit.storage import SweepFolder, SweepState
 
@@ -121,21 +120,3 @@ settings = {{"seed": [0, 1], "trainer.baselines": True, "backend.threads": 2}}
 assert toolkit.grid({QUICK} | settings, data=(x, x[:, 0])).status == "finished"
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
-
-
-@pytest.mark.slow
-def test_a_grid_with_named_folders_nests_under_the_active_run_and_links_to_its_view(
-    fluent, store, client
-):
-    fluent.set_tracking_uri(store.uri)
-    note = 'Ann\'s "first" try, at ${price}'
-    settings = ON_SHOP | {"tracking.enabled": True, "seed": [1, 2], "hydra.sweep.dir": "grid"}
-    settings |= {"hydra.sweep.subdir": "seeds/${seed}", "tracking.description": note}
-    with fluent.start_run() as outer:
-        study = toolkit.grid(settings | {"tracking.tags": {"team": "a, b"}}, data=shop())
-    parent, trial = run_of(client, study.path), run_of(client, study.path / "seeds/2")
-    assert parent.data.tags["mlflow.parentRunId"] == outer.info.run_id
-    assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id
-    assert (trial.data.tags["team"], trial.data.tags["mlflow.note.content"]) == ("a, b", note)
-    assert "viewStateShareKey" in study._repr_html_()
-    assert f"/runs/{run_of(client, study.best.path).info.run_id}/" in study.best._repr_html_()

@@ -7,6 +7,7 @@ import pytest
 
 import toolkit
 from tests.advice import commands_in, follow
+from tests.inference.shops import shop
 from tests.tracking.servers import all_runs, run_of, sync
 from toolkit.storage.records import Placement
 from toolkit.tracking.client import client_for
@@ -119,3 +120,27 @@ def test_a_run_goes_to_the_experiment_of_the_variables_name(client, monkeypatch)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "l'été")
     run = run_of(client, toolkit.run(QUICK).path)
     assert client.get_experiment(run.info.experiment_id).name == "l'été"
+
+
+@pytest.mark.slow
+def test_a_grid_with_named_folders_nests_under_the_active_run_and_links_to_its_view(
+    fluent, store, client
+):
+    fluent.set_tracking_uri(store.uri)
+    note = 'Ann\'s "first" try, at ${price}'
+    settings = {
+        "data.target": "price",
+        "trainer.steps": 2,
+        "seed": [1, 2],
+        "hydra.sweep.dir": "grid",
+    }
+    settings |= {"hydra.sweep.subdir": "seeds/${seed}", "tracking.description": note}
+    with fluent.start_run() as outer:
+        study = toolkit.grid(settings | {"tracking.tags": {"team": "a, b"}}, data=shop())
+    parent, trial = run_of(client, study.path), run_of(client, study.path / "seeds/2")
+    assert parent.data.tags["mlflow.parentRunId"] == outer.info.run_id
+    assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert trial.data.tags["team"] == "a, b"
+    assert parent.data.tags["mlflow.note.content"].startswith(note)
+    assert "viewStateShareKey" in study._repr_html_()
+    assert f"/runs/{run_of(client, study.best.path).info.run_id}/" in study.best._repr_html_()

@@ -8,6 +8,7 @@ from toolkit.api.notebook import NotebookProgress
 from toolkit.api.overrides import Overrides, lines_of
 from toolkit.api.results import RunResult
 from toolkit.backend.ranks import join
+from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse
 from toolkit.errors import RankError, UserError
 from toolkit.runner.distributed import follow
@@ -18,7 +19,7 @@ from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
 
 
-def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
+def run(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> RunResult:
     """Train once, as `toolkit` does with the same overrides. Only a notebook shows its progress.
 
     Bad config or input raises `UserError` and leaves no run behind. Divergence does not raise:
@@ -28,6 +29,8 @@ def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
         overrides: Values by their keys, as in {"optimizer.lr": 0.1}, or `key=value` lines.
         data: A DataFrame, whose target `data.target` names, a pair (x, y), or a `Dataset`. A copy
             is kept in the run's folder.
+        trust_code: Whether a stored run that is named as the `experiment` may bring its Hydra
+            callbacks and environment variables.
     """
     if (ranks := join()).rank:
         if isinstance(result := follow(), BaseException):
@@ -36,7 +39,7 @@ def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
         return result
     try:
         with NotebookProgress() as progress:
-            result = run_with(progress, overrides, data)
+            result = run_with(progress, overrides, data, trust_code)
     except BaseException as error:
         ranks.tell(error if isinstance(error, UserError) else RankError(f"rank 0 ended: {error!r}"))
         raise
@@ -46,9 +49,11 @@ def run(overrides: Overrides = (), *, data: Any = None) -> RunResult:
     return result
 
 
-def run_with(observer: Observer, overrides: Overrides, data: Any) -> RunResult:
+def run_with(
+    observer: Observer, overrides: Overrides, data: Any, trust_code: bool = False
+) -> RunResult:
     """`run`, in one process, with an observer."""
-    resolver = Resolver()
+    resolver = Resolver(Composer(trust_code=trust_code))
     with with_data(lines_of(overrides), data, "hydra.run.dir", resolver.composer) as lines:
         spec = resolver.resolve([parse(line) for line in lines])
         with recovering(), Uploader() as uploader:

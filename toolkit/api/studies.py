@@ -19,36 +19,41 @@ from toolkit.tracking.recovery import recovering
 from toolkit.tracking.uploader import Uploader
 
 
-def grid(overrides: Overrides = (), *, data: Any = None) -> StudyResult:
+def grid(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> StudyResult:
     """Train every combination of some values, as `toolkit -m` does.
 
     Args:
         overrides: As for `run`, with a list of the values to try for some keys. A setting that is a
             list itself, such as `model.hidden`, takes a list of lists.
         data: As for `run`.
+        trust_code: As for `run`.
     """
-    return _sweep("sweep", overrides, data)
+    return _sweep("sweep", overrides, data, trust_code)
 
 
-def tune(overrides: Overrides = (), *, data: Any = None) -> StudyResult:
+def tune(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> StudyResult:
     """Search for the best setting on validation data, as `toolkit tune` does.
 
     Args:
         overrides: As for `grid`, and ranges such as "tag(log, interval(1e-4, 0.1))". With neither,
             the optimizer's own ranges are searched.
         data: As for `run`.
+        trust_code: As for `run`.
     """
-    return _sweep("tune", overrides, data)
+    return _sweep("tune", overrides, data, trust_code)
 
 
-def compare(overrides: Overrides = (), *, data: Any = None) -> StudyResult:
+def compare(
+    overrides: Overrides = (), *, data: Any = None, trust_code: bool = False
+) -> StudyResult:
     """Tune each candidate alike, and recommend one with an error bound, as `toolkit compare` does.
 
     Args:
         overrides: As for `tune`. Lists give the candidates, as in {"optimizer": ["sgd", "adamw"]}.
         data: As for `run`.
+        trust_code: As for `run`.
     """
-    return _sweep("compare", overrides, data)
+    return _sweep("compare", overrides, data, trust_code)
 
 
 def load_study(study: str | os.PathLike[str], *, trust_code: bool = False) -> StudyResult:
@@ -73,8 +78,8 @@ def load_study(study: str | os.PathLike[str], *, trust_code: bool = False) -> St
     return StudyResult(folder.path, status, summary, trust_code=trust_code)
 
 
-def _sweep(kind: str, overrides: Overrides, data: Any) -> StudyResult:
-    composer = Composer()
+def _sweep(kind: str, overrides: Overrides, data: Any, trust_code: bool) -> StudyResult:
+    composer = Composer(trust_code=trust_code)
     with (
         NotebookProgress() as progress,
         with_data(lines_of(overrides, composer), data, "hydra.sweep.dir", composer) as lines,

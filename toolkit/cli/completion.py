@@ -18,8 +18,20 @@ from toolkit.settings import dotted
 # The others start with a run or a file.
 _COMPOSING = ("train", "tune", "compare", "gradcheck", "lr-find")
 # Hydra's parser has more, which are refused.
-_TRAINING_FLAGS = ("--cfg", "--config-dir", "--help", "--info", "--multirun", "--package")
-_HYDRA_KEYS = ("hydra.run.dir=", "hydra.sweep.dir=", "hydra/launcher=")
+_TRAINING_FLAGS = (
+    "--cfg",
+    "--config-dir",
+    "--help",
+    "--info",
+    "--multirun",
+    "--package",
+    "--trust-code",
+)
+_HYDRA_KEYS = (
+    *("hydra.run.dir=", "hydra.sweep.dir=", "hydra.sweep.subdir=", "hydra/launcher="),
+    *("hydra.mode=", "hydra.job.name=", "hydra.job.env_set.", "hydra.sweeper.params."),
+    "hydra.callbacks.",
+)
 _PATH_KEY = re.compile(r"data\.(val_|test_)?path|trainer\.init_from|hydra\.(run|sweep)\.dir")
 USUAL_CHOICES = {
     **{name: {"model": "transformer"} for name in ("reverse", "text", "random_text")},
