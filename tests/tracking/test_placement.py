@@ -1,5 +1,6 @@
 """MLflow's variables and its active run choose where a run goes."""
 
+import html
 import subprocess
 import sys
 
@@ -141,6 +142,6 @@ def test_a_grid_with_named_folders_nests_under_the_active_run_and_links_to_its_v
     assert parent.data.tags["mlflow.parentRunId"] == outer.info.run_id
     assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id
     assert trial.data.tags["team"] == "a, b"
-    assert parent.data.tags["mlflow.note.content"].startswith(note)
+    assert html.unescape(parent.data.tags["mlflow.note.content"]).startswith(note)
     assert "viewStateShareKey" in study._repr_html_()
     assert f"/runs/{run_of(client, study.best.path).info.run_id}/" in study.best._repr_html_()
