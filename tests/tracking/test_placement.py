@@ -136,7 +136,7 @@ def test_a_grid_with_named_folders_nests_under_the_active_run_and_links_to_its_v
         "hydra.sweep.dir": "grid",
     }
     settings |= {"hydra.sweep.subdir": "seeds/${seed}", "tracking.description": note}
-    with fluent.start_run() as outer:
+    with fluent.start_run(experiment_id=client.create_experiment("team")) as outer:
         study = toolkit.grid(settings | {"tracking.tags": {"team": "a, b"}}, data=shop())
     parent, trial = run_of(client, study.path), run_of(client, study.path / "seeds/2")
     assert parent.data.tags["mlflow.parentRunId"] == outer.info.run_id

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toolkit.config.compose import COMPONENTS, GROUPS, Composer
+from toolkit.config.compose import GROUPS, Composer
 from toolkit.config.overrides import is_literal
 from toolkit.config.schema import TrainerSettings
+from toolkit.config.stored_config import COMPONENTS
 from toolkit.errors import UserError
 from toolkit.settings import annotations, dotted
 

@@ -36,3 +36,10 @@ def test_the_list_of_runs_can_show_links(train, says):
         "link",
         "http://team.example/#/runs/ab",
     ]
+
+
+@pytest.mark.parametrize("command", ["eval", "replay"])
+def test_a_command_on_a_stored_run_ends_with_its_link(train, says, command):
+    folder = Folder(train().path)
+    folder.write(UploadRecord(uri="http://team.example", run_id="ab"))
+    assert says(0, command, str(folder.path)).split()[-1] == "http://team.example/#/runs/ab"

@@ -62,5 +62,6 @@ def main(arguments: Sequence[str]) -> int:
             ("model", f"{shown(model.path)}, at step {model.step:,}"),
             ("data", f"{what}: {count:,} examples"),
         ]
-        terminal.rows([*about, (name, summaries.metrics_of(metrics, name))])
+        scored = (name, summaries.metrics_of(metrics, name))
+        terminal.rows([*about, scored, *summaries.dashboard(model.path)])
     return 0
