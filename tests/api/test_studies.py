@@ -120,3 +120,12 @@ settings = {{"seed": [0, 1], "trainer.baselines": True, "backend.threads": 2}}
 assert toolkit.grid({QUICK} | settings, data=(x, x[:, 0])).status == "finished"
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_a_trials_folder_is_named_without_the_given_file_and_without_prose():
+    lines = {"data.target": "price", "tracking.description": "Why not?", "seed": [1, 2]}
+    subdir = {"hydra.sweep.subdir": "${hydra.job.override_dirname}"}
+    study = toolkit.grid(QUICK | lines | subdir, data=shop())
+    assert study.best.path.parent == study.path
+    assert "seed=" in study.best.path.name
+    assert "Why" not in study.best.path.name

@@ -57,3 +57,8 @@ def test_a_trials_name_has_its_setting_its_stage_and_its_seed(says, here):
     says(0, "-m", "optimizer.lr=0.1,0.2", "seed=4,5", *quick.split())
     names = [json.loads((here / f"s/{k}/run.json").read_text())["name"] for k in (0, 3)]
     assert names == ["lr=0.1 grid seed=4 #0", "lr=0.2 grid seed=5 #3"]
+
+
+def test_a_name_has_the_value_of_an_interpolation(name_of, monkeypatch):
+    monkeypatch.setenv("LR", "1e-2")
+    assert name_of("optimizer.lr=${oc.env:LR}") == "lr=0.01"

@@ -119,3 +119,25 @@ def test_nested_trials_are_found_by_every_command_and_by_mlflow(says, here):
     parent, own = (json.loads((x / "mlflow.json").read_text()) for x in (here / "s", best.path))
     tags = MlflowClient(own["uri"]).get_run(own["run_id"]).data.tags
     assert tags["mlflow.parentRunId"] == parent["run_id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("s${seed}", ["sweep seed=3,4", "s3", "s4"]),
+        ("all", ["all", "grid seed=3 #0", "grid seed=4 #1"]),
+    ],
+)
+def test_a_name_that_differs_between_trials_is_theirs(says, here, name, expected):
+    says(0, "-m", *TINY, "seed=3,4", f"hydra.job.name={name}", "hydra.sweep.dir=s")
+    files = "sweep.json", "0/run.json", "1/run.json"
+    names = [json.loads((here / "s" / each).read_text())["name"] for each in files]
+    assert [names[0][:14], *names[1:]] == expected
+
+
+def test_the_best_command_runs_with_a_config_folder_and_a_numbered_name(says, write):
+    write("far/experiments/far.yaml", "optimizer: {lr: 0.02}")
+    lines = "--config-dir", "far", "experiment=far", "tracking.name=t${hydra:job.num}", "seed=0,1"
+    said = says(0, "-m", *lines, *TINY)
+    best = next(line for line in said.splitlines() if "hydra.job.num=" in line)
+    assert "finished" in says(0, *shlex.split(best)[2:], "tracking.enabled=false")

@@ -12,6 +12,7 @@ from pathlib import Path
 from toolkit.build.spec import RunSpec
 from toolkit.config.overrides import Override
 from toolkit.errors import redacted, shortened
+from toolkit.settings import dotted, spelled
 from toolkit.storage import Trial, checksum
 
 _GIVEN_LENGTH, _NAME_LENGTH, _VALUE_LENGTH = 200, 60, 28
@@ -26,11 +27,20 @@ def run_name(spec: RunSpec, overrides: Sequence[Override]) -> str:
     """The name of a run: what was overridden, unless `tracking.name` says otherwise."""
     if spec.tracking.name:
         return shortened(spec.tracking.name, _GIVEN_LENGTH)
-    return _brief(each.text for each in overrides) or "defaults"
+    return _brief(_resolved(each, spec) for each in overrides) or "defaults"
 
 
-def trial_name(trial: Trial, seed: int) -> str:
-    """The name of a trial: its candidate or setting, its stage, its seed and its number."""
+def _resolved(override: Override, spec: RunSpec) -> str:
+    """An override's text. One with an interpolation has the value that it came to."""
+    settings = dotted(spec.to_config()) if "${" in override.text else {}
+    key = override.key
+    return f"{key}={spelled(settings[key])}" if key in settings else override.text
+
+
+def trial_name(trial: Trial, seed: int, given: str | None) -> str:
+    """The `given` name of a trial, or its candidate or setting, stage, seed and number."""
+    if given:
+        return shortened(given, _GIVEN_LENGTH)
 
     def among(text: str) -> list[str]:
         return [line for line in trial.overrides if f" {line} " in f" {text} "]

@@ -56,7 +56,7 @@ def sweep_record(
     return SweepRecord(
         id=uuid.uuid4().hex,
         kind=request.kind,
-        name=spec.tracking.name or usual_name(request.kind, lines),
+        name=_shared_name(spec.tracking.name, design.trials) or usual_name(request.kind, lines),
         command=command_line(request.kind, lines, composer.config_dir, composer.primary),
         overrides=lines,
         directory=str(Path.cwd()),
@@ -77,6 +77,12 @@ def sweep_record(
         **tracking_fields(spec),
         **rest,
     )
+
+
+def _shared_name(name: str | None, trials: Sequence[Trial]) -> str | None:
+    """The first trial's `tracking.name`, unless each trial has its own, as from `${seed}`."""
+    others = (each.config["tracking"].get("name") for each in (*trials[1:2], *trials[-1:]))
+    return name if name and all(each == name for each in others) else None
 
 
 def usual_name(kind: str, lines: Sequence[str]) -> str:

@@ -88,7 +88,10 @@ def begin(folder: SweepFolder, how: Execution, uploader: Uploader) -> None:
 
 def context_of(folder: SweepFolder, trusted: bool) -> SweepContext:
     record = folder.read(SweepRecord)
-    return SweepContext(folder.path, record.id, record.directory, trusted, record.data_rules)
+    name = None if record.task else record.name
+    return SweepContext(
+        folder.path, record.id, record.directory, trusted, record.data_rules, name=name
+    )
 
 
 def write_results(folder: SweepFolder, judged: Mapping[str, Any] | None = None) -> Summary:

@@ -1,5 +1,6 @@
 """summary.json and trials.csv, worked out from a sweep's folder alone."""
 
+import itertools
 import math
 import shlex
 import statistics
@@ -127,7 +128,11 @@ def command_of(row: TrialRow, record: SweepRecord) -> str:
     repeated = {x.partition("=")[0] for x in row["repeat"].split()}
     own = [x for x in row["overrides"] if x not in row["repeat"].split()]
     own += [x for x in record.fixed if x.partition("=")[0] in repeated]
-    return shlex.join(["toolkit", *(x for x in own if not x.startswith("tracking."))])
+    # A trial's number is refused unless some setting refers to it.
+    kept = [x for x in own if not x.startswith("tracking.") or "job.num" in x]
+    pairs = itertools.pairwise(shlex.split(record.command))
+    flags = [x for pair in pairs if pair[0] in ("--config-dir", "--config-name") for x in pair]
+    return shlex.join(["toolkit", *kept, *flags])
 
 
 def _row(trial: Trial, result: Result) -> TrialRow:

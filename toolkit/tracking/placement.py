@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from toolkit.config.schema import TrackingSettings
 from toolkit.errors import UserError, redacted
-from toolkit.storage import Folder, RunFolder, RunRecord, SweepRecord
+from toolkit.storage import Folder, RunRecord, SweepRecord
 from toolkit.storage.folders import sweep_around
 from toolkit.storage.records import Placement
 from toolkit.tracking.store import Store
@@ -72,8 +72,12 @@ def destination(tracking: TrackingSettings, is_named: bool = False) -> RunDestin
 def placement_of(folder: Folder, store: Store | None) -> Placement | None:
     """The place of a stored run, or of its sweep, if this is the store that it was meant for."""
     run = folder.read_if_any(RunRecord)
-    home = sweep_around(RunFolder(folder.path)) if run and run.sweep else folder
-    record = run if run and not run.sweep else home and home.read_if_any(SweepRecord)
+    record: RunRecord | SweepRecord | None = run
+    if run is None:
+        record = folder.read_if_any(SweepRecord)
+    elif run.sweep:
+        sweep = sweep_around(folder)
+        record = sweep.read_if_any(SweepRecord) if sweep else None
     return record.placement if record and store and record.store == str(store) else None
 
 

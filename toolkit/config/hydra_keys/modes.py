@@ -43,7 +43,7 @@ def asks_for_sweep(lines: Sequence[str], composer: Composer) -> bool:
 
 
 def sweep_lines(lines: Sequence[str], composer: Composer) -> list[str]:
-    """The overrides of a sweep, after those of `hydra.sweeper.params`, whose place they may take.
+    """The overrides of `hydra.sweeper.params` and of the command line, which wins for a key.
 
     A folder that the trials refer to is named outright, so that its `${now:…}` is read once.
     """

@@ -71,7 +71,7 @@ _REFUSED = {
     "hydra.job.override_dirname": _Refusal(f"it follows from the overrides and {_DIRNAME}."),
     "hydra.job.config_name": _Refusal("it is a record. Choose the config with --config-name."),
 }
-_NOT_YET_KNOWN = (*("hydra.runtime.output_dir", SUBDIR, MODE, "hydra.launcher", "hydra.sweeper"),)
+_NOT_YET_KNOWN = ("hydra.runtime.output_dir", SUBDIR, MODE, "hydra.launcher", "hydra.sweeper")
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*hydra[:.]\s*([\w.]+)")
 
 

@@ -1,5 +1,6 @@
 """Hydra's keys once they are settled: plain values that a run or a sweep stores."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,10 @@ from toolkit.settings import Config, conform
 
 APP_NAME = "toolkit"
 """The name of a job, and of the primary config, unless another is given."""
+
+
+# Prose, and the file into which data from Python was written.
+_NOT_IN_NAMES = re.compile(r"[+~]*(tracking\.(description|tags)\b|data\.path=.*\bgiven-data/)")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class OverrideDirname:
         """The value of `hydra.job.override_dirname` for a job's own overrides."""
         excluded = self.exclude_keys or ()
         kept = (x for x in lines if x.lstrip("+~").partition("=")[0] not in excluded)
+        kept = (x for x in kept if not _NOT_IN_NAMES.match(x))
         return self.item_sep.join(sorted(map(redacted, kept))).replace("=", self.kv_sep)
 
 

@@ -30,7 +30,10 @@ Progress = tuple[Trial, float | None]
 
 @dataclass(frozen=True)
 class SweepContext:
-    """What a worker needs to know of its sweep. Paths in configs start at `directory`."""
+    """What a worker needs to know of its sweep. Paths in configs start at `directory`.
+
+    A trial whose `tracking.name` is not the sweep's `name` is called by that. A task has none.
+    """
 
     path: Path
     id: str
@@ -38,6 +41,7 @@ class SweepContext:
     trusted: bool
     data_rules: int
     callbacks: HydraCallbacks | None = None
+    name: str | None = None
 
     @property
     def folder(self) -> SweepFolder:
@@ -49,7 +53,8 @@ class SweepContext:
 
     def spec_of(self, trial: Trial) -> RunSpec:
         config, overrides = trial.config, tuple(trial.overrides)
-        name = trial_name(trial, config["seed"])
+        own = config["tracking"].get("name")
+        name = trial_name(trial, config["seed"], own if self.name not in (None, own) else None)
         origin = {"directory": self.directory, "code": self.code, "data_rules": self.data_rules}
         origin |= {"is_trial": True}
         return RunSpec.from_config(config, name=name, overrides=overrides, **origin)

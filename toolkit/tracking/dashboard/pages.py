@@ -1,5 +1,6 @@
 """The pages that the dashboard opens on, with the saved views that they need."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -80,7 +81,7 @@ def save_sweep_view(client: MlflowClient, folder: SweepFolder, parent: Run) -> s
         with suppress(DamagedFileError):
             if verdict := folder.read_summary().get("verdict"):
                 metric, direction = verdict["metric"], verdict.get("direction", direction)
-    sample = [*trials[:: -(-len(trials) // _SAMPLE)], trials[-1]]
+    sample = [*trials[:: math.ceil(len(trials) / _SAMPLE)], trials[-1]]
     typed = typed_keys(line for each in trials for line in each.overrides)
     settings = varied_settings([run_params(each.config) for each in sample], typed)
     name, others = shortened(record.name, 80), [record.metric]
@@ -98,7 +99,9 @@ def _overview(client: MlflowClient, experiment: str) -> SavedView | None:
         if not is_refusal(error):
             raise
         runs = []  # MLflow 3.10 cannot search for a missing tag.
-    if not runs and not (runs := _trained(client, experiment, query := "")):
+    if not runs:
+        query, runs = "", _trained(client, experiment, "")
+    if not runs:
         return None
     monitors = list(dict.fromkeys(run.data.params[_MONITOR] for run in runs))
     commands = (run.data.tags.get("mlflow.source.name", "") for run in runs)
