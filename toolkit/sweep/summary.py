@@ -1,7 +1,7 @@
 """summary.json and trials.csv, worked out from a sweep's folder alone."""
 
-import itertools
 import math
+import re
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
@@ -130,9 +130,10 @@ def command_of(row: TrialRow, record: SweepRecord) -> str:
     own += [x for x in record.fixed if x.partition("=")[0] in repeated]
     # A trial's number is refused unless some setting refers to it.
     kept = [x for x in own if not x.startswith("tracking.") or "job.num" in x]
-    pairs = itertools.pairwise(shlex.split(record.command))
-    flags = [x for pair in pairs if pair[0] in ("--config-dir", "--config-name") for x in pair]
-    return shlex.join(["toolkit", *kept, *flags])
+    kept += ["--config-dir", record.config_dir] if record.config_dir else []
+    if primary := re.search(r" --config-name ([\w./-]+)$", record.command):
+        kept += ["--config-name", primary[1]]
+    return shlex.join(["toolkit", *kept])
 
 
 def _row(trial: Trial, result: Result) -> TrialRow:
