@@ -31,7 +31,7 @@ FOLLOWED = {
     *("runner/run.py", "storage/folders.py", "storage/journal.py", "storage/stored_run.py"),
     *("sweep/execution.py", "tracking/client.py", "tracking/database.py", "tracking/lookup.py"),
     *("tracking/uploader.py", "sweep/benchmark/driver.py"),
-    "sweep/compare/evidence.py",
+    *("sweep/compare/evidence.py", "tracking/dashboard/first_page.py"),
 }
 
 
@@ -76,6 +76,11 @@ def test_an_interrupted_benchmark(says, write):
     own = "trainer.callbacks.stop._target_=stopping.once"
     said = says(130, *line.split(), own, f"hydra.sweep.dir={RUN}")
     assert "the best mean rank over 2 tasks" in follow_last(said)
+
+
+def test_a_run_that_the_dashboard_does_not_have(says):
+    says(0, QUIET, *TINY.split(), f"hydra.run.dir={RUN}")
+    assert "1 sent" in follow_last(says(2, "ui", RUN))
 
 
 def test_a_folder_in_use(says):

@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import (
+    assert_all_finite,
+    check_array,
+    check_consistent_length,
+    check_random_state,
+    column_or_1d,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -176,6 +182,8 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         frame, labels = self._frame(X, reset=True), column_or_1d(_required(y, self), warn=True)
         if labels.dtype == object:
             require_complete(labels)
+        else:
+            assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         classes, codes = np.unique(labels, return_inverse=True)
         if len(classes) == 1:
