@@ -79,7 +79,7 @@ def test_an_interrupted_benchmark(says, write):
 
 
 def test_a_run_that_the_dashboard_does_not_have(says):
-    says(0, QUIET, *TINY.split(), f"hydra.run.dir={RUN}")
+    says(0, QUIET, "trainer.steps=2", f"hydra.run.dir={RUN}")
     assert "1 sent" in follow_last(says(2, "ui", RUN))
 
 

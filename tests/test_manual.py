@@ -30,6 +30,7 @@ import pytest
 from PIL import Image
 
 import toolkit
+from toolkit.api import overrides
 from toolkit.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
@@ -123,7 +124,11 @@ class Reader:
         self.page, self.write, self.monkeypatch, self.stack = page, write, monkeypatch, stack
         self.names, self.server, self.ports = {}, None, {}
         run = toolkit.run
-        monkeypatch.setattr(toolkit, "run", lambda lines: run(self.shortened("train", lines)))
+
+        def short_run(given, **rest):
+            return run(self.shortened("train", overrides.lines_of(given)), **rest)
+
+        monkeypatch.setattr(toolkit, "run", short_run)
 
     def follow(self):
         blocks = [each for each in blocks_of(self.page) if each[0] != "text"]
