@@ -1,7 +1,13 @@
 import pytest
 
-from toolkit.tracking.client import client_for
 from toolkit.tracking.store import Store
+
+
+def client_for(store):
+    """Imported late, since `pytest -m gpu` reads this file on machines without MLflow."""
+    from toolkit.tracking import client
+
+    return client.client_for(store)
 
 
 @pytest.fixture(scope="session")
