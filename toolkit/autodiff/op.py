@@ -7,11 +7,12 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
+from toolkit.autodiff.replayed import called_in_python
 from toolkit.autodiff.tape import Backward, Tape, recording_tape
 from toolkit.autodiff.tensor import OPS, Tensor
 from toolkit.backend import Array, active_backend
 from toolkit.backend.cuda.registry import by_cuda_kernel
-from toolkit.backend.recording import current_recording, mark_incomplete
+from toolkit.backend.recording import current_recording, launching, sealed
 
 P = ParamSpec("P")
 
@@ -23,7 +24,6 @@ Differentiated: TypeAlias = tuple[Array, Backward]
 
 FUSED: dict[str, Callable[..., Differentiated | None]] = {}
 """The fused CPU form of each op that has one, by the op's name."""
-_LAUNCHING: set[str] = set()
 
 
 def value_of(operand: Operand) -> Array:
@@ -52,11 +52,11 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
             if isinstance(arg, Tensor):
                 arrays[position] = arg.data
                 tracked = True
-        is_fused = name in FUSED and is_fusable(arrays[0])
-        outcome = FUSED[name](*arrays, **kwargs) if is_fused else None
-        value, backward = outcome or plain(*arrays, **kwargs)
-        if current_recording() is not None:
-            _check_replayable(name, outcome, arrays, value, tracked)
+        if current_recording() is None:
+            value, backward = _fused_form(name, arrays, kwargs) or plain(*arrays, **kwargs)
+        else:
+            value, backward = _recorded(name, plain, arrays, kwargs)
+            value = sealed(value)
         if not tracked or (tape := recording_tape()) is None:
             return value
         return tape.record(plain, args, kwargs, value, backward)
@@ -65,17 +65,22 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
     return call
 
 
-def _check_replayable(
-    name: str, outcome: Any, arrays: list[Any], value: Array, tracked: bool
-) -> None:
-    """Mark the recording as incomplete if it cannot replay this call.
+def _fused_form(name: str, arrays: list[Any], kwargs: dict[str, Any]) -> Differentiated | None:
+    return FUSED[name](*arrays, **kwargs) if name in FUSED and is_fusable(arrays[0]) else None
 
-    A recording can repeat an op that launches all its work, or that only views the inputs.
-    """
-    given = [each for each in arrays if isinstance(each, np.ndarray)]
-    launches = outcome and name in _LAUNCHING and all(each.flags.c_contiguous for each in given)
-    if not (launches or (not tracked and given and np.may_share_memory(value, given[0]))):
-        mark_incomplete()
+
+def _recorded(
+    name: str, plain: Callable[..., Differentiated], arrays: list[Any], kwargs: dict[str, Any]
+) -> Differentiated:
+    """Call an op within a recording: as jobs if one of its forms launches, and else in Python."""
+    recording, fast = current_recording(), FUSED.get(name)
+    assert recording
+    recording.check([*arrays, *kwargs.values()])
+    if hasattr(fast, "launches") and (outcome := _fused_form(name, arrays, kwargs)):
+        return outcome
+    if hasattr(plain, "launches") and (fast is None or hasattr(fast, "launches")):
+        return plain(*arrays, **kwargs)
+    return called_in_python(lambda: _fused_form(name, arrays, kwargs) or plain(*arrays, **kwargs))
 
 
 def composite(
@@ -91,11 +96,15 @@ def composite(
     @functools.wraps(whole)
     def call(*args: Any) -> Operand:
         arrays = [arg.data if isinstance(arg, Tensor) else arg for arg in args]
-        is_fused = name in FUSED and is_fusable(arrays[0])
-        outcome = FUSED[name](*arrays) if is_fused else by_cuda_kernel(name, arrays, {})
+        if (recording := current_recording()) is None:
+            outcome = _fused_form(name, arrays, {}) or by_cuda_kernel(name, arrays, {})
+        else:
+            recording.check(arrays)
+            outcome = _fused_form(name, arrays, {})
+            recording.is_complete &= not outcome or hasattr(FUSED[name], "launches")
+            outcome = outcome and (sealed(outcome[0]), outcome[1])
         if outcome is None:
             return whole(*args)
-        mark_incomplete()
         if (tape := recording_tape()) is None or not any(isinstance(each, Tensor) for each in args):
             return outcome[0]
         return tape.record(whole, args, {}, *outcome)
@@ -130,12 +139,11 @@ def fused(
     """Register an op's fast form for float32 and float64 on the CPU.
 
     It takes the op's arguments, and returns None to leave a call to the plain code. It
-    `launches` if, on contiguous arrays, all its work goes through `recording.launch`.
+    `launches` if a recording can repeat all its work: see `backend.recording`.
     """
-    _LAUNCHING.update([of.__name__] * launches)
 
     def register(fast: Callable[P, Differentiated | None]) -> Callable[P, Differentiated | None]:
-        FUSED[of.__name__] = fast
+        FUSED[of.__name__] = launching(fast) if launches else fast
         return fast
 
     return register

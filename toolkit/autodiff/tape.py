@@ -1,14 +1,12 @@
 """The record of a forward pass, and the backward pass over it."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from toolkit.autodiff.tensor import Tensor
 from toolkit.backend import Array
-from toolkit.backend.products import plus
-from toolkit.backend.recording import launch, mark_incomplete
+from toolkit.backend.elementwise import copy_into, plus
 
 Backward: TypeAlias = Callable[..., Sequence[Any]]
 """An op's backward function: from its result's gradient to those of its leading arguments.
@@ -122,16 +120,15 @@ class Tape:
                 buffer = into[tensor]
                 gradient = gradient(buffer) if callable(gradient) else gradient
                 if gradient is not buffer:
-                    launch(operator.setitem, buffer, ..., gradient)
+                    copy_into(buffer, gradient)
                 return
             gradient = gradient(None) if callable(gradient) else gradient
             if tensor in into:
-                launch(operator.iadd, into[tensor], gradient)
+                plus(into[tensor], gradient, into[tensor])
             elif (earlier := pending[tensor]) is None:
                 pending[tensor] = gradient
             else:
                 pending[tensor] = plus(earlier, gradient)
-                mark_incomplete()
 
         for tensor, seed in seeds.items():
             if tensor in pending:
@@ -154,7 +151,7 @@ class Tape:
                 if gradient is not None and isinstance(arg, Tensor) and arg in pending:
                     deliver(arg, gradient)
         for tensor in unwritten:
-            launch(into[tensor].fill, 0)
+            copy_into(into[tensor], 0)
 
 
 def _outs(args: Sequence[Any], into: Mapping[Tensor, Array], unwritten: set[Tensor]) -> Outs:

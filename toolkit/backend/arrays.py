@@ -3,7 +3,7 @@
 import ctypes
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
@@ -19,9 +19,12 @@ IGNORED = -100
 """In an array of labels, a position that is context or padding. No loss or metric counts it."""
 
 _CACHE_LINE = 64
-_LONG_RUN = 512
 _WORTH_ALIGNING = 1 << 16
 _MAY_WAIT = ContextVar("may_wait", default=True)
+_WORD_AT, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
+
+ALLOCATOR: ContextVar[Callable[[int], Array] | None] = ContextVar("allocator", default=None)
+"""While a step is recorded: the function from which `aligned_empty` gets its bytes."""
 
 
 def namespace(array: Array) -> Any:
@@ -68,13 +71,21 @@ def as_number(scalar: Array) -> Any:
     return scalar.item() if may_read(scalar) else scalar.astype(np.float64)
 
 
+def address_of(array: Array) -> int:
+    """Give the address of a NumPy array's first element.
+
+    This is the C API's PyArray_DATA, and several times as fast as `array.ctypes.data`.
+    """
+    return _WORD_AT(id(array) + _DATA_FIELD).value
+
+
 def aligned_zeros(size: int, dtype: Any, xp: Any = np) -> Array:
     """Allocate zeros that start on a cache line, so that vector loads do not straddle two."""
     if xp is not np:
         return xp.zeros(size, dtype)
     length = size * np.dtype(dtype).itemsize
     raw = np.zeros(length + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    start = -address_of(raw) % _CACHE_LINE
     return raw[start : start + length].view(dtype)
 
 
@@ -83,11 +94,13 @@ def aligned_empty(shape: Shape, dtype: Any) -> Array:
 
     A small one is not aligned, since that is not worth the microsecond that it takes.
     """
-    if (length := math.prod(shape) * dtype.itemsize) < _WORTH_ALIGNING:
+    length = math.prod(shape) * np.dtype(dtype).itemsize
+    if allocate := ALLOCATOR.get():
+        return np.ndarray(shape, dtype, allocate(max(length, 1)))
+    if length < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    raw: Any = np.empty(length + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))
-    return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
+    raw = np.empty(length + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % _CACHE_LINE)
 
 
 class FlatBuffer:
@@ -113,13 +126,3 @@ class FlatBuffer:
         xp = namespace(self.flat)
         for name, view in self.views.items():
             view[...] = xp.asarray(arrays[name])
-
-
-def repeated(vectors: Array, size: int) -> Array:
-    """Tile the last axis of `vectors`, so that a loop over `size` elements has long runs."""
-    times = _LONG_RUN // vectors.shape[-1] if size > _LONG_RUN**2 // 16 else 1
-    return (
-        vectors[..., None, :].repeat(times, -2).reshape(*vectors.shape[:-1], -1)
-        if times > 1
-        else vectors
-    )

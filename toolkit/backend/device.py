@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.backend import cpu
 from toolkit.backend.arrays import Array, namespace
+from toolkit.backend.cpu import thread_pool
+from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cuda import runtime
 from toolkit.backend.ranks import world
 from toolkit.backend.settings import BackendSettings
-from toolkit.backend.threads import new_mailbox
+from toolkit.backend.threads import MAILBOX, new_mailbox
 from toolkit.settings import spread
 
 
@@ -70,11 +71,11 @@ class Backend:
                 stack.enter_context(self.gpu)
                 stack.enter_context(runtime.multiplying("tf32" if self.tf32 else self.matmul))
             elif self.fused:
-                self.owns_products = cpu.tiles.VECTOR_BYTES > 0
+                self.owns_products = processor().vector_bytes > 0
             # Where the BLAS has the threads, a spinning pool would only be in their way.
             if self.owns_products:
-                stack.enter_context(cpu.subnormals.flushed())
-                stack.enter_context(cpu.thread_pool.running(self.mailbox))
+                stack.enter_context(thread_pool.subnormals_flushed())
+                stack.enter_context(thread_pool.running(self.mailbox))
             with suppress(ImportError):  # The GPU tests do without it.
                 from threadpoolctl import threadpool_limits
 
@@ -83,18 +84,12 @@ class Backend:
             # Overflow is reported once, as divergence, and not by a warning from each op.
             stack.enter_context(np.errstate(all="ignore"))
             stack.callback(_ACTIVE.reset, _ACTIVE.set(self))
+            stack.callback(MAILBOX.reset, MAILBOX.set(self.mailbox))
             yield
 
 
 _ACTIVE: ContextVar[Backend | None] = ContextVar("backend", default=None)
 active_backend = _ACTIVE.get
-_ALONE = new_mailbox(1)
-
-
-def current_mailbox() -> Array:
-    """Give the mailbox through which a fused kernel shares its work with the thread pool."""
-    backend = _ACTIVE.get()
-    return backend.mailbox if backend else _ALONE
 
 
 def _keep_freed_memory() -> None:

@@ -1,48 +1,113 @@
-"""Matrix products and sums by the fastest means that the active backend has."""
+"""Matrix products by the fastest means that the active backend has."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from toolkit.backend.arrays import Array, aligned_empty, namespace
-from toolkit.backend.cpu import kernels
-from toolkit.backend.cuda import cublas, sums
+from toolkit.backend.cpu.jobs import Address, Job, kernels
+from toolkit.backend.cpu.processor import processor
+from toolkit.backend.cpu.thread_pool import parts_for
+from toolkit.backend.cuda import cublas
 from toolkit.backend.device import active_backend
+from toolkit.backend.elementwise import contiguous, copy_into
+from toolkit.backend.recording import computed, current_recording
 
-_WORTH_SHARING = 1 << 16
+ADD, RELU, LOWER, PACKED = (1 << k for k in range(4))
+"""The flags of the CPU's product: add to c, end with a ReLU, skip what is above c's diagonal, and
+take a b that `packed` has made."""
+
+QUERIES_AT_ONCE = 64
+"""The queries whose scores the CPU's attention multiplies out at a time."""
+
+_NO_STACK = (1, 1, 0, 0, 0, 0, 0, 0)
+# Below this many multiply-adds, a thread's share is not worth sending to its core.
+_WORK_PER_THREAD = 400_000
 
 
-def product(a: Array, b: Array, out: Array | None = None) -> Array:
-    """Compute `a @ b` for operands of rank 2 or more. `out` must be contiguous in its last axis."""
-    backend, dtype = active_backend(), a.dtype
+def product(a: Array, b: Array, out: Array | None = None, symmetric: bool = False) -> Array:
+    """Compute `a @ b` for operands of rank 2 or more. `out` must be contiguous in its last axis.
+
+    If the result is known to be `symmetric`, the CPU computes only half of it.
+    """
     (*a_stack, rows, depth), (*b_stack, b_depth, columns) = a.shape, b.shape
-    if not (
-        backend
-        and backend.owns_products
-        and dtype == b.dtype
-        and dtype.char in "fd"
-        and dtype.isnative
-        and depth == b_depth > 0
-        and len(a_stack) <= 2 >= len(b_stack)
-    ):
-        return by_library(a, b, out)
-    if dtype.itemsize not in b.strides[-2:]:
-        b = np.ascontiguousarray(b)
-    entry = kernels.product.entry(dtype, False)
-    if not (a_stack or b_stack or out is not None) and a.flags.forc and b.flags.forc:
-        # The kernel for two matrices is much quicker to call.
-        out, flips = np.empty((rows, columns), dtype), [not x.flags.c_contiguous for x in (a, b)]
-        a, b = a.T if flips[0] else a, b.T if flips[1] else b
-        kernels.product.matrices(entry, backend.mailbox, a, b, out, *flips)
-        return out
+    fits = a.dtype == b.dtype and depth == b_depth and len(a_stack) <= 2 >= len(b_stack)
+    if not (fits and a.size and b.size and owns_products(a.dtype)):
+        if current_recording() is None:
+            return by_library(a, b, out)
+        (y,) = computed(lambda: [by_library(a, b)])
+        return y if out is None else copy_into(out, y)
     stack = np.broadcast_shapes(tuple(a_stack), tuple(b_stack)) if a_stack != b_stack else a_stack
-    out = np.empty((*stack, rows, columns), dtype) if out is None else out
-    lead = (1, 1, *stack)[-2:]
-    operands = (_stacked(x, lead) for x in (a, b, out))
-    kernels.product.stacks(entry, backend.mailbox, *operands)
+    out = aligned_empty((*stack, rows, columns), a.dtype) if out is None else out
+    if not (symmetric and out.ndim == 2 and out.flags.c_contiguous):
+        return multiply_into(out, a, b)
+    multiply_into(out, a, b, LOWER)
+    kernels.packing.mirroring.of(out.itemsize)(parts_for(out.size), out)
     return out
+
+
+def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = None) -> Array:
+    """Compute c = a·b + bias with the CPU's own product, for stacks of up to two axes."""
+    a, b = (x if x.itemsize in x.strides[-2:] else contiguous(x) for x in (a, b))
+    job, pack = _jobs(c.itemsize, False, rounds_factors(c.dtype))
+    matrices = tuple((Address(x), *x.strides[-2:]) for x in (a, b, c))
+    stack = _NO_STACK if c.ndim == 2 else _stack_of(a, b, c)
+    sizes, shift = (*c.shape[-2:], a.shape[-1]), 0 if bias is None else Address(bias)
+    job(c.size * sizes[2] // _WORK_PER_THREAD, pack, matrices, stack, sizes, flags, shift)
+    return c
+
+
+def _stack_of(a: Array, b: Array, c: Array) -> tuple[int, ...]:
+    """Give the sizes of c's two leading axes, and each operand's strides along them."""
+    described = [*(1, 1, *c.shape[:-2])[-2:]]
+    for x in (a, b, c):
+        pairs = zip(x.shape[:-2], x.strides, strict=False)
+        described += [0, 0, *(stride * (size > 1) for size, stride in pairs)][-2:]
+    return tuple(described)
+
+
+def packed(b: Array, by_table: bool = False) -> Array:
+    """Pack a matrix once, for a kernel that multiplies by it many times with the flag PACKED."""
+    (depth, columns), lanes = b.shape, processor().vector_bytes // b.itemsize
+    across, b = processor().tiles[0][0] * lanes, b if b.itemsize in b.strides else contiguous(b)
+    panels = aligned_empty((-(-columns // across), -(-depth // lanes) * lanes, across), b.dtype)
+    pack = product_entries(b.dtype, by_table)[1]
+    job = kernels.product.whole_packing.of(b.itemsize)
+    job(parts_for(b.size), pack, (Address(b), *b.strides), b.shape, panels)
+    return panels
+
+
+def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
+    """Give the addresses of the CPU's product and its packing, for kernels that call them.
+
+    A product `by_table` never rounds its factors.
+    """
+    return _entries(dtype.itemsize, by_table, not by_table and rounds_factors(dtype))
+
+
+@functools.cache
+def _jobs(size: int, by_table: bool, in_pairs: bool) -> tuple[Job, int]:
+    pack = kernels.packing.packing.of(size, in_pairs).entry((0, 0, 0), (0, 0), (0, 0), 0)
+    return kernels.product.product.of(size, by_table, in_pairs), pack
+
+
+@functools.cache
+def _entries(size: int, by_table: bool, in_pairs: bool) -> tuple[int, int]:
+    job, pack = _jobs(size, by_table, in_pairs)
+    return job.entry(pack, ((0, 0, 0),) * 3, _NO_STACK, (0, 0, 0), 0, 0), pack
+
+
+def owns_products(dtype: Any) -> bool:
+    """Say whether the active backend multiplies this type with the CPU's own product."""
+    backend = active_backend()
+    return bool(backend and backend.owns_products and dtype.char in "fd" and dtype.isnative)
+
+
+def rounds_factors(dtype: Any) -> bool:
+    """Say whether products of this type take their factors in bfloat16."""
+    backend = active_backend()
+    return bool(backend and backend.matmul == "bfloat16" and dtype == np.float32)
 
 
 def by_library(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -51,47 +116,13 @@ def by_library(a: Array, b: Array, out: Array | None = None) -> Array:
     is_usual = type(a) is type(b) and a.dtype == b.dtype and a.dtype.char in "fd"
     if xp is not np and is_usual and a.size and b.size and a.shape[-1] == b.shape[-2]:
         return cublas.product(a, b, out)
+    if xp is np and is_usual and rounds_factors(a.dtype):
+        a, b = to_bfloat16(a), to_bfloat16(b)
     return xp.matmul(a, b, out=out)
 
 
-def _stacked(x: Array, lead: tuple[int, ...]) -> Array:
-    """View matrices as [P, Q, rows, columns], with `lead` as P and Q."""
-    x = x[(None,) * (4 - x.ndim)]
-    return x if x.shape[:2] == lead else np.broadcast_to(x, lead + x.shape[2:])
-
-
-def product_entry(dtype: Any, by_table: bool = False) -> int:
-    """Give the address of the compiled product, for kernels that multiply by themselves.
-
-    It is 0 where the processor has no code for that.
-    """
-    backend = active_backend()
-    return int(kernels.product.entry(dtype, by_table)) if backend and backend.owns_products else 0
-
-
-def total(x: Array, axis: Any = None, keepdims: bool = False, mean: bool = False) -> Array:
-    """Compute `x.sum(axis)`, or `x.mean(axis)`."""
-    if namespace(x) is not np and x.dtype.char in "fd" and x.size:
-        backend, every = active_backend(), range(x.ndim)
-        axes = tuple(sorted(every if axis is None else normalize_axis_tuple(axis, x.ndim)))
-        scale = 1 / math.prod(x.shape[k] for k in axes) if mean else 1.0
-        if backend and backend.fused and (y := sums.sum_over(x, axes, scale)) is not None:
-            return y if keepdims else y.squeeze(axes)
-    return (x.mean if mean else x.sum)(axis=axis, keepdims=keepdims)
-
-
-def plus(a: Array, b: Array) -> Array:
-    """Compute a + b. Of a large sum, each thread takes the part that it has in its cache."""
-    backend = active_backend()
-    if (
-        backend
-        and backend.owns_products
-        and type(a) is type(b) is np.ndarray
-        and a.size >= _WORTH_SHARING
-        and (a.shape, a.dtype) == (b.shape, b.dtype)
-        and a.dtype in (np.float32, np.float64)
-    ):
-        y = aligned_empty(a.shape, a.dtype)
-        kernels.channels.add(backend.mailbox, a.ravel(), b.ravel(), y.ravel())
-        return y
-    return a + b
+def to_bfloat16(x: Array) -> Array:
+    """Round float32 values to the nearest bfloat16, with ties to even, and keep them as float32."""
+    bits = x.view(np.uint32)
+    nearest = (bits + (0x7FFF + (bits >> 16 & 1))) & 0xFFFF0000
+    return np.where(np.isnan(x), x, nearest.view(np.float32))

@@ -12,7 +12,7 @@ Threads = Annotated[
 ]
 
 
-GPU_KEYS = ("device", "tf32", "matmul", "graph")
+GPU_KEYS = ("device", "tf32", "graph")
 """The settings that only backend=cupy has."""
 
 

@@ -1,6 +1,11 @@
 """How many threads a run uses, and the mailbox through which fused kernels reach them."""
 
+import bisect
+import ctypes
 import os
+import sys
+from contextlib import suppress
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -8,6 +13,10 @@ from toolkit.backend.arrays import Array, aligned_zeros
 from toolkit.system import control_groups
 
 MAX_THREADS = 256
+IDLE, OFFERED, TAKEN, DISMISSED = range(4)
+"""The states of a worker slot, which are in its first word."""
+SLOT_BYTES = 128
+"""Slots are two cache lines apart, since processors fetch lines in pairs."""
 # Below this many multiply-adds in a forward pass, another thread brings more traffic than help.
 _WORK_PER_THREAD = 8_000_000
 
@@ -17,6 +26,26 @@ def affinity() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
+
+
+def core_after(count: int) -> int | None:
+    """Give the usable core that comes `count` places after this thread's, where Linux tells."""
+    if sys.platform != "linux":
+        return None
+    cores = sorted(affinity())
+    return cores[(bisect.bisect_left(cores, ctypes.CDLL(None).sched_getcpu()) + count) % len(cores)]
+
+
+def move_to(core: int | None) -> None:
+    """Move this thread to a core, from which it is then free to go elsewhere.
+
+    Linux starts a thread or a process on its parent's core, and may leave it there for a second.
+    """
+    if core is not None:
+        with suppress(OSError):
+            cores = affinity()
+            os.sched_setaffinity(0, [core])
+            os.sched_setaffinity(0, cores)
 
 
 def usable_cores() -> int:
@@ -30,8 +59,10 @@ def threads_for(work: int, cores: int | None = None) -> int:
 
 
 def new_mailbox(threads: int) -> Array:
-    """Allocate a mailbox with a worker slot for each thread. `cpu.thread_pool` has the protocol.
+    """Allocate a mailbox with a worker slot for each thread. `cpu.kernels.threads` uses it."""
+    return aligned_zeros(threads * SLOT_BYTES // 8, np.int64).reshape(threads, -1)
 
-    Slots are two cache lines apart, since processors fetch lines in pairs.
-    """
-    return aligned_zeros(threads * 16, np.int64).reshape(threads, 16)
+
+MAILBOX = ContextVar("mailbox", default=new_mailbox(1))  # noqa: B039  One slot is never written.
+current_mailbox = MAILBOX.get
+"""Give the mailbox through which a job is shared with the active backend's threads."""

@@ -52,8 +52,6 @@ def _learner(parts: RunParts, weights: Weights, backend: Backend) -> Learner:
             Optimizer(chain.transform, weights.params, grads, backend, spec.seed)
         )
     gradient = GradientStep(parts.model, parts.terms, grads, spec.seed, micro_batches, world())
-    if backend.fused and backend.gpu is None:
-        gradient.allow_replay()
     size = evaluation_size(spec.examples_at_once(len(parts.data.train)))
     skips = "apply_if_finite" in chain.in_use
     return Learner(weights, parts.scorer, gradient, rule, backend, size, skips)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from toolkit.backend.cpu import jit
+from toolkit.backend.cpu import kernel_cache
 from toolkit.cli import startup, summaries
 from toolkit.cli.printing import Printer, number
 from toolkit.errors import KernelWarning
@@ -39,12 +39,12 @@ class Terminal(Printer, Observer):
 
     def __enter__(self) -> Self:
         said = "this takes a few seconds, once on this machine"
-        jit.compiling[:] = [lambda: self.rows([("compiling", said)])]
+        kernel_cache.compiling[:] = [lambda: self.rows([("compiling", said)])]
         self._show_warning, warnings.showwarning = warnings.showwarning, self._python_warned
         return self
 
     def __exit__(self, *exception: object) -> None:
-        jit.compiling.clear()
+        kernel_cache.compiling.clear()
         warnings.showwarning = self._show_warning
         self.await_upload()
 

@@ -1,6 +1,7 @@
 """The training batches, as a function of the step."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Literal
 
@@ -72,6 +73,17 @@ class Batches:
         else:
             inputs, targets = self._prefetcher.at(step)
         return self._augment(inputs, targets, step) if self._augment else (inputs, targets)
+
+    @property
+    def gathered_from(self) -> Split | None:
+        """The split on the backend, if a batch is nothing but some of its rows."""
+        return None if self._augment else self._resident
+
+    def alike_from(self, step: int) -> int:
+        """Count the steps from this one on whose batches have its size, or give a large number."""
+        if self.per_epoch == 1 or self.per_epoch * self.size <= len(self._split):
+            return sys.maxsize
+        return max(1, self.per_epoch - 1 - step % self.per_epoch)
 
     @functools.cached_property
     def _resident(self) -> Split | None:

@@ -7,8 +7,9 @@ import numpy as np
 from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, fused, op, value_of
 from toolkit.backend import Array, Shape, may_read, namespace
-from toolkit.backend.arrays import on_device_of
-from toolkit.backend.cpu import kernels
+from toolkit.backend.arrays import aligned_empty, on_device_of
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.products import by_library
@@ -193,9 +194,17 @@ def _log_sum(*terms: Array) -> Array:
 def _alignment_loss_fused(
     log_probs: Array, labels: Array, frames: Array, lengths: Array, blank: int, if_impossible: float
 ) -> Differentiated:
-    states, losses = _states(labels, lengths, blank), np.empty(len(labels), log_probs.dtype)
-    dlogs = np.zeros(log_probs.shape, log_probs.dtype)
-    kernels.ctc.align(
-        np.ascontiguousarray(log_probs), states, frames, lengths, if_impossible, losses, dlogs
+    losses, dlogs = (
+        np.empty(len(labels), log_probs.dtype),
+        np.zeros(log_probs.shape, log_probs.dtype),
     )
+    given = *map(np.ascontiguousarray, (labels, frames, lengths)), blank, if_impossible
+    scratch = alignment_scratch(log_probs.shape, labels.shape[1])
+    kernels.ctc.align(len(scratch), np.ascontiguousarray(log_probs), given, losses, dlogs, scratch)
     return losses, lambda dy: (dlogs * dy[:, None, None],)
+
+
+def alignment_scratch(shape: Shape, labels: int) -> Array:
+    """Allocate what the CPU's jobs need for inputs of a shape, with a row for each thread."""
+    each = shape[1] + 2, 2 * labels + 3
+    return aligned_empty((parts_for(32 * shape[0] * each[0] * each[1]), *each), np.float64)

@@ -8,7 +8,8 @@ from toolkit import ops
 from toolkit.autodiff import Differentiated, Operand, Tensor, fused, op, value_of
 from toolkit.backend import Array, may_read, namespace
 from toolkit.backend.arrays import on_device_of
-from toolkit.backend.cpu import kernels
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.errors import UserError
@@ -197,13 +198,14 @@ def _softmax_cross_entropy_fused(
     logits: Array, labels: Array, ignore_index: int | None, summed: bool
 ) -> Differentiated | None:
     """Compute the losses and their gradients in one CPU kernel."""
-    rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
-    losses, dlogits = np.empty(len(rows), rows.dtype), np.empty_like(rows)
-    ignored = NO_LABEL if ignore_index is None else ignore_index
-    total = kernels.cross_entropy.cross_entropy(rows, labels.ravel(), ignored, losses, dlogits)
-    if total == -np.inf:
-        return None  # The plain code words the error.
+    rows, dtype = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1]), logits.dtype
+    losses, dlogits = np.empty(len(rows), dtype), np.empty_like(rows)
+    settings = NO_LABEL if ignore_index is None else ignore_index, 1, np.zeros(0, dtype)
+    given = rows, np.ravel(labels), settings, np.ones(1, dtype), losses, dlogits
+    kernels.losses.cross_entropy(parts_for(4 * rows.size), *given)
+    if np.isnan(total := losses.sum(dtype=np.float64)):
+        return None  # The plain code words the error, if a label is out of range.
     dlogits = dlogits.reshape(logits.shape)
     if summed:
-        return rows.dtype.type(total), lambda dy: (dlogits * dy,)
+        return dtype.type(total), lambda dy: (dlogits * dy,)
     return losses.reshape(labels.shape), lambda dy: (dlogits * dy[..., None],)

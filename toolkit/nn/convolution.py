@@ -123,8 +123,8 @@ class ResidualBlock(Module):
         self.shortcut = None if keeps_shape else _Normed(in_channels, out_channels, 1, stride)
 
     def __call__(self, x: Operand) -> Operand:
-        change = self.second(ops.relu(self.first(x)))
-        return ops.relu(change + (self.shortcut(x) if self.shortcut else x))
+        inner = self.first.then_relu(x)
+        return self.second.then_relu(inner, self.shortcut(x) if self.shortcut else x)
 
 
 class _Normed(Module):
@@ -146,6 +146,9 @@ class _Normed(Module):
 
     def __call__(self, x: Operand) -> Operand:
         return self.norm(self.conv(x))
+
+    def then_relu(self, x: Operand, shortcut: Operand = None) -> Operand:
+        return self.norm.then_relu(self.conv(x), shortcut)
 
 
 def _image(input_shape: Sequence[int]) -> Sequence[int]:
@@ -255,7 +258,7 @@ class ResNet(Module):
         self.output = Linear(channels[-1], out_features)
 
     def __call__(self, x: Operand) -> Operand:
-        x = ops.relu(self.stem(x))
+        x = self.stem.then_relu(x)
         for block in self.blocks:
             x = block(x)
         return self.output(ops.global_avg_pool(x))

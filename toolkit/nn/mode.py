@@ -5,14 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from toolkit.autodiff import Operand, value_of
+from toolkit.autodiff.op import is_fusable
 from toolkit.backend import Array, namespace, random
+from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.steps import move_statistics
+from toolkit.backend.recording import computed, current_recording, in_python
 from toolkit.nn.module import Statistic
 
 Observations: TypeAlias = list[tuple[Statistic, Array, float]]
@@ -40,15 +44,25 @@ class TrainingPass:
     def __exit__(self, *exception: object) -> None:
         _CURRENT.reset(self._token)
 
+    def again_at(self, step: int) -> "TrainingPass":
+        """Make the pass of another step, as far as this one has come."""
+        other = TrainingPass(self.seed, step, self.first_example)
+        other._draws = self._draws
+        return other
+
     def next_key(self, purpose: str) -> Any:
         """Give the key of the pass's next draw, which every part of the batch gets alike.
 
-        It is a whole number. In a step that a GPU replays as a graph, it is one on the device.
+        It is a whole number. In a step that is recorded for replay, it is an array that holds one.
         """
         self._draws += 1
         seed, draw = self.seed, self._draws
         if graph := being_captured():
             return graph.of_step(lambda step: random.key(seed, purpose, step, draw), np.uint64)
+        if recording := current_recording():
+            return recording.of_steps(
+                lambda steps: [random.key(seed, purpose, step, draw) for step in steps], np.uint64
+            )
         return random.key(seed, purpose, self.step, draw)
 
 
@@ -62,10 +76,11 @@ def noise(like: Operand) -> Operand:
         return like * 0
     values = value_of(like)
     first = current.first_example * math.prod(values.shape[1:])
-    draws = random.normal_at(current.next_key("noise"), first, values.size, namespace(values))
-    return draws.astype(values.real.dtype if values.dtype.kind in "fc" else np.float32).reshape(
-        values.shape
+    draw = partial(
+        random.normal_at, current.next_key("noise"), first, values.size, namespace(values)
     )
+    dtype, shape = values.real.dtype if values.dtype.kind in "fc" else np.float32, values.shape
+    return computed(lambda: [draw().astype(dtype).reshape(shape)])[0]
 
 
 def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array = None) -> None:
@@ -73,12 +88,21 @@ def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array =
 
     Nothing moves if `unless`, an int64 on the device, is not 0.
     """
-    if unless is not None and len(parts) == 1:
+    if len(parts) == 1 and (
+        unless is not None or (parts[0][1] and is_fusable(parts[0][1][0][0].data))
+    ):
         moves = [(statistic.data, x, momentum) for statistic, x, momentum in parts[0][1]]
         is_distinct = len({statistic for statistic, _, _ in parts[0][1]}) == len(moves)
         if is_distinct and all(_suits_kernel(running, x) for running, x, _ in moves):
-            move_statistics(moves, unless)
+            if unless is not None:
+                move_statistics(moves, unless)
+            for running, x, momentum in moves if unless is None else ():
+                kernels.channels.move(1, running.ravel(), x.ravel(), float(momentum))
             return
+    in_python(partial(_move_plainly, parts, unless))
+
+
+def _move_plainly(parts: Sequence[tuple[int, Observations]], unless: Array) -> None:
     measured: dict[tuple[Statistic, int, float], list[tuple[int, Array]]] = defaultdict(list)
     for size, observed in parts:
         uses: Counter[Statistic] = Counter()

@@ -1,12 +1,20 @@
 """Normalisation layers. Channels are the last axis."""
 
+from typing import Any
+
 from toolkit import ops
 from toolkit.autodiff import Operand
 from toolkit.errors import UserError
 from toolkit.nn import init
 from toolkit.nn.mode import training_pass
 from toolkit.nn.module import Module, Parameter, Statistic
-from toolkit.ops.norms import offset_rms_norm, training_batch_norm
+from toolkit.ops.norms import (
+    BatchMoments,
+    batch_moments,
+    normalize_and_relu,
+    normalize_batch,
+    offset_rms_norm,
+)
 from toolkit.settings import Count, Positive, Share, checked
 
 
@@ -105,10 +113,22 @@ class BatchNorm(_Affine):
         self.momentum = momentum
 
     def __call__(self, x: Operand) -> Operand:
+        if isinstance(statistics := self._statistics(x), BatchMoments):
+            return normalize_batch(x, self.weight, self.bias, self.eps, statistics)
+        return ops.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+
+    def then_relu(self, x: Operand, shortcut: Operand = None) -> Operand:
+        """Compute relu(self(x) + shortcut), in fewer passes over memory."""
+        return normalize_and_relu(
+            x, self.weight, self.bias, shortcut, self.eps, self._statistics(x)
+        )
+
+    def _statistics(self, x: Operand) -> Any:
+        """Give the running mean and variance, or in training, measure and note the batch's."""
         mean, variance, current = self.running_mean, self.running_var, training_pass()
         if current is None or x.size == x.shape[-1]:
-            return ops.batch_norm(x, mean.data, variance.data, self.weight, self.bias, eps=self.eps)
-        y, moments = training_batch_norm(x, self.weight, self.bias, self.eps)
-        current.observed.append((mean, moments[0], self.momentum))
-        current.observed.append((variance, moments[2], self.momentum))
-        return y
+            return mean.data, variance.data
+        moments = batch_moments(x, self.weight, self.bias)
+        current.observed.append((mean, moments.values[0], self.momentum))
+        current.observed.append((variance, moments.values[2], self.momentum))
+        return moments

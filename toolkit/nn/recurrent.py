@@ -5,6 +5,7 @@ from typing import ClassVar
 from toolkit import ops
 from toolkit.autodiff import Operand, value_of
 from toolkit.backend import namespace
+from toolkit.backend.elementwise import zeros
 from toolkit.errors import UserError
 from toolkit.nn import init
 from toolkit.nn.module import Module, Parameter
@@ -34,7 +35,7 @@ class _Recurrent(Module):
         if given is not None and given.shape != shape:
             raise UserError(f"expected shape {shape}, got {given.shape}.", "state")
         weight = value_of(self.weight_hh)
-        return namespace(weight).zeros(shape, weight.dtype) if given is None else given
+        return zeros(shape, weight.dtype, namespace(weight)) if given is None else given
 
 
 class GRU(_Recurrent):

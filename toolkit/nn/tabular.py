@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from toolkit import ops
-from toolkit.autodiff import Operand, value_of
+from toolkit.autodiff import Operand
 from toolkit.backend import Array, Shape, random
 from toolkit.backend.arrays import on_device_of
 from toolkit.errors import UserError
@@ -16,7 +16,7 @@ from toolkit.nn.dense import MLP
 from toolkit.nn.mode import training_pass
 from toolkit.nn.module import Module, Parameter, Statistic
 from toolkit.ops.activations import ActivationName
-from toolkit.ops.tabular import member_activation, piecewise_linear, to_members
+from toolkit.ops.tabular import embed_codes, member_activation, piecewise_linear, to_members
 from toolkit.settings import Count, Fraction, Natural, Range, checked
 from toolkit.system.memory import require_room
 
@@ -92,9 +92,8 @@ class ColumnEmbedding(Module):
         if self._numbers < self._first_code:
             parts.append(x[:, self._numbers : self._first_code])
         if self._has_codes:
-            first, last = self.code_rows.data
-            rows = ops.clip(x[:, self._first_code :] + first, first - 1, last)
-            parts.append(ops.flatten(ops.index(self.levels, value_of(rows).real.astype(np.int64))))
+            codes = x[:, self._first_code :]
+            parts.append(ops.flatten(embed_codes(self.levels, codes, self.code_rows.data)))
         return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
 
 

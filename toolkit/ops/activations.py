@@ -10,10 +10,10 @@ import numpy as np
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
 from toolkit.backend import Array
 from toolkit.backend.arrays import aligned_empty
-from toolkit.backend.cpu import kernels
+from toolkit.backend.cpu.activations import activation_jobs
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
-from toolkit.backend.recording import launch
+from toolkit.backend.elementwise import contiguous
 from toolkit.errors import UserError, suggest
 
 ActivationName: TypeAlias = Literal[
@@ -111,18 +111,27 @@ def activate(x: Operand, activation: Activation) -> Differentiated:
 @fused(activate, launches=True)
 def _activate_fused(x: Array, activation: Activation) -> Differentiated:
     """Apply an activation with the kernels of a dense layer, and a bias of zeros."""
-    mailbox, dtype, z = current_mailbox(), x.dtype, np.ascontiguousarray(x).reshape(1, -1)
-    forward, gradient, saves_output = kernels.activation.compile_activation(*activation, dtype)
-    zeros, y = np.zeros(_RUN, dtype), aligned_empty(z.shape, dtype)
-    launch(kernels.activation.forward, mailbox, forward, z, zeros, y)
-    saved, shape = y if saves_output else z, x.shape
+    dtype, z, parts = x.dtype, contiguous(x).ravel(), parts_for(x.size)
+    jobs, zeros, y = (
+        activation_jobs(*activation, dtype),
+        no_bias(_RUN, dtype),
+        aligned_empty(z.shape, dtype),
+    )
+    jobs.forward(parts, z, zeros, y)
+    saved, shape = y if jobs.saves_output else z, x.shape
 
     def backward(dy: Array) -> tuple[Array]:
-        dy, dx = np.ascontiguousarray(dy, dtype).reshape(1, -1), aligned_empty(y.shape, dtype)
-        launch(kernels.activation.backward, mailbox, gradient, dy, saved, zeros, dx, zeros.copy())
+        dx, unused = aligned_empty(y.shape, dtype), aligned_empty((parts * _RUN,), dtype)
+        jobs.backward(parts, contiguous(dy, dtype).ravel(), saved, zeros, dx, unused, False)
         return (dx.reshape(shape),)
 
     return y.reshape(shape), backward
+
+
+@functools.lru_cache(maxsize=256)
+def no_bias(length: int, dtype: Any) -> Array:
+    """Give zeros for a job that takes a bias. Nothing may write to them."""
+    return np.zeros(length, dtype)
 
 
 def relu(x: Operand) -> Operand:

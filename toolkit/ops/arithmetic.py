@@ -7,7 +7,8 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
-from toolkit.backend.products import plus, total
+from toolkit.backend.elementwise import minus, over, plus, reshaped, times, total
+from toolkit.backend.recording import launching
 
 
 def sum_to(gradient: Array, like: Array) -> Array:
@@ -15,7 +16,7 @@ def sum_to(gradient: Array, like: Array) -> Array:
     if gradient.shape != like.shape:
         added = gradient.ndim - like.ndim
         stretched = (added + axis for axis, size in enumerate(like.shape) if size == 1)
-        gradient = total(gradient, (*range(added), *stretched)).reshape(like.shape)
+        gradient = reshaped(total(gradient, (*range(added), *stretched)), like.shape)
     return gradient
 
 
@@ -40,28 +41,41 @@ def real_sign(x: Array) -> Array:
 
 
 @op
+@launching
 def add(a: Operand, b: Operand) -> Differentiated:
     """Compute a + b, for shapes that broadcast."""
     return plus(a, b), lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: dy))
 
 
 @op
+@launching
 def subtract(a: Operand, b: Operand) -> Differentiated:
     """Compute a − b, for shapes that broadcast."""
-    return a - b, lambda dy: (_for_operand(a, lambda: dy), _for_operand(b, lambda: -dy))
+    return minus(a, b), lambda dy: (
+        _for_operand(a, lambda: dy),
+        _for_operand(b, lambda: times(dy, -1)),
+    )
 
 
 @op
+@launching
 def multiply(a: Operand, b: Operand) -> Differentiated:
     """Compute a·b element by element, for shapes that broadcast."""
-    return a * b, lambda dy: (_for_operand(a, lambda: dy * b), _for_operand(b, lambda: dy * a))
+    return times(a, b), lambda dy: (
+        _for_operand(a, lambda: times(dy, b)),
+        _for_operand(b, lambda: times(dy, a)),
+    )
 
 
 @op
+@launching
 def divide(a: Operand, b: Operand) -> Differentiated:
     """Compute a / b, for shapes that broadcast."""
-    y = a / b
-    return y, lambda dy: (_for_operand(a, lambda: dy / b), _for_operand(b, lambda: -dy * y / b))
+    y = over(a, b)
+    return y, lambda dy: (
+        _for_operand(a, lambda: over(dy, b)),
+        _for_operand(b, lambda: over(times(times(dy, -1), y), b)),
+    )
 
 
 @op
@@ -84,15 +98,17 @@ def power(base: Operand, exponent: Operand) -> Differentiated:
 
 
 @op
+@launching
 def negative(x: Operand) -> Differentiated:
     """Compute −x, for x of any shape."""
-    return -x, lambda dy: (-dy,)
+    return times(x, -1), lambda dy: (times(dy, -1),)
 
 
 @op
+@launching
 def square(x: Operand) -> Differentiated:
     """Square each element of x, of any shape."""
-    return x * x, lambda dy: (2 * x * dy,)
+    return times(x, x), lambda dy: (times(times(x, 2), dy),)
 
 
 @op

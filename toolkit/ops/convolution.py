@@ -1,21 +1,15 @@
 """Convolution, as a matrix product on the patches of the input."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op
-from toolkit.autodiff.tape import ALL_WANTED, Wanted, selective
-from toolkit.backend import Array, cpu
-from toolkit.backend.arrays import aligned_empty, repeated
-from toolkit.backend.cpu import kernels
+from toolkit.backend import Array
+from toolkit.backend.cpu.activations import activation_jobs
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
-from toolkit.backend.products import product, product_entry
+from toolkit.backend.products import owns_products, product, rounds_factors
 from toolkit.errors import UserError
 from toolkit.ops.activations import ActivationName, activation_named, bias_and_activate
-from toolkit.ops.patches import NO_POOLING, patches_of, pooling_of
+from toolkit.ops.fused_convolution import FusedConvolution
 from toolkit.ops.pooling import pooling_windows, window_max
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Padding, Size, Windows, take_patches, windows_over
@@ -146,8 +140,8 @@ def convolve_and_pool(
     return window_max(convolve(x, weight, bias, windows, groups, activation), pools)
 
 
-@fused(convolve_and_pool)
-@fused(convolve)
+@fused(convolve_and_pool, launches=True)
+@fused(convolve, launches=True)
 def _convolve_fused(
     x: Array,
     weight: Array,
@@ -157,56 +151,15 @@ def _convolve_fused(
     activation: str,
     pools: Windows | None = None,
 ) -> Differentiated | None:
-    """Convolve, and perhaps pool, in one kernel each way. Unwanted gradients are skipped."""
-    dtype, outputs, shape = x.dtype, len(weight), x.shape
-    mixed = any(each is not None and each.dtype != dtype for each in (weight, bias))
+    """Convolve, and perhaps pool, in one job each way."""
+    is_mixed = any(each is not None and each.dtype != x.dtype for each in (weight, bias))
     if windows.is_sparse:
-        return None  # The kernels pad the whole image, and the plain code only the windows.
-    if groups > 1 or mixed or not (entry := product_entry(dtype, by_table=True)):
+        return None  # The jobs pad the whole image, and the plain code only the windows.
+    if groups > 1 or is_mixed or not owns_products(x.dtype):
         return None
-    forward, back, saves_output = kernels.activation.compile_activation(
-        *activation_named(activation), dtype
-    )
-    if pools and not saves_output:
-        return None  # The kernel pools first, which needs an activation that never falls.
-    mailbox, patches = current_mailbox(), patches_of(shape[1:], windows, outputs, dtype.itemsize)
-    pooling = pooling_of((*windows.grid, outputs), pools) if pools else NO_POOLING
-    sizes = shape[0], patches.group, math.prod(windows.grid), weight.size // outputs, outputs
-    plan = sizes, patches.tables, pooling
-    parts = min(shape[0], cpu.thread_pool.parts_for(mailbox, shape[0] * math.prod(sizes[2:]) // 8))
-    y = aligned_empty((shape[0], *(pools or windows).grid, outputs), dtype)
-    x, kept = x.ravel(), aligned_empty((y.size if pools or not saves_output else 0,), dtype)
-    shift = repeated(np.zeros(outputs, dtype) if bias is None else bias.ravel(), y.size)
-
-    def scratch(padded: slice) -> Array:
-        """Allocate the kernels' scratch space, with zeros in the `padded` ones of its four."""
-        made = aligned_empty((parts, 4, patches.scratch), dtype)
-        made[:, padded] = 0
-        return made
-
-    inputs, results = (x, weight.reshape(outputs, -1).T.ravel(), shift), (y.ravel(), kept)
-    kernels.convolution.forward(
-        mailbox, (entry, forward), *plan, inputs, results, scratch(slice(1))
-    )
-
-    @selective
-    def backward(dy: Array, wanted: Wanted = ALL_WANTED) -> tuple[Any, Any, Any]:
-        inputs = x, np.asarray(dy, dtype).ravel(), shift, y.ravel() if saves_output else kept, kept
-        margins, phases, offsets, places, covers = patches.transposed
-        dx = (aligned_empty if covers else np.zeros)(shape, dtype) if wanted[0] else kept[:0]
-        by_place = weight.reshape(outputs, -1, shape[3]).swapaxes(0, 1)
-        filters = by_place[places if wanted[0] else places[:0]].ravel()
-        dweights = aligned_empty((parts, weight.size if wanted[1] else 0), dtype)
-        dbiases = np.zeros((parts, len(shift)), dtype)
-        transposed = dx.ravel(), filters, margins, phases, offsets
-        space = scratch(slice(0, 4 if wanted[0] else 1, 3))
-        kernels.convolution.backward(
-            mailbox, (entry, back), *plan, inputs, (dweights, dbiases), transposed, space
-        )
-        return (
-            dx,
-            lambda out: np.add.reduce(dweights).reshape(-1, outputs).T.reshape(weight.shape),
-            lambda out: np.add.reduce(dbiases).reshape(-1, outputs).sum(axis=0),
-        )
-
-    return y, backward
+    jobs = activation_jobs(*activation_named(activation), x.dtype)
+    if pools and not jobs.saves_output:
+        return None  # The job pools first, which needs an activation that never falls.
+    is_bare = activation == "identity" and bias is None and not (pools or rounds_factors(x.dtype))
+    layer = FusedConvolution(x, weight, bias, windows, None if is_bare else jobs, pools)
+    return layer.forward(), layer.backward

@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
-from toolkit.backend import Array, cpu, namespace
-from toolkit.backend.arrays import aligned_empty, aligned_zeros, on_device_of
-from toolkit.backend.cpu import kernels
+from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import aligned_empty, on_device_of
+from toolkit.backend.cpu.activations import activation_jobs
+from toolkit.backend.cpu.jobs import Address, kernels
+from toolkit.backend.cpu.processor import processor
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
-from toolkit.backend.products import product_entry
+from toolkit.backend.elementwise import (
+    contiguous,
+    zeros,
+)
+from toolkit.backend.products import QUERIES_AT_ONCE, owns_products, product_entries
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.ops.arithmetic import floating
@@ -82,19 +88,19 @@ def rope(x: Operand, start: int = 0, base: float = ROPE_BASE) -> Differentiated:
     return rotate(x, sin), lambda dy: (rotate(dy, -sin),)
 
 
-@fused(rope)
+@fused(rope, launches=True)
 def _rope_fused(x: Array, start: int = 0, base: float = ROPE_BASE) -> Differentiated | None:
     table = rope_table(x, start, base)
-    if not cpu.tiles.VECTOR_BYTES:
+    if not processor().vector_bytes:
         return None
     return _rotated(x, table, 1, x.shape[2]), lambda dy: (_rotated(dy, table, -1, x.shape[2]),)
 
 
 def _rotated(x: Array, table: Array, sign: int, heads: int, out: Array | None = None) -> Array:
     """Rotate the first `heads` of x with the CPU's kernel, or with a `sign` of −1, rotate back."""
-    x = np.ascontiguousarray(x, table.dtype)
+    x = contiguous(x, table.dtype)
     out = aligned_empty(x.shape, x.dtype) if out is None else out
-    kernels.sequences.rotate(current_mailbox(), x, table, x.dtype.type(sign), heads, out)
+    kernels.sequences.rotate(parts_for(x.size), x, table, x.dtype.type(sign), heads, out)
     return out
 
 
@@ -138,14 +144,14 @@ def attend(query: Operand, key: Operand, value: Operand, causal: bool, scale: fl
     return mixed.reshape(batch, groups, length, -1).swapaxes(1, 2).reshape(batch, length, heads, -1)
 
 
-@fused(attend)
+@fused(attend, launches=True)
 def _attend_fused(
     query: Array, key: Array, value: Array, causal: bool, scale: float
 ) -> Differentiated | None:
     """Compute attention without storing its weights: the backward pass makes them again."""
-    inputs = [np.ascontiguousarray(each) for each in (query, key, value)]
+    inputs = [contiguous(each) for each in (query, key, value)]
     if (
-        not product_entry(query.dtype)
+        not owns_products(query.dtype)
         or scale <= 0
         or any(x.dtype != query.dtype or not x.size for x in inputs)
     ):
@@ -153,7 +159,7 @@ def _attend_fused(
 
     def backward(dy: Array) -> list[Array]:
         gradients = [aligned_empty(each.shape, each.dtype) for each in inputs]
-        _attend_into(inputs, np.ascontiguousarray(dy, query.dtype), gradients, causal, scale)
+        _attend_into(inputs, contiguous(dy, query.dtype), gradients, causal, scale)
         return gradients
 
     y = aligned_empty((*query.shape[:3], value.shape[3]), query.dtype)
@@ -168,7 +174,7 @@ def _attend_into(
     Without `gradients` it fills in `result`. With them, `result` holds the output gradient, and it
     fills them in.
     """
-    (query, key, value), mailbox, dtype = inputs, current_mailbox(), result.dtype
+    (query, key, value), dtype = inputs, result.dtype
     plan = (
         *query.shape[:2],
         key.shape[1],
@@ -179,15 +185,12 @@ def _attend_into(
         len(gradients),
     )
     operands = tuple(
-        (x.__array_interface__["data"][0], *x.strides[:3])
-        for x in (*inputs, result, *(gradients or inputs))
+        (Address(x), *x.strides[:3]) for x in (*inputs, result, *(gradients or inputs))
     )
-    parts = cpu.thread_pool.parts_for(mailbox, result.size * key.shape[1] // 8)
-    scratch = aligned_zeros(parts * 2 * key.shape[1] * kernels.attention.BLOCK, dtype).reshape(
-        parts, 2, -1
-    )
+    parts = parts_for(result.size * key.shape[1] // 8)
+    scratch = zeros((parts, 2, key.shape[1] * QUERIES_AT_ONCE), dtype)
     kernels.attention.attend(
-        mailbox, product_entry(dtype), plan, dtype.type(scale), operands, scratch
+        parts, product_entries(dtype), plan, dtype.type(scale), operands, scratch
     )
     return result
 
@@ -211,23 +214,23 @@ def unpacked_heads(packed: Operand, heads: int, start: int | None) -> list[Opera
     return [*split(rotated if start is None else rope(rotated, start), [heads], 2), value]
 
 
-@fused(attend_within)
+@fused(attend_within, launches=True)
 def _attend_within_fused(
     packed: Array, heads: int, rotary: bool, causal: bool
 ) -> Differentiated | None:
     """Compute self-attention on views of the packed heads, with no copy of each part."""
-    if not product_entry(packed.dtype):
+    if not owns_products(packed.dtype):
         return None
     end, scale, dtype = (packed.shape[2] + heads) // 2, packed.shape[3] ** -0.5, packed.dtype
     table = rope_table(packed, 0, ROPE_BASE) if rotary else None
-    whole = np.ascontiguousarray(packed) if table is None else _rotated(packed, table, 1, end)
+    whole = contiguous(packed) if table is None else _rotated(packed, table, 1, end)
 
     def parts_of(x: Array) -> list[Array]:
         return [x[:, :, :heads], x[:, :, heads:end], x[:, :, end:]]
 
     def backward(dy: Array) -> tuple[Array]:
         dx = aligned_empty(whole.shape, whole.dtype)
-        _attend_into(parts_of(whole), np.ascontiguousarray(dy, dtype), parts_of(dx), causal, scale)
+        _attend_into(parts_of(whole), contiguous(dy, dtype), parts_of(dx), causal, scale)
         return (dx if table is None else _rotated(dx, table, -1, end, dx),)
 
     y = aligned_empty((*whole.shape[:2], heads, whole.shape[3]), dtype)
@@ -270,18 +273,18 @@ def gated_gelu(u: Operand) -> Differentiated:
     return opened * linear, backward
 
 
-@fused(gated_gelu)
+@fused(gated_gelu, launches=True)
 def _gated_gelu_fused(u: Array) -> Differentiated:
     """Compute `gated_gelu` with one kernel each way, which keeps only u between them."""
     half = half_of(u)
-    forward, gradient = kernels.activation.compile_gated(*ACTIVATIONS["gelu"], u.dtype)
-    rows = np.ascontiguousarray(u).reshape(-1, 2, half)
+    jobs = activation_jobs(*ACTIVATIONS["gelu"], u.dtype)
+    rows = contiguous(u).reshape(-1, 2, half)
     y = aligned_empty((len(rows), half), u.dtype)
-    forward(current_mailbox(), rows, y)
+    jobs.gated_forward(parts_for(u.size), rows, y)
 
     def backward(dy: Array) -> tuple[Array]:
         du = aligned_empty(rows.shape, rows.dtype)
-        gradient(current_mailbox(), np.ascontiguousarray(dy, u.dtype).reshape(y.shape), rows, du)
+        jobs.gated_backward(parts_for(u.size), contiguous(dy, u.dtype).reshape(y.shape), rows, du)
         return (du.reshape(u.shape),)
 
     return y.reshape(*u.shape[:-1], half), backward

@@ -1,13 +1,17 @@
 """Dropout with a mask that is a function of a key and of each example's place in its batch."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, namespace, random
-from toolkit.backend.cpu import kernels
+from toolkit.backend.arrays import aligned_empty
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
+from toolkit.backend.elementwise import contiguous
 from toolkit.errors import UserError
 from toolkit.ops.arithmetic import floating
 
@@ -36,17 +40,21 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
     return x * mask, lambda dy: (dy * mask,)
 
 
-@fused(dropout)
+def drawn_mask(size: int, p: float, key: Any, start: int) -> Array:
+    """Draw with the CPU's job which of `size` elements are kept, from the position `start` on."""
+    kept, keys = aligned_empty((size,), np.uint8), np.asarray(key, np.uint64).reshape(1)
+    kernels.dropout.draw(parts_for(4 * size), keys, start, threshold_of(p), kept)
+    return kept
+
+
+@fused(dropout, launches=True)
 def _dropout_fused(x: Array, p: float, key: int, first_example: int = 0) -> Differentiated:
-    """Apply dropout without storing its mask: the backward pass draws it again."""
-    start = first_example * math.prod(x.shape[1:])
-    mask = (np.uint64(key), start, threshold_of(p), x.dtype.type(1 / (1 - p)))
+    shape, dtype = x.shape, x.dtype
+    kept = drawn_mask(x.size, p, key, first_example * math.prod(shape[1:]))
 
     def apply(values: Array) -> Array:
-        result = np.empty(x.shape, x.dtype)
-        kernels.dropout.drop(
-            np.ascontiguousarray(values, x.dtype).reshape(-1), *mask, result.reshape(-1)
-        )
-        return result
+        values, y = contiguous(values, dtype).ravel(), aligned_empty(shape, dtype)
+        kernels.dropout.drop(parts_for(y.size), values, kept, dtype.type(1 / (1 - p)), y.ravel())
+        return y
 
     return apply(x), lambda dy: (apply(dy),)

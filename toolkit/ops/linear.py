@@ -1,24 +1,26 @@
 """Matrix products."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from toolkit.autodiff import OPS, Differentiated, Operand, fused, op
-from toolkit.autodiff.tape import ALL_WANTED, Out, Wanted, selective
-from toolkit.backend import Array, active_backend, namespace
-from toolkit.backend.arrays import aligned_empty, repeated
-from toolkit.backend.cpu import kernels
+from toolkit.autodiff.tape import ALL_WANTED, NO_OUTS, Out, Outs, Wanted, placing
+from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import aligned_empty
+from toolkit.backend.cpu.activations import activation_jobs
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.products import by_library, product
-from toolkit.backend.recording import launch
+from toolkit.backend.elementwise import contiguous, is_place_for, repeats, reshaped, total
+from toolkit.backend.products import RELU, by_library, multiply_into, owns_products, product
+from toolkit.backend.recording import computed, launching
 from toolkit.errors import UserError
-from toolkit.ops.activations import ActivationName, activation_named, bias_and_activate
+from toolkit.ops.activations import ActivationName, activation_named, bias_and_activate, no_bias
 from toolkit.ops.arithmetic import sum_to
 
 
 @op
+@launching
 def matmul(a: Operand, b: Operand) -> Differentiated:
     """Compute `a @ b`, with NumPy's rules for vectors and for stacks of matrices.
 
@@ -35,14 +37,14 @@ def matmul(a: Operand, b: Operand) -> Differentiated:
         dy = xp.expand_dims(dy, -1) if b.ndim == 1 else dy
         dy = xp.expand_dims(dy, -2) if a.ndim == 1 else dy
         return (
-            lambda out: sum_to(product(dy, right.swapaxes(-1, -2)), left).reshape(a.shape),
-            lambda out: sum_to(product(left.swapaxes(-1, -2), dy), right).reshape(b.shape),
+            lambda out: reshaped(sum_to(product(dy, right.swapaxes(-1, -2)), left), a.shape),
+            lambda out: reshaped(sum_to(product(left.swapaxes(-1, -2), dy), right), b.shape),
         )
 
     if min(a.ndim, b.ndim) > 1:
         return product(a, b), backward
     if xp is np:
-        return a @ b, backward
+        return computed(lambda: [by_library(a, b)])[0], backward
     return product(left, right).squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)), backward
 
 
@@ -77,55 +79,47 @@ def dense(
 def _dense_fused(
     x: Array, weight: Array, bias: Array = None, activation: ActivationName = "identity"
 ) -> Differentiated | None:
-    """Compute a dense layer with one call each way, and one more for the weight's gradient."""
-    dtype, backend = x.dtype, active_backend()
+    """Compute a dense layer. The product's last pass adds the bias, and applies a ReLU."""
+    dtype, is_identity = x.dtype, activation == "identity"
     fits = weight.dtype == dtype and weight.size and (bias is None or bias.dtype == dtype)
-    if not (backend and backend.owns_products and fits):
+    if not (fits and owns_products(dtype)):
         return None
-    rows, weight = np.ascontiguousarray(as_rows(x, weight, bias)), np.ascontiguousarray(weight)
-    mailbox, (entry, forward, back, saves_output) = (
-        backend.mailbox,
-        _dense_kernels(activation, dtype),
+    rows, jobs = (
+        as_rows(contiguous(x), weight, bias),
+        activation_jobs(*activation_named(activation), dtype),
     )
-    shape, is_identity = (len(rows), len(weight)), activation == "identity"
-    is_bare, z = is_identity and bias is None, aligned_empty(shape, dtype)
-    y = z if saves_output else aligned_empty(shape, dtype)
-    if is_bare:
-        launch(kernels.product.matrices, entry, mailbox, rows, weight, z, False, True)
-    else:
-        shift = repeated(np.zeros(shape[1], dtype) if bias is None else bias.ravel(), z.size)
-        if bias is not None and len(shift) > len(bias):
-            launch(np.copyto, shift.reshape(-1, len(bias)), bias)  # For when it has changed.
-        launch(kernels.dense.forward, mailbox, entry, forward, rows, weight, shift, z, y)
+    z = y = aligned_empty(shape := (len(rows), len(weight)), dtype)
+    shift, flags = None if bias is None else contiguous(bias), RELU * (activation == "relu")
+    multiply_into(z, rows, weight.T, flags, shift)
+    nothing = no_bias(shape[1] * repeats(shape[1], z.size), dtype)
+    if not (is_identity or flags):
+        y = z if jobs.saves_output else aligned_empty(shape, dtype)
+        jobs.forward(parts_for(z.size), z.ravel(), nothing, y.ravel())
 
-    @selective
-    def backward(dy: Array, wanted: Wanted = ALL_WANTED) -> tuple[Any, Any, Any]:
-        dy = np.ascontiguousarray(dy if rows is x else dy.reshape(shape), dtype)
-        dz, dbias = dy if is_identity else aligned_empty(shape, dtype), np.empty(shape[1], dtype)
-        dx = aligned_empty(rows.shape, dtype) if wanted[0] else z[:0]
-        if not is_bare:
-            launch(
-                kernels.dense.backward, mailbox, entry, back, dy, z, weight, shift, dz, dbias, dx
-            )
-        elif wanted[0]:
-            launch(kernels.product.matrices, entry, mailbox, dz, weight, dx, False, False)
+    @placing
+    def backward(dy: Array, wanted: Wanted = ALL_WANTED, outs: Outs = NO_OUTS) -> tuple[Any, ...]:
+        dz = dy = contiguous(dy, dtype).reshape(shape)
+        dbias = None
+        if not is_identity or (bias is not None and any(wanted[2:3])):
+            dz, parts = dy if is_identity else aligned_empty(shape, dtype), parts_for(z.size)
+            out = outs[2] if len(outs) > 2 else None
+            is_direct = is_place_for(out, (parts * len(nothing),), dtype)
+            sums = out if is_direct else aligned_empty((parts * len(nothing),), dtype)
+            jobs.backward(parts, dy.ravel(), z.ravel(), nothing, dz.ravel(), sums, False)
+            dbias = sums if is_direct else lambda out: total(sums.reshape(-1, shape[1]), 0, out=out)
 
         def for_weight(out: Out) -> Array:
-            if out is None or out.dtype != dtype or not out.flags.carray:
-                out = aligned_empty(weight.shape, dtype)
-            launch(kernels.product.matrices, entry, mailbox, dz, rows, out, True, False)
-            return out
+            out = (
+                out
+                if is_place_for(out, weight.shape, dtype)
+                else aligned_empty(weight.shape, dtype)
+            )
+            return multiply_into(out, dz.T, rows)
 
-        return dx if rows is x or not wanted[0] else dx.reshape(x.shape), for_weight, dbias
+        dx = multiply_into(aligned_empty(rows.shape, dtype), dz, weight) if wanted[0] else None
+        return dx if dx is None else dx.reshape(x.shape), for_weight, dbias
 
-    return y if rows is x else y.reshape(*x.shape[:-1], shape[1]), backward
-
-
-@functools.cache
-def _dense_kernels(activation: str, dtype: Any) -> tuple[Any, ...]:
-    """Give the product's address, followed by the activation's `ActivationKernels`."""
-    compiled = kernels.activation.compile_activation(*activation_named(activation), dtype)
-    return kernels.product.entry(dtype, False), *compiled
+    return y.reshape(*x.shape[:-1], shape[1]), backward
 
 
 def as_rows(x: Array, weight: Array, bias: Array | None) -> Array:

@@ -7,13 +7,19 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, composite, fused, op, value_of
 from toolkit.autodiff.op import is_fusable
 from toolkit.autodiff.tape import ALL_WANTED, Out, Wanted, selective
-from toolkit.backend import Array, cpu, namespace
-from toolkit.backend.arrays import aligned_empty, repeated
-from toolkit.backend.cpu import kernels
+from toolkit.backend import Array, namespace
+from toolkit.backend.arrays import aligned_empty
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
+from toolkit.backend.elementwise import (
+    contiguous,
+    total,
+)
 from toolkit.errors import UserError
+from toolkit.ops.activations import no_bias, relu
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
+from toolkit.ops.channels import AfterNorm, by_channel, measure_channels
 
 
 def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:
@@ -97,13 +103,10 @@ def batch_norm(
     return rescale(x, weight, bias, running_mean, running_var, eps)
 
 
-def training_batch_norm(
-    x: Operand, weight: Operand, bias: Operand, eps: float
-) -> tuple[Operand, Array]:
-    """Compute `batch_norm` with the batch's own statistics, and give its `channel_moments` too."""
+def batch_moments(x: Operand, weight: Operand, bias: Operand) -> "BatchMoments":
+    """Check a batch norm's operands, and measure the batch's statistics."""
     _check(x, weight, bias, 2)
-    moments = channel_moments(value_of(x).real)
-    return normalize_batch(x, weight, bias, eps, BatchMoments(moments)), moments
+    return BatchMoments(channel_moments(value_of(x).real))
 
 
 def _check(x: Operand, weight: Operand, bias: Operand, least_rank: int) -> None:
@@ -148,7 +151,7 @@ def normalize(
     return y if bias is None else y + bias, backward
 
 
-@fused(normalize)
+@fused(normalize, launches=True)
 def _normalize_fused(
     x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float, centre: bool
 ) -> Differentiated | None:
@@ -157,23 +160,21 @@ def _normalize_fused(
     if weight is None or any(each is not None and each.dtype != dtype for each in (weight, bias)):
         return None
     if axes == tuple(range(x.ndim - 1)) and centre:
-        return _by_channel(x, weight, bias, *_moments_fused(x), eps, of_batch=True)
+        return by_channel(x, weight, bias, *measure_channels(x)[:2], eps, of_batch=True)
     if axes != (x.ndim - 1,):
         return None
-    mailbox = current_mailbox()
-    rows, weight = np.ascontiguousarray(x).reshape(-1, width), np.ascontiguousarray(weight)
-    shift = np.zeros(width, dtype) if bias is None else np.ascontiguousarray(bias)
+    rows, weight, parts = contiguous(x).reshape(-1, width), contiguous(weight), parts_for(x.size)
+    shift = no_bias(width, dtype) if bias is None else contiguous(bias)
     y, moments = aligned_empty(rows.shape, rows.dtype), aligned_empty((len(rows), 2), dtype)
-    kernels.sequences.normalize(mailbox, rows, weight, shift, dtype.type(eps), centre, y, moments)
+    kernels.sequences.normalize(parts, rows, weight, shift, dtype.type(eps), centre, y, moments)
 
     @selective
     def backward(dy: Array, wanted: Wanted = ALL_WANTED) -> tuple[Array, ...]:
-        dx, parts = aligned_empty(rows.shape, dtype), cpu.thread_pool.parts_for(mailbox, x.size)
+        dx, dy = aligned_empty(rows.shape, dtype), contiguous(dy, dtype).reshape(rows.shape)
         # The spare rows keep threads off each other's cache lines.
-        sums = np.zeros((parts, 4, width if wanted[1] or wanted[2] else 0), dtype)
-        dy = np.ascontiguousarray(dy, dtype).reshape(rows.shape)
-        kernels.sequences.normalize_gradient(mailbox, dy, rows, weight, moments, centre, dx, sums)
-        return dx.reshape(x.shape), *np.add.reduce(sums)[:2]
+        sums = aligned_empty((parts, 4, width if wanted[1] or wanted[2] else 0), dtype)
+        kernels.sequences.normalize_gradient(parts, dy, rows, weight, moments, centre, dx, sums)
+        return dx.reshape(x.shape), *(total(sums, 0)[:2] if sums.size else ())
 
     return y.reshape(x.shape), backward
 
@@ -187,7 +188,7 @@ def rescale(
     return y if bias is None else y + bias
 
 
-@fused(rescale)
+@fused(rescale, launches=True)
 def _rescale_fused(
     x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float
 ) -> Differentiated | None:
@@ -195,18 +196,16 @@ def _rescale_fused(
         each is not None and each.dtype != x.dtype for each in (weight, bias, mean, variance)
     ):
         return None
-    return _by_channel(x, weight, bias, mean, variance, eps, of_batch=False)
+    return by_channel(x, weight, bias, mean, variance, eps, of_batch=False)
 
 
 @has_cuda_kernel
 def channel_moments(x: Array) -> Array:
     """Compute each channel's mean, variance and unbiased variance, as [3, C] in float64."""
     if is_fusable(x):
-        mean, variance = _moments_fused(x)
-    else:
-        rows = x.reshape(-1, x.shape[-1])
-        mean, variance = rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
-    count = x.size // x.shape[-1]
+        return measure_channels(x)
+    rows, count = x.reshape(-1, x.shape[-1]), x.size // x.shape[-1]
+    mean, variance = rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
     return namespace(x).stack([mean, variance, variance * (count / max(count - 1, 1))])
 
 
@@ -224,59 +223,40 @@ def normalize_batch(
     return normalize(x, weight, bias, tuple(range(x.ndim - 1)), eps, True)
 
 
-@fused(normalize_batch)
+@fused(normalize_batch, launches=True)
 def _normalize_batch_fused(
     x: Array, weight: Array, bias: Array, eps: float, moments: BatchMoments
 ) -> Differentiated | None:
     if weight.dtype != x.dtype or bias.dtype != x.dtype:
         return None
-    return _by_channel(x, weight, bias, moments.values[0], moments.values[1], eps, of_batch=True)
+    return by_channel(x, weight, bias, *moments.values[:2], eps, of_batch=True)
 
 
-def _moments_fused(x: Array) -> tuple[Array, Array]:
-    """Compute each channel's mean and variance with the CPU's kernels."""
-    # About one of the values, so that a large mean costs the variance no digits.
-    rows = x.reshape(-1, x.shape[-1])
-    first, second = _channel_sums(rows, rows, rows[0], rows[0]) / len(rows)
-    return rows[0] + first, np.maximum(second - first * first, 0)
+@composite
+def normalize_and_relu(
+    x: Operand, weight: Operand, bias: Operand, shortcut: Operand, eps: float, statistics: Any
+) -> Operand:
+    """Compute relu(batch norm + shortcut), where the shortcut may be None.
 
-
-def _by_channel(
-    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, eps: float, of_batch: bool
-) -> Differentiated:
-    """Compute batch norm with the CPU's kernels, from a mean and a variance.
-
-    Statistics `of_batch` have a part in the gradient of x. Others get gradients of their own.
+    `statistics` is the batch's `BatchMoments`, or the running mean and variance.
     """
-    inverse, centre, zero = 1 / np.sqrt(variance + eps), mean.astype(x.dtype), np.zeros_like(mean)
-    scale, count = weight * inverse, x.size // len(mean)
-    shift = (centre - mean) * scale + (0 if bias is None else bias)
-    y = _combined(x[:0], x, centre, scale, shift)
-
-    def backward(dy: Array) -> tuple[Any, ...]:
-        dy = dy.astype(x.dtype, copy=False)
-        dbias, along = _channel_sums(dy, x, zero, centre)
-        dweight = (along + (centre - mean) * dbias) * inverse
-        share = -scale / count if of_batch else zero
-        terms = centre, share * inverse * dweight, share * dbias, scale
-        given = [] if of_batch else [-scale * dbias, -scale * inverse * dweight / 2]
-        sums = (each.astype(x.dtype) for each in (dweight, dbias, *given))
-        return lambda out: _combined(dy, x, *terms), *sums
-
-    return y, backward
+    if isinstance(statistics, BatchMoments):
+        y = normalize_batch(x, weight, bias, eps, statistics)
+    else:
+        y = batch_norm(x, *statistics, weight, bias, eps=eps)
+    return relu(y if shortcut is None else y + shortcut)
 
 
-def _channel_sums(u: Array, v: Array, *centres: Array) -> Array:
-    """Give Σ(u − a) and Σ(u − a)·(v − b) for each channel, where a and b are its `centres`."""
-    mailbox, long = current_mailbox(), repeated(np.array(centres, v.dtype), v.size)
-    totals = np.zeros((cpu.thread_pool.parts_for(mailbox, v.size), *long.shape))
-    kernels.channels.sums(mailbox, u.ravel(), v.ravel(), long, totals)
-    return totals.reshape(len(totals), 2, -1, v.shape[-1]).sum(axis=(0, 2))
-
-
-def _combined(u: Array, v: Array, *terms: Array) -> Array:
-    """Give (v − a)·b + c + u·d, where a to d are each channel's `terms`. An empty u has no d."""
-    y = aligned_empty(v.shape, v.dtype)
-    long = repeated(np.array(terms, v.dtype), v.size)
-    kernels.channels.combine(current_mailbox(), u.ravel(), v.ravel(), long, y.ravel())
-    return y
+@fused(normalize_and_relu, launches=True)
+def _normalize_and_relu_fused(
+    x: Array, weight: Array, bias: Array, shortcut: Array, eps: float, statistics: Any
+) -> Differentiated | None:
+    of_batch = isinstance(statistics, BatchMoments)
+    if any(each.dtype != x.dtype or each.shape != x.shape[-1:] for each in (weight, bias)):
+        return None
+    if shortcut is not None and (shortcut.dtype, shortcut.shape) != (x.dtype, x.shape):
+        return None
+    mean, variance = statistics.values[:2] if of_batch else statistics
+    return by_channel(
+        x, weight, bias, mean, variance, eps, of_batch=of_batch, then=AfterNorm(shortcut)
+    )

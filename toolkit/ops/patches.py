@@ -19,8 +19,8 @@ class Transposed(NamedTuple):
     """The tables for the input's gradient, which is a convolution of the padded output's.
 
     Under a stride, pixels fall into phases, each reached by some places of the window alone. A row
-    of `phases` is (pixels of an example, depth, channels, three starts in `offsets`, the start of
-    its filters). `places` lists the window's places, phase after phase.
+    of `phases` is (pixels of an example, depth, channels, three starts in `offsets`, the first row
+    of its filters). `places` lists the window's places, phase after phase.
     """
 
     margins: tuple[int, ...]
@@ -85,7 +85,7 @@ def _transposed(
             _offsets(group, *pixels, shape[:2], shape[2]),
         ]
         starts = sum(map(len, parts)) + np.cumsum([0, len(own[0]), len(own[1])])
-        filters = sum(map(len, places)) * outputs * shape[2]
+        filters = sum(map(len, places)) * outputs
         phases.append([len(own[0]) // group, len(own[1]), shape[2], *starts, filters])
         parts += own
         places.append(_offsets(1, *taps, windows.size, 1))

@@ -5,11 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, fused, op
-from toolkit.backend import Array, Shape, cpu, namespace
+from toolkit.backend import Array, Shape, namespace
 from toolkit.backend.arrays import aligned_empty
-from toolkit.backend.cpu import kernels
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.processor import processor
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
+from toolkit.backend.elementwise import (
+    contiguous,
+)
 from toolkit.errors import UserError
 from toolkit.ops import reductions
 from toolkit.ops.patches import pooling_of
@@ -137,19 +141,23 @@ def window_max(x: Operand, windows: Windows) -> Differentiated:
     return y, lambda dy: (windows.scatter(xp.where(won, dy[..., None, :], 0), x.shape),)
 
 
-@fused(window_max)
+@fused(window_max, launches=True)
 def _window_max_fused(x: Array, windows: Windows) -> Differentiated | None:
     """Max-pool through a table of offsets, and keep each window's winner for the gradient."""
-    if not cpu.tiles.VECTOR_BYTES:
+    if not processor().vector_bytes:
         return None
-    shape, dtype, mailbox = x.shape, x.dtype, current_mailbox()
-    pooling = pooling_of(shape[1:], windows)
+    shape, dtype, parts, pooling = (
+        x.shape,
+        x.dtype,
+        parts_for(x.size),
+        pooling_of(x.shape[1:], windows),
+    )
     y, winners = (aligned_empty((len(x), *windows.grid, shape[3]), dtype) for _ in range(2))
-    kernels.windows.pool(mailbox, x.ravel(), pooling, y.ravel(), winners.ravel(), False)
+    kernels.windows.pool(parts, contiguous(x).ravel(), pooling, y.ravel(), winners.ravel(), False)
 
     def backward(dy: Array) -> tuple[Array]:
-        dx, dpeaks = aligned_empty(shape, dtype), np.asarray(dy, dtype).ravel()
-        kernels.windows.pool(mailbox, dx.ravel(), pooling, dpeaks, winners.ravel(), True)
+        dx, dpeaks = aligned_empty(shape, dtype), contiguous(dy, dtype).ravel()
+        kernels.windows.pool(parts, dx.ravel(), pooling, dpeaks, winners.ravel(), True)
         return (dx,)
 
     return y, backward

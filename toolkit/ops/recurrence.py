@@ -11,10 +11,14 @@ import numpy as np
 from toolkit.autodiff import Differentiated, Operand, fused, op
 from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import aligned_empty
-from toolkit.backend.cpu import kernels
+from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.device import current_mailbox
-from toolkit.backend.products import product, product_entry
+from toolkit.backend.elementwise import (
+    contiguous,
+    copy_into,
+    zeros,
+)
+from toolkit.backend.products import owns_products, packed, product, product_entries
 from toolkit.ops.activations import logistic
 
 
@@ -22,7 +26,12 @@ def _for_weight(dgates: Array, first: Array, states: Array) -> Any:
     """Make the recurrent weight's lazy gradient, which is one product over all steps."""
 
     def gradient(out: Array | None) -> Array:
-        before = namespace(states).concatenate([first[:, None], states[:, :-1]], axis=1)
+        if namespace(states) is np:
+            before = aligned_empty(states.shape, np.result_type(first, states))
+            copy_into(before[:, 0], first)
+            copy_into(before[:, 1:], states[:, :-1])
+        else:
+            before = namespace(states).concatenate([first[:, None], states[:, :-1]], axis=1)
         return product(dgates.reshape(-1, dgates.shape[2]).T, before.reshape(-1, before.shape[2]))
 
     return gradient
@@ -62,37 +71,33 @@ def lstm_steps(inputs: Operand, weight: Operand, hidden: Operand, cell: Operand)
     return states, backward
 
 
-@fused(lstm_steps)
+@fused(lstm_steps, launches=True)
 def _lstm_steps_fused(
     inputs: Array, weight: Array, hidden: Array, cell: Array
 ) -> Differentiated | None:
     """Run all of an LSTM's steps in one kernel each way."""
-    dtype, entry, mailbox = inputs.dtype, product_entry(inputs.dtype), current_mailbox()
-    if not entry or any(each.dtype != dtype for each in (weight, hidden, cell)):
+    dtype = inputs.dtype
+    if not owns_products(dtype) or any(each.dtype != dtype for each in (weight, hidden, cell)):
         return None
     size = weight.shape[1]
     if not (len(weight) == inputs.shape[2] == 4 * size and hidden.shape == (len(inputs), size)):
         return None
-    first, gates = np.array([hidden, cell]), aligned_empty(inputs.shape, dtype)
-    states = aligned_empty((2, *inputs.shape[:2], size), dtype)
-    scratch = np.empty_like(gates[:, 0], order="C")
+    first, gates = aligned_empty((2, *hidden.shape), dtype), aligned_empty(inputs.shape, dtype)
+    copy_into(first[0], hidden)
+    copy_into(first[1], cell)
+    states, entries = aligned_empty((2, *inputs.shape[:2], size), dtype), product_entries(dtype)
+    scratch, saved = aligned_empty((len(inputs), 5 * size), dtype), (first, states, gates)
     kernels.recurrence.forward(
-        mailbox,
-        entry,
-        np.ascontiguousarray(inputs),
-        weight.T.ravel(),
-        first,
-        states,
-        gates,
-        scratch,
+        len(inputs), entries, contiguous(inputs), packed(weight.T), saved, scratch
     )
 
     def backward(dy: Array) -> tuple[Any, ...]:
-        dy = np.ascontiguousarray(dy, dtype)
-        dgates, carried = aligned_empty(gates.shape, dtype), np.zeros_like(first)
-        kernels.recurrence.backward(
-            mailbox, entry, dy, weight.ravel(), (first, states, gates), dgates, carried
+        dy, dgates, carried = (
+            contiguous(dy, dtype),
+            aligned_empty(gates.shape, dtype),
+            zeros(first.shape, dtype),
         )
+        kernels.recurrence.backward(len(gates), entries, dy, packed(weight), saved, dgates, carried)
         return dgates, _for_weight(dgates, hidden, states[0]), *carried
 
     return states, backward

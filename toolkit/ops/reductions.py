@@ -4,7 +4,8 @@ from typing import TypeAlias
 
 from toolkit.autodiff import OPS, Differentiated, Operand, op
 from toolkit.backend import Array, namespace
-from toolkit.backend.products import total
+from toolkit.backend.elementwise import over, total
+from toolkit.backend.recording import launching
 from toolkit.ops.arithmetic import sqrt
 
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -19,6 +20,7 @@ def _spread(reduced: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
 
 
 @op
+@launching
 def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
     """Add values up.
 
@@ -31,6 +33,7 @@ def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated
 
 
 @op
+@launching
 def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
     """Average values.
 
@@ -40,7 +43,7 @@ def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiate
         keepdims: Whether the reduced axes stay, with size 1.
     """
     y = total(x, axis, keepdims, mean=True)
-    return y, lambda dy: (_spread(dy / (x.size // y.size), x, axis, keepdims),)
+    return y, lambda dy: (_spread(over(dy, x.size // y.size), x, axis, keepdims),)
 
 
 @op

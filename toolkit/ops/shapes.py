@@ -10,19 +10,22 @@ import numpy as np
 from toolkit.autodiff import OPS, Differentiated, Operand, Tensor, fused, op, value_of
 from toolkit.autodiff.check import constant
 from toolkit.backend import Array, Shape, namespace
-from toolkit.backend.arrays import on_device_of
-from toolkit.backend.cpu import kernels
+from toolkit.backend.arrays import aligned_empty, on_device_of
+from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
+from toolkit.backend.elementwise import contiguous, copy_into, reshaped, take_rows, zeros
+from toolkit.backend.recording import current_recording, launching
 from toolkit.ops.arithmetic import sum_to
 
 
 def _reshaped(x: Array, y: Array) -> Differentiated:
-    return y, lambda dy: (dy.reshape(x.shape),)
+    return y, lambda dy: (reshaped(dy, x.shape),)
 
 
 @op
+@launching
 def reshape(x: Operand, shape: int | Sequence[int]) -> Differentiated:
     """Give the values another shape.
 
@@ -30,10 +33,11 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Differentiated:
         x: Values of any shape.
         shape: The new shape, in which one size may be −1.
     """
-    return _reshaped(x, x.reshape(shape))
+    return _reshaped(x, reshaped(x, shape))
 
 
 @op
+@launching
 def squeeze(x: Operand, axis: int | tuple[int, ...] | None = None) -> Differentiated:
     """Remove axes of size 1.
 
@@ -45,6 +49,7 @@ def squeeze(x: Operand, axis: int | tuple[int, ...] | None = None) -> Differenti
 
 
 @op
+@launching
 def expand_dims(x: Operand, axis: int | tuple[int, ...]) -> Differentiated:
     """Insert axes of size 1.
 
@@ -73,7 +78,13 @@ def constant_like(values: Any, x: Operand) -> Operand:
     dtype = data.dtype if np.iscomplexobj(values) else data.real.dtype
     if (graph := being_captured()) and namespace(values) is np is not namespace(data):
         return graph.constant(values, dtype)
-    return on_device_of(data, values, dtype)
+    converted = on_device_of(data, values, dtype)
+    if recording := current_recording():
+        recording.check(values)
+        if isinstance(values, np.ndarray):
+            return contiguous(values, dtype) if converted is not values else values
+        recording.know(converted)
+    return converted
 
 
 def flatten(x: Operand) -> Operand:
@@ -82,6 +93,7 @@ def flatten(x: Operand) -> Operand:
 
 
 @op
+@launching
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Differentiated:
     """Reorder the axes.
 
@@ -96,6 +108,7 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Differentiated:
 
 
 @op
+@launching
 def swapaxes(x: Operand, axis1: int, axis2: int) -> Differentiated:
     """Exchange two axes.
 
@@ -108,6 +121,7 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Differentiated:
 
 
 @op
+@launching
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Differentiated:
     """Repeat values to fill a shape, by NumPy's rules.
 
@@ -134,7 +148,7 @@ def index(x: Operand, key: Any) -> Differentiated:
 
     def backward(dy: Array) -> tuple[Array]:
         dx = xp.zeros(x.shape, dy.dtype)
-        if all(isinstance(part, int | slice | EllipsisType | NoneType) for part in parts):
+        if _is_basic(key):
             dx[key] = dy
         else:
             xp.add.at(dx, key, dy)
@@ -161,18 +175,43 @@ def _check_indices(shape: Shape, parts: Sequence[Any]) -> None:
         axis += len(shape) - sum(spans) + 1 if part is ... else span
 
 
-@fused(index)
+def _is_basic(key: Any) -> bool:
+    """Say whether an index only takes a view."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return all(type(part) in (int, slice, EllipsisType, NoneType) for part in parts)
+
+
+@fused(index, launches=True)
 def _index_fused(x: Array, key: Any) -> Differentiated | None:
-    """Take rows of a table, as an embedding does."""
-    if not (x.ndim == 2 and isinstance(key, np.ndarray) and key.dtype == np.int64):
+    """Take a view, or rows of a table as an embedding does."""
+    if (
+        x.ndim == 2
+        and isinstance(key, np.ndarray)
+        and key.dtype.kind in "iu"
+        and key.dtype.isnative
+    ):
+        return rows_of(x, key)
+    if not (_is_basic(key) and isinstance(y := x[key], np.ndarray)):
         return None
 
     def backward(dy: Array) -> tuple[Array]:
-        dx, rows = np.zeros(x.shape, x.dtype), np.ascontiguousarray(dy, x.dtype)
-        kernels.sequences.add_rows(rows.reshape(-1, x.shape[1]), key.ravel(), dx)
+        copy_into((dx := zeros(x.shape, dy.dtype))[key], dy)
         return (dx,)
 
-    return x.take(key, axis=0), backward
+    return y, backward
+
+
+def rows_of(table: Array, places: Array) -> Differentiated:
+    """Take rows of a matrix with the CPU's jobs."""
+
+    def backward(dy: Array) -> tuple[Array]:
+        dtable, rows = zeros(table.shape, table.dtype), contiguous(dy, table.dtype)
+        kernels.arrays.add_rows(
+            1, rows.reshape(-1, table.shape[1]), contiguous(places).ravel(), dtable
+        )
+        return (dtable,)
+
+    return take_rows(table, places), backward
 
 
 @op
@@ -182,6 +221,25 @@ def join(*parts: Operand, axis: int) -> Differentiated:
     y = xp.concatenate(parts, axis)
     cuts = list(itertools.accumulate(part.shape[axis] for part in parts[:-1]))
     return y, lambda dy: xp.split(dy, cuts, axis)
+
+
+@fused(join, launches=True)
+def _join_fused(*parts: Array, axis: int) -> Differentiated | None:
+    first = parts[0]
+    if not all(
+        type(x) is np.ndarray and (x.dtype, x.ndim) == (first.dtype, first.ndim) for x in parts
+    ):
+        return None
+    if axis not in range(-first.ndim, first.ndim):
+        return None
+    before, after = first.shape[: (axis := axis % first.ndim)], first.shape[axis + 1 :]
+    if any(x.shape != (*before, x.shape[axis], *after) for x in parts):
+        return None  # The plain code words the error.
+    *cuts, length = itertools.accumulate(part.shape[axis] for part in parts)
+    y = aligned_empty((*before, length, *after), first.dtype)
+    for place, part in zip(np.split(y, cuts, axis), parts, strict=True):
+        copy_into(place, part)
+    return y, lambda dy: np.split(dy, cuts, axis)
 
 
 def concatenate(parts: Sequence[Operand], axis: int = 0) -> Operand:

@@ -4,17 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.autodiff import Differentiated, Operand, Tensor, fused
+from toolkit.autodiff import Differentiated, Operand, Tensor, fused, value_of
 from toolkit.autodiff.op import composite
 from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import aligned_empty
-from toolkit.backend.cpu import kernels
-from toolkit.backend.device import current_mailbox
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.thread_pool import parts_for
+from toolkit.backend.elementwise import (
+    contiguous,
+    plus,
+    times,
+    total,
+    zeros,
+)
 from toolkit.ops.activations import relu
 from toolkit.ops.arithmetic import clip
-from toolkit.ops.dropout import dropout, threshold_of
+from toolkit.ops.dropout import drawn_mask, dropout
 from toolkit.ops.linear import matmul
-from toolkit.ops.shapes import expand_dims, reshape, swapaxes
+from toolkit.ops.shapes import expand_dims, index, reshape, rows_of, swapaxes
 
 
 def piecewise_linear(
@@ -46,19 +53,41 @@ def by_bins(x: Operand, edges: Array, rises: Operand, slope: Operand, bias: Oper
 embed_data = composite(by_bins, constants=(0, 1))
 
 
-@fused(embed_data)
+@fused(embed_data, launches=True)
 def _by_bins_fused(x: Array, edges: Array, *parameters: Array) -> Differentiated | None:
     if any(each.dtype != x.dtype for each in (edges, *parameters)):
         return None
-    x, y = np.ascontiguousarray(x), aligned_empty((*x.shape, parameters[0].shape[2]), x.dtype)
-    kernels.tabular.embed(x, edges, *parameters, y)
+    x, edges, *own = map(contiguous, (x, edges, *parameters))
+    y, parts = aligned_empty((*x.shape, own[0].shape[2]), x.dtype), parts_for(8 * x.size)
+    scratch = aligned_empty((parts, *own[0].shape[1:]), x.dtype)
+    kernels.tabular.embed(parts, x, edges, tuple(own), y, scratch)
 
     def backward(dy: Array) -> tuple[Any, ...]:
-        gradients = [np.zeros_like(each) for each in parameters]
-        kernels.tabular.embed_backward(x, edges, np.ascontiguousarray(dy, x.dtype), *gradients)
+        gradients = tuple(zeros(each.shape, each.dtype) for each in own)
+        kernels.tabular.embed_backward(parts, x, edges, contiguous(dy, x.dtype), gradients, scratch)
         return None, None, *gradients
 
     return y, backward
+
+
+@composite
+def embed_codes(table: Operand, codes: Operand, bounds: Array) -> Operand:
+    """Look up the categories' codes [N, F] in one table, and give [N, F, D].
+
+    `bounds` is [2, F]: each category's row for its code 0, and its last row. The row before its
+    first is for the code −1.
+    """
+    first, last = bounds
+    return index(table, value_of(clip(codes + first, first - 1, last)).real.astype(np.int64))
+
+
+@fused(embed_codes, launches=True)
+def _embed_codes_fused(table: Array, codes: Array, bounds: Array) -> Differentiated | None:
+    if not table.dtype == codes.dtype == bounds.dtype:
+        return None
+    rows = aligned_empty(codes.shape, np.int64)
+    kernels.tabular.find_rows(1, contiguous(codes), contiguous(bounds), rows)
+    return rows_of(table, rows)
 
 
 @composite
@@ -70,19 +99,18 @@ def to_members(x: Operand, scale: Operand) -> Operand:
     return expand_dims(x, 1) * reshape(scale, (-1, x.shape[1]))
 
 
-@fused(to_members)
+@fused(to_members, launches=True)
 def _to_members_fused(x: Array, flat: Array) -> Differentiated | None:
     if flat.dtype != x.dtype:
         return None
-    mailbox, x, scale = current_mailbox(), np.ascontiguousarray(x), flat.reshape(-1, x.shape[1])
+    x, scale = contiguous(x), contiguous(flat).reshape(-1, x.shape[1])
     y = aligned_empty((len(x), *scale.shape), x.dtype)
-    kernels.tabular.spread(mailbox, x, scale, y)
+    kernels.tabular.spread(parts := parts_for(y.size), x, scale, y)
 
     def backward(dy: Array) -> tuple[Array, Array]:
-        dy, dx = np.ascontiguousarray(dy, x.dtype), np.zeros_like(x)
-        sums = np.zeros((kernels.tabular.parts_for(mailbox, dy.size), *scale.shape), x.dtype)
-        kernels.tabular.spread_backward(mailbox, x, scale, dy, dx, sums)
-        return dx, sums.sum(axis=0).ravel()
+        dx, sums = zeros(x.shape, x.dtype), zeros((parts, *scale.shape), x.dtype)
+        kernels.tabular.spread_backward(parts, x, scale, contiguous(dy, x.dtype), dx, sums)
+        return dx, total(sums, 0).ravel()
 
     return y, backward
 
@@ -105,24 +133,30 @@ def member_activation(
     return y if after is None else y * reshape(after, z.shape[1:])
 
 
-@fused(member_activation)
+@fused(member_activation, launches=True)
 def _member_activation_fused(
     z: Array, scale: Array, bias: Array, after: Array, p: float, key: int, first: int
 ) -> Differentiated | None:
-    own = np.stack([scale, bias, np.ones_like(scale) if after is None else after])
-    if own.dtype != z.dtype:
+    dtype, width, parts = z.dtype, len(scale), parts_for(z.size)
+    own = tuple(map(contiguous, (scale, bias, np.ones_like(scale) if after is None else after)))
+    if any(each.dtype != dtype for each in own):
         return None
-    mailbox, rows = current_mailbox(), np.ascontiguousarray(z).reshape(len(z), -1)
-    mask = np.array([key, first * len(scale), threshold_of(p)], np.uint64)
-    shared, y = (rows, own, mask, z.dtype.type(1 / (1 - p))), aligned_empty(rows.shape, z.dtype)
-    kernels.tabular.finish(mailbox, *shared, y)
+    rows = contiguous(z).reshape(len(z), width)
+    kept = drawn_mask(z.size, p, key, first * width) if p else np.ones(width, np.uint8)
+    shared = rows, own, kept.reshape(-1, width), dtype.type(1 / (1 - p))
+    kernels.tabular.finish(parts, *shared, y := aligned_empty(rows.shape, dtype))
 
     def backward(dy: Array) -> tuple[Any, ...]:
-        dy, dz = np.ascontiguousarray(dy, z.dtype), aligned_empty(rows.shape, z.dtype)
-        sums = np.zeros((kernels.tabular.parts_for(mailbox, dy.size), 2, len(scale)), z.dtype)
-        kernels.tabular.finish_backward(mailbox, *shared, dy.reshape(rows.shape), dz, sums)
-        with_z, plain = sums.sum(axis=0)
-        dafter = with_z * own[0] + plain * own[1]
-        return dz.reshape(z.shape), with_z * own[2], plain * own[2], dafter
+        dy, dz = contiguous(dy, dtype).reshape(rows.shape), aligned_empty(rows.shape, dtype)
+        kernels.tabular.finish_backward(
+            parts, *shared, dy, dz, sums := zeros((parts, 2, width), dtype)
+        )
+        with_z, plain = total(sums, 0)
+        return (
+            dz.reshape(z.shape),
+            lambda out: times(with_z, own[2], out),
+            lambda out: times(plain, own[2], out),
+            lambda out: plus(times(with_z, own[0]), times(plain, own[1]), out),
+        )
 
     return y.reshape(z.shape), backward

@@ -1,17 +1,19 @@
 """A transform bound to a model's flat buffers, as training uses it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from toolkit.backend import Array, Backend, FlatBuffer, may_read, random, to_host, trees
 from toolkit.backend.compiler.passes import Place
-from toolkit.backend.compiler.program import Program
 from toolkit.backend.compiler.symbols import Symbol, constant
+from toolkit.backend.cpu.update import NativeUpdate
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.program import DeviceProgram
 from toolkit.backend.cuda.registry import passes_self_check
+from toolkit.backend.recording import current_recording
 from toolkit.optim import self_check
 from toolkit.optim.context import without_occasional_work
 from toolkit.optim.state import apply_updates, matched_state, save_state
@@ -27,6 +29,7 @@ from toolkit.optim.transform import (
 )
 
 Changes = dict[Symbol, Symbol]
+Program = NativeUpdate | DeviceProgram
 
 
 class Batch(NamedTuple):
@@ -76,7 +79,7 @@ class Optimizer:
             context = UpdateContext({}, self._read_loss, self._gradient_at, seed, backend.xp)
             traced = trace_update(transform, params.views, grads.views, self._shown, context)
             if self.halted is None:
-                self.program = Program(flats, *traced, backend.mailbox)
+                self.program = NativeUpdate(flats, *traced)
             else:
                 self.program = DeviceProgram(flats, *traced, self.halted)
             self.program.place(self._numbers)
@@ -161,6 +164,8 @@ class Optimizer:
             graph.feed(program.addresses, lambda step: self._prepare(program))
             program.launch()
             return
+        if recording := current_recording():
+            recording.preparations.append(partial(self._prepare_for, batch))
         if self.program:
             self._numbers = self.program.run(*self._numbers)
             return
@@ -169,6 +174,11 @@ class Optimizer:
         apply_updates(self.params.views, self.next_updates(batch), in_place=True)
         for flat, old in zip(flats, before, strict=True):
             flat[...] = np.where(self.halted != 0, old, flat)
+
+    def _prepare_for(self, batch: Batch, steps: range) -> range:
+        """Before a replay: go back to the batch of its recording, whose arrays it refills."""
+        self._batch = batch
+        return steps
 
     @np.errstate(divide="ignore", invalid="ignore")
     def _prepare(self, program: DeviceProgram) -> Any:

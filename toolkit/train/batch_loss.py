@@ -23,6 +23,11 @@ class BatchLoss(NamedTuple):
     counts: list[float]
 
 
+def loss_in(row: list[float]) -> BatchLoss:
+    """Read a loss from the row of numbers in which compiled code has left it."""
+    return BatchLoss(row[0], row[1 : 1 + len(row) // 2], row[1 + len(row) // 2 :])
+
+
 class LossSum:
     """Adds up the terms of one batch in Python's numbers. `like` has the gradient's dtype."""
 
@@ -67,8 +72,7 @@ def read_losses(pending: Sequence[PendingLoss]) -> list[BatchLoss]:
     """Bring losses to the host, with one download for each page."""
     pages = {id(each.page): each.page for each in pending}
     pages = {key: to_host(page) for key, page in pages.items()}
-    rows = [pages[id(each.page)][each.row].tolist() for each in pending]
-    return [BatchLoss(x[0], x[1 : 1 + len(x) // 2], x[1 + len(x) // 2 :]) for x in rows]
+    return [loss_in(pages[id(each.page)][each.row].tolist()) for each in pending]
 
 
 def scratch_row(terms: int, xp: Any) -> PendingLoss:

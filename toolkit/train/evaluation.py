@@ -1,17 +1,22 @@
 """Scoring a model on a split."""
 
 import itertools
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.backend import Backend
+from toolkit.backend import Array, Backend
+from toolkit.backend.cpu.replay import Replay
 from toolkit.backend.ranks import ALONE, Ranks
 from toolkit.data.dataset import Split
+from toolkit.losses.native import finite_loss, native_loss
 from toolkit.losses.objective import Tally, Term
 from toolkit.nn import Module
 from toolkit.scoring.scorer import Predictions, Scorer
+from toolkit.train.static_models import ProgramStore
 
 
 class Evaluation(NamedTuple):
@@ -35,21 +40,79 @@ def evaluate(
     backend: Backend,
     ranks: Ranks = ALONE,
     resident: Split | None = None,
+    programs: ProgramStore | None = None,
 ) -> Evaluation:
     """Score a model on a split. Every example weighs the same, whatever the batch size.
 
-    Each batch goes to one rank. `resident` is the split's copy on the backend, if it has one.
+    Each batch goes to one rank. `resident` is the split's copy on the backend, if it has one. With
+    `programs`, the pass over a batch is recorded and replayed.
     """
     starts, source, own = range(0, len(split), batch_size), resident or split, []
     for place in ranks.share(len(starts)):
         batch = source[starts[place] : starts[place] + batch_size]
-        outputs, targets = model(backend.to_device(batch.inputs)), backend.to_device(batch.targets)
-        parts = (term.total(outputs, targets, len(batch)) for term in terms)
-        totals = [float(value) * factor for value, factor in parts]
-        own.append((totals, [term.count(targets) for term in terms], scorer.reduce(outputs)))
+        given = backend.to_device(batch.inputs), backend.to_device(batch.targets)
+        is_replayed = programs is not None and not programs.is_off
+        outputs, native = (
+            _replayed(programs, model, terms, *given) if is_replayed else (model(given[0]), None)
+        )
+        own.append((*_totals(terms, outputs, given[1], native), scorer.reduce(outputs)))
     tally, predictions = Tally(terms), []
     for totals, counts, predicted in itertools.chain(*ranks.gather(own)):
         tally.add(totals, counts)
         predictions.append(predicted)
     found = scorer.predictions(np.concatenate(predictions), np.asarray(split.targets))
     return Evaluation(tally.means() | scorer.score(found), found)
+
+
+def _totals(
+    terms: Sequence[Term], outputs: Array, targets: Array, native: list[float] | None
+) -> tuple[list[float], list[float]]:
+    """Give each term's total and count on a batch. `native` is what a job has found already."""
+    if not (native and math.isfinite(native[0])):
+        native = (finite_loss(terms, outputs, targets) or [None])[0]
+    if native:
+        return native[1:2], native[2:]
+    parts = (term.total(outputs, targets, len(targets)) for term in terms)
+    return [float(value) * factor for value, factor in parts], [x.count(targets) for x in terms]
+
+
+@dataclass
+class _Pass:
+    """The recorded pass over batches of one shape, with its arrays."""
+
+    inputs: Array
+    targets: Array
+    outputs: Array
+    replay: Replay
+    is_checked: bool = False
+
+
+def _replayed(
+    store: Any, model: Module, terms: Sequence[Term], inputs: Array, targets: Array
+) -> tuple[Array, list[float] | None]:
+    """Give a batch's outputs, and the results of its loss if a job has computed that."""
+    key = "validation", inputs.shape, targets.shape
+    if key not in store.programs:
+        recording, results = store.start(key), np.full(3, np.nan)
+        given = [recording.know(each.copy()) for each in (inputs, targets)]
+        with recording.active():
+            if isinstance(outputs := store.outputs_of(given[0]), np.ndarray):
+                native_loss(terms, outputs, given[1], results)
+        if not isinstance(outputs, np.ndarray):
+            return model(inputs), None
+        if recording.code and store.may_keep(recording):
+            store.programs[key] = _Pass(given[0], given[1], outputs, Replay(recording, results))
+        return outputs.copy(), results.tolist()
+    if (recorded := store.programs[key]) is None:
+        return model(inputs), None
+    recorded.inputs[...], recorded.targets[...] = inputs, targets
+    rows, has_stopped = recorded.replay.run(0)
+    if has_stopped:
+        return model(inputs), None
+    if not recorded.is_checked and not np.array_equal(
+        outputs := model(inputs), recorded.outputs, True
+    ):
+        store.give_up()
+        return outputs, None
+    recorded.is_checked = True
+    return recorded.outputs.copy(), rows[0].tolist()

@@ -1,7 +1,7 @@
 """What learns, as opposed to the loop that drives it: a model, its loss and its update rule."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +11,10 @@ import numpy as np
 
 from toolkit.backend import Array, Backend, to_host, trees
 from toolkit.backend.arrays import waiting
+from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.ranges import raise_if_noted
+from toolkit.data.batches import Batches
 from toolkit.data.dataset import Split
 from toolkit.data.feeding import resident
 from toolkit.nn.module import Weights
@@ -28,6 +30,8 @@ from toolkit.train.batch_loss import (
 )
 from toolkit.train.evaluation import Evaluation, evaluate
 from toolkit.train.graphed_step import GraphedSteps
+from toolkit.train.recorded_step import RecordedSteps
+from toolkit.train.static_models import ProgramStore, changing_layers
 from toolkit.train.step import GradientStep
 from toolkit.train.update_rules import UpdateRule
 
@@ -56,6 +60,16 @@ class Learner:
         """Whether `update` leaves its work to a device, and only `read` tells how it went."""
         self.unused_rows = unused_rows(len(self.terms), self.backend.xp)
         self._graphs = GraphedSteps(self) if self.runs_ahead and self.backend.graph else None
+        on_cpu = self.backend.fused and self.backend.gpu is None and processor().vector_bytes
+        is_static = on_cpu and not changing_layers(self.model)
+        self.programs = ProgramStore(self.model, self.weights) if is_static else None
+        """The recorded steps and validation passes, if the CPU can replay this model."""
+
+    def advance(self, batches: Batches, step: int, most: int = 1) -> Sequence[Unread]:
+        """Make the updates from `step` on: at least one, and if they are replayed, up to `most`."""
+        if (store := self.programs) and not store.is_off and self.gradient.is_one_pass:
+            return RecordedSteps(self, store).update(batches, step, most)
+        return [self.update(*batches.at(step), step)]
 
     def update(self, inputs: Array, targets: Array, step: int) -> Unread:
         """Learn from one batch. None means that training has diverged."""
@@ -63,7 +77,10 @@ class Learner:
             with waiting(False):
                 queue = self._graphs.update if self._graphs else self.queue_update
                 return queue(inputs, targets, step)
-        loss = self.gradient(inputs, targets, step)
+        return self.follow(self.gradient(inputs, targets, step), inputs, targets, step)
+
+    def follow(self, loss: BatchLoss, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
+        """The rest of `update`, once the gradient is in its buffers."""
         if is_finite := math.isfinite(loss.value):
             self.gradient.keep_statistics()
         elif not self.skips_non_finite:
@@ -148,7 +165,9 @@ class Learner:
             self.scorer.calibrated(calibration),
         )
         with self.holding(self.rule.averaged() if averaged else {}):
-            return evaluate(self.model, self.terms, scorer, split, size, backend, ranks, held)
+            return evaluate(
+                self.model, self.terms, scorer, split, size, backend, ranks, held, self.programs
+            )
 
     @contextmanager
     def holding(

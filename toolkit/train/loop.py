@@ -52,6 +52,12 @@ class Intervals:
     def checks(self, step: int) -> bool:
         return self.gradcheck_every is not None and step % self.gradcheck_every == 0
 
+    def free_after(self, step: int) -> int:
+        """Count the updates from this step to the next at which the loop has anything to do."""
+        periods = self.log_every, self.eval_every, self.gradcheck_every, self.checkpoint_every
+        ends = (end - step for end in (self.steps, *self.earlier_ends) if end > step)
+        return min(*(each - step % each for each in periods if each), *ends)
+
 
 class Scored(NamedTuple):
     """What is scored besides the validation split: the test and training splits, and step 0."""
@@ -138,7 +144,7 @@ class Trainer:
     def load_kernels(self) -> None:
         """Load or compile the run's kernels, by one update. This trainer is of no use after it."""
         with self.learner.backend.active():
-            self.learner.update(*self.batches.at(0), 0)
+            self.learner.advance(self.batches, 0)
             self.learner.evaluate(self.data.train[:2])
 
     @property
@@ -166,8 +172,12 @@ class Trainer:
             checked = self._check_gradient() if intervals.checks(self.step) else {}
             if self.layers:
                 self.layers.before_update()
-            self._unread.append(learner.update(*self.batches.at(self.step), self.step))
-            self.step += 1
+            is_single = checked or self.layers or self.step == first
+            losses = learner.advance(
+                self.batches, self.step, 1 if is_single else intervals.free_after(self.step)
+            )
+            self._unread += losses
+            self.step += len(losses)
             is_last = self.step in ends or self._runs_out_of_time(self.step == first + 1)
             validating = self.step % intervals.eval_every == 0 or is_last
             logging = validating or checked or self.step % intervals.log_every == 0
@@ -246,6 +256,8 @@ class Trainer:
     def _call_back(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Call the user's callbacks, with the validated weights in the model."""
         learner, place = self.learner, (self.step, metrics["epoch"])
+        if learner.programs:
+            learner.programs.forget()
         with learner.holding(learner.rule.averaged()):
             validation = partial(Validation, *place, model=learner.model, data=self.data)
             return finite(self.callbacks.call(validation, metrics, learner.gradient.ranks))

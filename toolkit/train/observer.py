@@ -21,7 +21,7 @@ class Observer:
         """A run is about to train. `overview` says what it is made of, in labelled lines."""
 
     def stepped(self, step: int, loss: float) -> None:
-        """An update is done. On a GPU this is told later, for many steps at once."""
+        """An update is done. This may be told later, for many steps at once."""
 
     def logged(self, step: int, metrics: Mapping[str, float]) -> None:
         """There are metrics for the journal."""
@@ -36,7 +36,7 @@ class Observer:
         """The best checkpoint has been scored: here are the data for plots, and sampled text."""
 
     def should_stop(self) -> bool:
-        """Whether training is to save its checkpoint and stop. This is asked after each step."""
+        """Whether training is to save its checkpoint and stop. This is asked between steps."""
         return False
 
     def sweep_started(self, record: "SweepRecord") -> None:

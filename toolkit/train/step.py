@@ -7,12 +7,12 @@ from toolkit.autodiff import Tape, Tensor, value_of
 from toolkit.backend import Array, FlatBuffer, to_host
 from toolkit.backend.arrays import on_device_of
 from toolkit.backend.ranks import ALONE, Ranks
-from toolkit.losses.objective import OutputPenalty, TargetLoss, Term
+from toolkit.losses.native import finite_loss
+from toolkit.losses.objective import Term
 from toolkit.nn import Module
 from toolkit.nn.mode import Observations, TrainingPass, update_statistics
 from toolkit.nn.module import Statistic, members
-from toolkit.train.batch_loss import BatchLoss, DeviceLossSum, LossSum
-from toolkit.train.recorded_step import RecordedStep, changing_layers, record
+from toolkit.train.batch_loss import BatchLoss, DeviceLossSum, LossSum, loss_in
 
 Sum: TypeAlias = LossSum | DeviceLossSum
 
@@ -35,36 +35,20 @@ class GradientStep:
     ) -> None:
         self.model, self.terms, self.grads, self.seed, self.parts = model, terms, grads, seed, parts
         parameters = dict(model.named_parameters())
-        self._buffers: dict[Tensor, Array] = {parameters[k]: x for k, x in grads.views.items()}
+        self.buffers: dict[Tensor, Array] = {parameters[k]: x for k, x in grads.views.items()}
         self.ranks, self._statistics = ranks, [each for _, each in members(model, Statistic)]
         self._measured: list[tuple[int, Observations]] = []
-        self._recorded: dict[tuple[int, ...], RecordedStep | None] = {}
-        self.replays = False
-
-    def allow_replay(self) -> None:
-        """Record and replay steps, where that is safe. The model's arrays must then stay put."""
-        of_outputs = all(isinstance(term, TargetLoss | OutputPenalty) for term in self.terms)
-        self.replays = (
-            self.parts == self.ranks.size == 1 and of_outputs and not changing_layers(self.model)
-        )
+        self.is_one_pass = parts == ranks.size == 1
 
     def __call__(
         self, inputs: Array, targets: Array, step: int, backward: bool = True
     ) -> BatchLoss:
         """The loss, and with `backward` its gradient. Complex weights give a complex loss."""
         total = LossSum(self.terms, targets, self.grads.flat)
-        if backward and self.replays and (recorded := self._recorded_for(inputs)):
-            recorded.inputs[...] = inputs
-            recorded.forward.replay()
-            with Tape() as tape, TrainingPass(self.seed, step):
-                seeds = self._add_losses(recorded.outputs, targets, len(inputs), total)
-            tape.backward(seeds, {recorded.outputs: recorded.output_gradients})
-            recorded.backward.replay()
-        else:
-            self.add_to(total, inputs, targets, step, backward)
-            if self.ranks.size > 1:
-                total.totals = self._over_all_ranks(total.totals, backward)
-        return total.result()
+        native = self.add_to(total, inputs, targets, step, backward)
+        if self.ranks.size > 1:
+            total.totals = self._over_all_ranks(total.totals, backward)
+        return native or total.result()
 
     def again(self, inputs: Array, targets: Array, step: int, backward: bool = True) -> BatchLoss:
         """A further call on the same batch. Running statistics still follow the first."""
@@ -75,9 +59,12 @@ class GradientStep:
 
     def add_to(
         self, total: Sum, inputs: Array, targets: Array, step: int, backward: bool = True
-    ) -> None:
-        """Add this rank's share of the loss to `total`, and with `backward` make its gradient."""
-        size, own = len(inputs), self.ranks.share(len(inputs))
+    ) -> BatchLoss | None:
+        """Add this rank's share of the loss to `total`, and with `backward` make its gradient.
+
+        If a job computes the whole loss, that is returned, and `total` stays as it is.
+        """
+        size, own, native = len(inputs), self.ranks.share(len(inputs)), None
         parts = min(self.parts, len(own))
         if backward:
             self._measured = []
@@ -87,11 +74,19 @@ class GradientStep:
             start, stop = (own.start + len(own) * each // parts for each in (part, part + 1))
             with Tape() as tape, TrainingPass(self.seed, step, start) as mode:
                 outputs = self.model(inputs[start:stop])
-                batch = 0 if start else size
-                seeds = self._add_losses(outputs, targets[start:stop], batch, total)
+                if self.is_one_pass and (found := finite_loss(self.terms, outputs, targets)):
+                    native, seeds = (
+                        loss_in(found[0]),
+                        {outputs: found[1]} if isinstance(outputs, Tensor) else {},
+                    )
+                else:
+                    seeds = self.add_terms(
+                        outputs, targets[start:stop], 0 if start else size, total
+                    )
             if backward:
-                tape.backward(seeds, self._buffers, add=part > 0)
+                tape.backward(seeds, self.buffers, add=part > 0)
                 self._measured += [(stop - start, mode.observed)] if mode.observed else []
+        return native
 
     def _over_all_ranks(self, totals: list[float], backward: bool) -> list[float]:
         """Sum over the ranks. Each adds the same numbers in the same order, so all decide alike."""
@@ -110,7 +105,7 @@ class GradientStep:
         ]
         return [sum(each) for each in zip(*(theirs for theirs, _ in heard), strict=True)]
 
-    def _add_losses(
+    def add_terms(
         self, outputs: Tensor, targets: Array, batch: int, total: Sum
     ) -> dict[Tensor, Array]:
         """Add each term to its total. Returns where the backward pass starts."""
@@ -122,10 +117,9 @@ class GradientStep:
                 seeds[value] = seed
         return seeds
 
-    def _recorded_for(self, inputs: Array) -> RecordedStep | None:
-        if inputs.shape not in self._recorded:
-            self._recorded[inputs.shape] = record(self.model, inputs, self._buffers)
-        return self._recorded[inputs.shape]
+    def measured(self, examples: int, observed: Observations) -> None:
+        """Note what a pass that was made elsewhere has measured on a whole batch."""
+        self._measured = [(examples, observed)] if observed else []
 
     def keep_statistics(self, unless: Array = None) -> None:
         """Move running statistics by what the latest batch measured."""

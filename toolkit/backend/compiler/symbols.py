@@ -227,6 +227,8 @@ def on_arrays_like(sample: Any, function: Callable[..., Any], *args: Any) -> Any
         given = map(_as_exact, operands, values)
         return function(*(next(given) if isinstance(arg, Symbol) else arg for arg in constants(xp)))
 
+    # Whether the function does all its work through jobs, so that a recording needs no Python.
+    vars(call)["launches"] = hasattr(getattr(function, "func", function), "launches")
     samples = [_sample(each) for each in operands] if sample is None else []
     sample = _try_out(call, operands, samples) if samples else sample
     outputs = tuple(sample) if isinstance(sample, tuple) else (sample,)

@@ -1,84 +1,69 @@
-"""Numba's disk cache, with a checksum on each file. Numba alone would run damaged machine code."""
+"""The disk cache of machine code, so that a kernel is compiled once for each user.
 
+Each file ends in a checksum. One that fails it counts as missing, and is written again.
+"""
+
+import functools
 import hashlib
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numba
-from numba.core import caching
+import llvmlite
 
-from toolkit.backend.cpu.jit import kernel_folder, store
+from toolkit.backend import random
+from toolkit.backend.cpu.processor import processor
+from toolkit.errors import KernelWarning
+from toolkit.system.files import NO_SPACE, cache_folder, source_digest, write_atomically
 
 _CHECKSUM_BYTES = 32
 
-
-def _checksum(content: bytes) -> bytes:
-    """The checksum of a file. What another version of Numba wrote does not pass it."""
-    return hashlib.sha256(numba.__version__.encode() + content).digest()
+compiling: list[Callable[[], None]] = []
+"""Callbacks, each called once, when a kernel first has to be compiled, and then forgotten."""
 
 
-def _is_whole(path: str) -> bool:
+def machine_code(identity: str, compile_it: Callable[[], bytes]) -> bytes:
+    """Give the object file of the kernel that `identity` describes, compiled only if need be."""
+    path = kernel_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.o"
     with suppress(OSError):
-        content = Path(path).read_bytes()
-        return content[-_CHECKSUM_BYTES:] == _checksum(content[:-_CHECKSUM_BYTES])
-    return False
+        content = path.read_bytes()
+        if content[-_CHECKSUM_BYTES:] == _checksum(path, code := content[:-_CHECKSUM_BYTES]):
+            return code
+    while compiling:
+        compiling.pop()()
+    code = compile_it()
+    try:
+        write_atomically(path, code + _checksum(path, code))
+    except OSError as error:
+        if error.errno in NO_SPACE:
+            _warn_once(error.strerror)
+    return code
 
 
-class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """One kernel's index and data files. Each ends in its checksum, which pickle does not read.
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
 
-    A file that fails it counts as missing, so the kernel is compiled and the file written again.
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    warnings.warn(
+        f"cannot write to the cache {cache_folder()}: {cause}. Every run will compile its kernels "
+        "again. Make room there, or name another folder in TOOLKIT_CACHE_DIR.",
+        KernelWarning,
+        stacklevel=1,
+    )
+
+
+@functools.cache
+def kernel_folder() -> Path:
+    """Give the folder of the compiled kernels.
+
+    It is named after the processor, the compiler, and all the source that kernels are built from.
+    That is this package, `compiler.formulas`, and `backend.random` for the mixer of dropout.
     """
-
-    def save(self, key: Any, data: Any) -> None:
-        super().save(key, (key, data))
-
-    def load(self, key: Any) -> Any:
-        # A new index numbers its files from 1 again, and so may name that of another signature.
-        stored_key, data = super().load(key) or (None, None)
-        return data if stored_key == key else None
-
-    def _load_index(self) -> Any:
-        return super()._load_index() if _is_whole(self._index_path) else {}
-
-    def _load_data(self, name: str) -> Any:
-        return super()._load_data(name) if _is_whole(self._data_path(name)) else None
-
-    @contextmanager
-    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
-        yield (buffer := io.BytesIO())
-        store(Path(path), buffer.getvalue() + _checksum(buffer.getvalue()))
-
-
-class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
-    """The place of every kernel's files. Numba's own choice would fall back on the source tree."""
-
-    def get_cache_path(self) -> str:
-        return str(kernel_folder())
-
-    def ensure_cache_path(self) -> None:
-        pass
-
-    @classmethod
-    def from_function(cls, function: Any, file: str) -> "_Locator":
-        return cls(function, file)
-
-
-class _LocatedResults(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Numba's serialiser of compiled functions, with our locator."""
-
-    _locator_classes = (_Locator,)
-
-
-class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    """The disk cache of one kernel."""
-
-    _impl_class = _LocatedResults
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
+    here, (name, features) = Path(__file__).parent, processor()
+    others = Path(random.__file__), here.parent / "compiler" / "formulas.py"
+    made_of = [name, sorted(features), llvmlite.__version__, source_digest(here)]
+    digest = hashlib.sha256(repr([*made_of, *map(Path.read_bytes, others)]).encode())
+    return cache_folder() / "kernels" / digest.hexdigest()[:16]

@@ -1,24 +1,11 @@
-"""One planned pass as Numba kernels."""
+"""The source of a traced update's jobs: a loop over tensors, and the arithmetic on its numbers."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
-
-from toolkit.backend.arrays import Array
 from toolkit.backend.compiler.formulas import FORMULAS
-from toolkit.backend.compiler.layout import LoopLayout, tabulate
-from toolkit.backend.compiler.passes import Loop, Place
-from toolkit.backend.compiler.symbols import Symbol
-from toolkit.backend.cpu import jit
-from toolkit.backend.cpu.thread_pool import ELEMENTS_PER_THREAD
+from toolkit.backend.compiler.layout import LoopLayout
 
-# Sums are taken chunk by chunk and then added in float64, in order. That bounds their rounding,
-# and makes them the same bits on any number of threads.
-_CHUNK = 16_384
-
-_SOURCE = """
-@job
+_LOOP = """
 def work({buffers}, rows, numbers, sums, part, parts):
     first, last = portion(len(rows), part, parts)
     for row in rows[first:last]:
@@ -27,15 +14,37 @@ def work({buffers}, rows, numbers, sums, part, parts):
         for i in range(n):
             {body}
         {after}
-
-
-@kernel
-def run({buffers}, rows, numbers, sums, mailbox, parts):
-    share(mailbox, parts, work(({buffers}, rows, numbers, sums)))
 """
 
+OPERATIONS = ["sum", "look_up", *FORMULAS]
+"""What an instruction on numbers can do, by its number."""
 
-def _source(layout: LoopLayout, buffers: Sequence[str]) -> str:
+# An interpreter, so that no chain, model or schedule needs code of its own for its numbers.
+ON_NUMBERS = """
+def work(code, numbers, sums, windows, part, parts):
+    for row in code:
+        operation, result = row[0], 0.0
+        if operation == 0:
+            for k in range(row[2], row[3]):
+                result += sums[k]
+        elif operation == 1:
+            window = windows[row[3]]
+            result = window[1 + int(numbers[row[2]] - window[0])]
+        else:
+            x, y, z = numbers[row[2]], numbers[row[3]], numbers[row[4]]
+            {cases}
+        numbers[row[1]] = result
+""".format(
+    cases=f"\n{' ' * 12}el".join(
+        f"if operation == {OPERATIONS.index(name)}: result = {formula.format(*'xyz')}"
+        for name, formula in FORMULAS.items()
+    )
+)
+"""Runs rows of (operation, the index of the result, three operands). A window is a schedule's first
+count, and then its values from that count on."""
+
+
+def loop_source(layout: LoopLayout, buffers: Sequence[str]) -> str:
     """Print the Numba source that runs the rows of one loop's table."""
     arrays, names, loop = layout.arrays, layout.names, layout.loop
     column = (f"row[{k}]" for k in range(1, layout.columns))
@@ -54,51 +63,9 @@ def _source(layout: LoopLayout, buffers: Sequence[str]) -> str:
         before.append(f"s{k} = real(0)")
         body.append(f"s{k} = accumulate(s{k}, {names[total.args[0]]})")
         after.append(f"sums[{next(column)}] = s{k}")
-    return _SOURCE.format(
+    return _LOOP.format(
         buffers=", ".join(buffers),
         before="\n        ".join(before),
         body="\n            ".join(body),
         after="\n        ".join(after),
     )
-
-
-class Pass:
-    """One pass over memory, compiled and bound to its buffers.
-
-    Call it with the values of the numbers named in `arguments`. It returns those of `sums`.
-    """
-
-    def __init__(
-        self,
-        loops: Sequence[Loop],
-        results: Mapping[Symbol, Place],
-        buffers: Mapping[str, Array],
-        name_of: Callable[[Symbol], str],
-        mailbox: Array,
-    ) -> None:
-        self.sums = [total for loop in loops for total in loop.sums]
-        slots: dict[str, int] = {}
-        tables, firsts = tabulate(
-            loops,
-            results,
-            _CHUNK,
-            partial(_source, buffers=list(buffers)),
-            lambda node: slots.setdefault(name_of(node), len(slots)),
-        )
-        self.arguments = list(slots)
-        self._numbers, self._partial_sums = np.zeros(len(slots)), np.zeros(firsts[-1])
-        self._firsts = np.array(firsts[:-1], np.intp)
-        self._launches = [
-            partial(
-                jit.load(source, buffers["state"].dtype.name).run,
-                *(*buffers.values(), np.array(rows, np.int64), self._numbers, self._partial_sums),
-                *(mailbox, sum(row[0] for row in rows) // ELEMENTS_PER_THREAD),
-            )
-            for source, rows in tables.items()
-        ]
-
-    def __call__(self, *numbers: float) -> Array:
-        self._numbers[:] = numbers
-        for launch in self._launches:
-            launch()
-        return np.add.reduceat(self._partial_sums, self._firsts) if self.sums else ()

@@ -14,8 +14,8 @@ import numpy as np
 from toolkit.backend.arrays import Array, namespace, to_host
 from toolkit.backend.compiler.layout import tabulate
 from toolkit.backend.compiler.passes import Loop
-from toolkit.backend.compiler.program import Program
 from toolkit.backend.compiler.symbols import OfCount, Symbol, in_order
+from toolkit.backend.cuda.host_program import HostProgram
 from toolkit.backend.cuda.launching import THREADS, Kernels, kernels_of
 from toolkit.backend.cuda.printing import IN_C, loop_source, numbers_source, pass_source
 from toolkit.backend.cuda.steps import Feed
@@ -28,7 +28,7 @@ _MOST_EACH, _BUSY_BLOCKS = 16, 512
 _WINDOW = 1024
 
 
-class DeviceProgram(Program):
+class DeviceProgram(HostProgram):
     """A traced update, compiled for a GPU.
 
     `run` is `prepare` on the host, a feed of its `words` to the `addresses`, and then `launch`.
@@ -60,7 +60,7 @@ class DeviceProgram(Program):
         """The updates since the host last knew every number."""
         self.is_replayable = all(_is_fixed(node, self._on_device) for node in nodes)
         """Whether `launch` does the same at every update, so that a graph can replay it."""
-        super().__init__(buffers, stores, numbers, None)
+        super().__init__(buffers, stores, numbers)
         self._scope["program"] = self
         table = np.zeros(len(self._table))
         table[list(self._constants)] = list(self._constants.values())
@@ -69,6 +69,7 @@ class DeviceProgram(Program):
         self._feed, self._on_host, self.run = Feed(self.addresses), self.run, self._run
 
     def fetch(self, numbers: list[Any]) -> list[Any]:
+        """Bring up to date those numbers, of what `run` last returned, that the device keeps."""
         if not (self._kept and self.age):
             return numbers
         self.age = 0
@@ -76,6 +77,7 @@ class DeviceProgram(Program):
         return [fresh.get(k, number) for k, number in enumerate(numbers)]
 
     def place(self, numbers: list[Any]) -> None:
+        """Hand the device any numbers that `run` has not returned itself, before it gets them."""
         self.age = 0
         if self._kept:
             self._table[: len(self._kept)] = self._xp.asarray([numbers[k] for k in self._kept])
@@ -128,13 +130,13 @@ class DeviceProgram(Program):
 
     def _call(self, call: Symbol) -> str:
         """Add a call on whole arrays, whose numbers go to the device's table."""
-        for node in self._results:
-            if node.args[0] is call and not node.is_array:
+        for node in self._calls.results_of(call):
+            if not node.is_array:
                 self._names[node] = f"result{self._size}"
                 self._reserve(self._names[node])
         self._flush()
         given = [arg for arg in call.args if not arg.is_array and arg not in self._on_device]
-        caller, numbers = self._caller(call), list[float]()
+        caller, numbers = self._calls.bind(call, self._storage_of_number), list[float]()
         keep = self._bind(partial(numbers.__setitem__, slice(None)))
         self._lines.append(f"{keep}([{self._join(given)}])")
         self._launches.append(lambda: caller(*numbers))
@@ -147,7 +149,7 @@ class DeviceProgram(Program):
 
     def _add_pass(self, loops: Sequence[Loop]) -> None:
         """Add a pass. Its kernel is printed once the statements that follow it are known."""
-        xp, buffers = self._xp, self._buffers
+        xp, buffers = self._xp, self._calls.buffers
         each = sum(loop.size for loop in loops) // (_BUSY_BLOCKS * THREADS)
         chunk = THREADS * min(max(each, 1), _MOST_EACH)
         tables, firsts = tabulate(loops, self._plan.results, chunk, loop_source, self._slot_of)
@@ -218,7 +220,7 @@ class DeviceProgram(Program):
         self._open_pass, self._statements = None, []
 
     def _add_launch(self, source: str, blocks: int, threads: int, *arguments: Any) -> None:
-        kernels = kernels_of(source, self._buffers["state"].dtype, MOST_THREADS=THREADS)
+        kernels = kernels_of(source, self._calls.buffers["state"].dtype, MOST_THREADS=THREADS)
         self.kernels.append(kernels)
         given = *arguments, self._halted
         self._launches.append(partial(kernels.launch, "run", blocks, threads, *given))

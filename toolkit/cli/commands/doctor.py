@@ -1,15 +1,16 @@
 """`toolkit doctor`: check the install, the GPU and MPI."""
 
 import importlib.util
+import os
 import platform
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from toolkit.backend import Backend
-from toolkit.backend.cpu import jit
 from toolkit.backend.cuda import runtime
 from toolkit.backend.threads import usable_cores
 from toolkit.cli.arguments import Parser, parse_flags
@@ -53,7 +54,9 @@ def _install() -> Iterator[Finding]:
         except PackageNotFoundError:
             yield "packages", f"{name} is missing. Install the toolkit again.", False
     yield "packages", ", ".join(versions), True
-    if jit.kernel_folder().is_relative_to(folder := cache_folder()):
+    with suppress(OSError):
+        (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+    if folder.is_dir() and os.access(folder, os.W_OK):
         yield "cache", str(folder), True
     else:
         fix = "so every run compiles. Name another folder in TOOLKIT_CACHE_DIR."

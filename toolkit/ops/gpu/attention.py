@@ -9,7 +9,7 @@ from toolkit.backend import Array
 from toolkit.backend.cuda.launching import Kernels, empty, kernels_in, kernels_of, packed, source_in
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
 from toolkit.backend.cuda.runtime import dropped_bits
-from toolkit.backend.products import total
+from toolkit.backend.elementwise import total
 from toolkit.ops.decoder import ROPE_BASE, attend, attend_within, rope, rope_table
 from toolkit.ops.softmax import attention_weights, log_softmax
 

@@ -9,7 +9,7 @@ from toolkit.backend.cuda import cublas
 from toolkit.backend.cuda.launching import MOST_THREADS, empty, kernels_of, packed, source_in
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
 from toolkit.backend.cuda.runtime import dropped_bits
-from toolkit.backend.products import total
+from toolkit.backend.elementwise import total
 from toolkit.ops.recurrence import gru_steps, lstm_steps
 
 # With a block for each example, every block reads the whole weight at every step. Beyond this many

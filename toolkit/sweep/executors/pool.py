@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit.backend.cpu import jit
+from toolkit.backend.cpu import kernel_cache
 from toolkit.build.inputs import InputCache
 from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.runner.signals import SIGNALS
@@ -165,7 +165,7 @@ def _serve(
     os.nice(_NICENESS)
     gc.freeze()  # What was inherited stays shared, since no collection touches it.
     gc.set_threshold(*_USUAL_COLLECTION)
-    jit.compiling.clear()  # The terminal is the sweep's.
+    kernel_cache.compiling.clear()  # The terminal is the sweep's.
     threading.Thread(target=_follow_parent, daemon=True).start()
     if device is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = device

@@ -1,14 +1,5 @@
-"""The Numba kernels of the fused ops, one family to a module.
+"""The source of the CPU's jobs, one family to a module. `jobs.kernels` is how they are called.
 
-Each module loads when it is first used, as `kernels.<module>`, since importing Numba is slow.
+A job is a function `(*arguments, part, parts)` that does one thread's share of some work. It
+allocates nothing, raises nothing and returns nothing. Its arrays are C-contiguous.
 """
-
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("_") or not find_spec(f"{__name__}.{name}"):
-        raise AttributeError(name)
-    return import_module(f"{__name__}.{name}")

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
+from toolkit.backend.cpu.intrinsics.calls import address, portion
+from toolkit.backend.cpu.intrinsics.lanes import filled, if_above, load, load_some, store, width
+from toolkit.backend.cpu.intrinsics.scalar import exp, inlined, subroutine
 from toolkit.backend.cpu.kernels.product import multiply
-from toolkit.backend.cpu.lanes import filled, if_above, load, load_some, store, width
-from toolkit.backend.cpu.scalar import exp, inlined, kernel, subroutine
-from toolkit.backend.cpu.thread_pool import job, portion, share
+from toolkit.backend.products import ADD, QUERIES_AT_ONCE
 
-BLOCK = 64
+BLOCK = QUERIES_AT_ONCE
 
 
 @inlined()
@@ -82,14 +83,13 @@ def _softmax_gradient(weights: Array, dweights: Array, keys: int, row: int, scal
             store(dweights, k, factor * load(weights, k) * (load(dweights, k) - expected))
 
 
-@job
-def _attend(
-    entry: int, plan: Any, scale: Any, operands: Any, scratch: Array, part: int, parts: int
+def attend(
+    entry: Any, plan: Any, scale: Any, operands: Any, scratch: Array, part: int, parts: int
 ) -> None:
     """Do one thread's share of the forward or of the backward pass.
 
     In the backward pass `result` holds the output gradient. The forward pass does not touch the
-    last three operands, which are the gradients.
+    last three operands, which are the gradients. `scratch` is [threads, 2, keys·BLOCK].
     """
     examples, length, _, heads, groups, size, value_size, _, backward = plan
     query, key, value, result, dquery, dkey, dvalue = operands
@@ -97,20 +97,20 @@ def _attend(
     first, last = portion(examples * groups, part, parts)
     for task in range(first, last):
         n, group = task // groups, task % groups
-        k, v, added = _rows(key, n, 0, group, item), _rows(value, n, 0, group, item), False
+        k, v, added = _rows(key, n, 0, group, item), _rows(value, n, 0, group, item), 0
         for head in range(group * heads // groups, (group + 1) * heads // groups):
             # The last block sees every key, so it goes first and starts their gradients.
             for start in range((length - 1) // BLOCK * BLOCK, -1, -BLOCK):
                 count, keys, reach, row = _block(plan, start, scratch)
                 q, y = _rows(query, n, start, head, item), _rows(result, n, start, head, item)
-                p = (np.int64(weights.ctypes.data), row * item, item)
-                multiply(entry, k, _flipped(q), p, (keys, count, size), False)
+                p = (address(weights), row * item, item)
+                multiply(entry, k, _flipped(q), p, (keys, count, size), 0)
                 _softmax(weights, keys, reach, row, scale)
                 if not backward:
-                    multiply(entry, _flipped(p), v, y, (count, value_size, keys), False)
+                    multiply(entry, _flipped(p), v, y, (count, value_size, keys), 0)
                     continue
-                ds = (np.int64(dweights.ctypes.data), row * item, item)
-                multiply(entry, v, _flipped(y), ds, (keys, count, value_size), False)
+                ds = (address(dweights), row * item, item)
+                multiply(entry, v, _flipped(y), ds, (keys, count, value_size), 0)
                 _softmax_gradient(weights, dweights, keys, row, scale)
                 multiply(
                     entry, p, y, _rows(dvalue, n, 0, group, item), (keys, value_size, count), added
@@ -122,14 +122,6 @@ def _attend(
                     k,
                     _rows(dquery, n, start, head, item),
                     (count, size, keys),
-                    False,
+                    0,
                 )
-                added = True
-
-
-@kernel
-def attend(
-    mailbox: Array, entry: int, plan: Any, scale: Any, operands: Any, scratch: Array
-) -> None:
-    """Run `_attend` on the thread pool. `scratch` is [threads, 2, keys·BLOCK]."""
-    share(mailbox, len(scratch), _attend((entry, plan, scale, operands, scratch)))
+                added = ADD

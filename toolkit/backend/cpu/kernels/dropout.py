@@ -1,22 +1,29 @@
-"""Dropout that draws its mask as it goes."""
+"""Dropout, which draws its mask as it goes."""
 
-import numba
+from typing import Any
+
 import numpy as np
 
-from toolkit.backend import random
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.scalar import kernel
+from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.scalar import mix
 from toolkit.backend.random import GOLDEN
 
-_mix = numba.njit(forceinline=True)(random.mix)
 
+def draw(key: Array, start: int, threshold: Any, kept: Array, part: int, parts: int) -> None:
+    """Note for each element whether its draw reaches `threshold`.
 
-@kernel
-def drop(x: Array, key: Array, start: int, threshold: Array, scale: Array, y: Array) -> None:
-    """Compute y = x·scale where an element's draw reaches `threshold`, and x·0 elsewhere.
-
-    The draws are those of `random.bits` for `key`, from the position `start`.
+    The draws are those of `random.bits` for `key[0]`, from the position `start`.
     """
-    for i in range(x.size):
-        kept = _mix(key + np.uint64(start + i + 1) * GOLDEN) >= threshold
-        y[i] = x[i] * (scale if kept else scale - scale)
+    first, last = portion(len(kept), part, parts)
+    own, position = kept[first:last], key[0] + np.uint64(start + first) * GOLDEN
+    for i in range(len(own)):
+        position += GOLDEN
+        own[i] = mix(position) >= threshold
+
+
+def drop(x: Array, kept: Array, scale: Any, y: Array, part: int, parts: int) -> None:
+    """Compute y = x·scale where an element is `kept`, and x·0 elsewhere."""
+    first, last = portion(len(x), part, parts)
+    for i in range(np.uint64(first), np.uint64(last)):
+        y[i] = x[i] * (scale if kept[i] else scale - scale)

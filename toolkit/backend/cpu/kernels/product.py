@@ -1,150 +1,171 @@
 """Matrix products on the thread pool.
 
 A training step's matrices are too small for a BLAS: it copies both operands, and its own threads
-compete with the kernels between products. Here only the right operand is packed. Each element is
-summed in the order of the shared axis, so the result is the same bits on any number of threads.
+compete with the kernels between products. Here the right operand is packed a panel at a time, and
+the left one only where that pays. Each element is summed in the order of the shared axis, so the
+result is the same bits on any number of threads.
+
+A matrix is (address, stride of its rows, stride of its columns), in bytes. `entries` has the
+addresses of a `product` and of a `packing`.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu import jit
-from toolkit.backend.cpu.scalar import inlined, kernel, subroutine
-from toolkit.backend.cpu.thread_pool import call, on_stack, share
+from toolkit.backend.cpu.intrinsics import tiles
+from toolkit.backend.cpu.intrinsics.calls import address, call, portion
+from toolkit.backend.cpu.intrinsics.scalar import inlined
+from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES as BYTES
+from toolkit.backend.cpu.processor import processor
+from toolkit.backend.products import ADD, LOWER, PACKED, RELU
 
-_SOURCE = """
-from toolkit.backend.cpu import tiles
-
-SIZE = np.dtype(real).itemsize
-LANES, BYTES, DEPTH = tiles.VECTOR_BYTES // SIZE, tiles.VECTOR_BYTES, tiles.DEPTH
-(WIDE, WIDE_ROWS), (MIDDLE, MIDDLE_ROWS), (NARROW, NARROW_ROWS) = tiles.SHAPES
-wide, middle, narrow = (tiles.tile(SIZE, *shape, BY_TABLE) for shape in tiles.SHAPES)
-copy, transpose = tiles.copier(SIZE), tiles.transposer(SIZE)
-PANEL = WIDE * LANES
-BLOCK = 384  # Rows of the left operand that stay in the second-level cache.
-
-
-@job
-def work(a, a_strides, b, b_strides, c, c_strides, shape, k, add, part, parts):
-    outer, inner, m, n = shape
-    panels = (n + PANEL - 1) // PANEL
-    # Each thread takes whole panels if there are enough, since a shared one is packed twice.
-    blocks = (m + BLOCK - 1) // BLOCK
-    if outer * inner * panels * blocks < 4 * parts and (outer * inner * panels * blocks) % parts:
-        blocks = (blocks + parts - 1) // parts * parts
-    panel = tiles.stack_panel((0,))
-    first, last = portion(outer * inner * blocks * panels, part, parts)
-    for task in range(first, last):
-        matrix, place = divmod(task, blocks * panels)
-        p, q = divmod(matrix, inner)
-        top, bottom = portion(m, place // panels, blocks)
-        left = place % panels * PANEL
-        columns = min(PANEL, n - left)
-        width = WIDE if columns > MIDDLE * LANES else MIDDLE if columns > LANES else NARROW
-        height = WIDE_ROWS if width == WIDE else MIDDLE_ROWS if width == MIDDLE else NARROW_ROWS
-        a0 = a + p * a_strides[0] + q * a_strides[1]
-        b0 = b + p * b_strides[0] + q * b_strides[1] + left * b_strides[3]
-        c0 = c + p * c_strides[0] + q * c_strides[1] + left * SIZE
-        for start in range(0, k, DEPTH):
-            depth, source = min(DEPTH, k - start), b0 + start * b_strides[2]
-            if BY_TABLE or b_strides[3] == SIZE or n == 1:
-                for i in range(depth):
-                    for j in range(width):
-                        to = panel + (i * width + j) * BYTES
-                        copy((source + i * b_strides[2] + j * BYTES, columns - j * LANES, to))
-            else:
-                for j in range(width):
-                    column = min(j * LANES, columns - 1)
-                    for i in range(0, depth, LANES):
-                        square = source + column * b_strides[3] + i * SIZE
-                        to = panel + (i * width + j) * BYTES
-                        rows = columns - column
-                        transpose((square, b_strides[3], rows, depth - i, to, width * BYTES))
-            for i in range(top, bottom, height):
-                if BY_TABLE:
-                    left_part = a0, a_strides[2] + 8 * i, a_strides[3] + 8 * start
-                    result = c0, c_strides[2] + 8 * i
-                else:
-                    corner = a0 + i * a_strides[2] + start * a_strides[3]
-                    left_part = corner, a_strides[2], a_strides[3]
-                    result = c0 + i * c_strides[2], c_strides[2]
-                arguments = (*left_part, panel, depth, *result, bottom - i, columns, start + add)
-                if width == WIDE:
-                    wide(arguments)
-                elif width == MIDDLE:
-                    middle(arguments)
-                else:
-                    narrow(arguments)
+SHAPES = processor().tiles
+(WIDE, WIDE_ROWS), (MIDDLE, MIDDLE_ROWS), (NARROW, NARROW_ROWS) = SHAPES[0], *SHAPES[-2:]
+PITCH = WIDE * BYTES
+DEPTH = 128 if BYTES == 64 else 256
+"""The rows of a packed panel, which stays in the first-level cache."""
+BLOCK = 192
+"""The rows of the left operand that stay in the second-level cache."""
+_WORTH_TRANSPOSING = 8
 
 
-@kernel
-def address(arguments):
-    return work(arguments)[0]
-"""
+def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
+    """Make the job that computes c = a·b, for elements of `size` bytes.
 
-# Below this many multiply-adds, a thread's share is not worth sending to its core.
-_WORK_PER_THREAD = 400_000
-
-
-@functools.cache
-def entry(dtype: Any, by_table: bool) -> int:
-    """Compile the product and give its address. Kernels call it there, and need no copy of it.
-
-    With `by_table`, the strides of a and c are the addresses of tables of offsets.
+    With `by_table`, the strides of a and c are the addresses of tables of offsets. `in_pairs`, the
+    factors are rounded to bfloat16. a and b have a contiguous axis, and c's rows are contiguous.
     """
-    four = (0, 0, 0, 0)
-    return int(
-        jit.load(f"BY_TABLE = {by_table}\n{_SOURCE}", dtype.name).address(
-            (0, four, 0, four, 0, four, four, 0, 0)
-        )
+    lanes, across, fold = BYTES // size, PITCH // size, 2 if in_pairs else 1
+    most = DEPTH * fold
+    line = most * size + 64  # Of a packed a. The extra keeps its rows in different cache sets.
+    wide, middle, narrow = (
+        tiles.column_of_tiles(size, *shape, by_table, in_pairs)
+        for shape in (SHAPES[0], *SHAPES[-2:])
     )
+    own_panel, own_block = tiles.on_stack(most * PITCH), tiles.on_stack(BLOCK * line)
+    has_middle = MIDDLE < WIDE
+
+    def multiply(
+        pack: int,
+        matrices: Any,
+        stack: Any,
+        sizes: Any,
+        flags: int,
+        bias: int,
+        part: int,
+        parts: int,
+    ) -> None:
+        """`stack` has the sizes of two leading axes, then each matrix's strides along them.
+
+        `sizes` is (rows, columns, depth), and `bias` is an address or 0.
+        """
+        (a, b, c), (m, n, k), count = matrices, sizes, stack[0] * stack[1]
+        panels, ways = (n + across - 1) // across, (parts + count - 1) // count
+        # Threads split the longer side, since each packs all that it needs of the other.
+        by_panel = n >= m and (panels % ways == 0 or panels >= 4 * ways)
+        # Of a triangle, later panels have fewer rows. So threads take them in turn.
+        step = ways if flags & LOWER else 1
+        space, block = own_panel((0,)), own_block((0,))
+        is_flipped = a[2] != size and panels >= _WORTH_TRANSPOSING
+        is_straight = b[2] == size
+        first, last = portion(count * ways, part, parts)
+        for task in range(first, last):
+            p, q, way = task // ways // stack[1], task // ways % stack[1], task % ways
+            a0, b0 = a[0] + p * stack[2] + q * stack[3], b[0] + p * stack[4] + q * stack[5]
+            c0 = c[0] + p * stack[6] + q * stack[7]
+            (upper, lower), begin, end = portion(m, way, ways), 0, panels
+            if flags & LOWER:
+                upper, lower, begin = 0, m, way
+            elif by_panel:
+                upper, lower, (begin, end) = 0, m, portion(panels, way, ways)
+            top = upper
+            while top < lower:
+                bottom, start = top + _evenly(lower - top, BLOCK, WIDE_ROWS), 0
+                while start < k:
+                    depth = _evenly(k - start, most, 2 * lanes)
+                    if by_table:
+                        lefts = a0, a[1] + 8 * top, a[2] + 8 * start
+                    else:
+                        lefts = a0 + top * a[1] + start * a[2], a[1], a[2]
+                        if in_pairs or is_flipped:
+                            call(pack, (lefts, bottom - top, depth, block, line, 1))
+                            lefts = block, line, size
+                    for left in range(begin * across, end * across, step * across):
+                        columns, source = min(across, n - left), b0 + start * b[1] + left * b[2]
+                        high = max(top, left) if flags & LOWER else top
+                        if high >= bottom:
+                            break
+                        panel, ahead = space, source + step * across * b[2]
+                        if flags & PACKED:
+                            panel, ahead = b0 + left * b[1] + start // fold * PITCH, 0
+                        elif is_straight and b[1] == PITCH == columns * size and not in_pairs:
+                            panel, ahead = source, 0
+                        else:
+                            call(pack, (source, b[1], b[2], depth, columns, space, PITCH, 0))
+                        if left + step * across >= min(n, end * across):
+                            ahead = 0
+                        if by_table:
+                            operand = lefts
+                            result = c0 + left * size, c[1] + 8 * top
+                        else:
+                            operand = lefts[0] + (high - top) * lefts[1], lefts[1], lefts[2]
+                            result = c0 + high * c[1] + left * size, c[1]
+                        is_last = start + depth == k
+                        shift = bias + left * size if is_last and bias != 0 else 0
+                        ending = start + (flags & ADD), shift, flags & RELU if is_last else 0
+                        shape = bottom - high, columns, (depth + fold - 1) // fold
+                        lines = (
+                            (b[1], depth, PITCH) if is_straight else (b[2], across, depth * size)
+                        )
+                        arguments = (*operand, panel, *result, *shape, *ending, ahead, *lines)
+                        if columns <= lanes:
+                            narrow(arguments)
+                        elif has_middle and columns <= MIDDLE * lanes:
+                            middle(arguments)
+                        else:
+                            wide(arguments)
+                    start += depth
+                top = bottom
+
+    return multiply
+
+
+@inlined()
+def _evenly(count: int, most: int, unit: int) -> int:
+    """Give the size of the next piece of `count` things, so that no piece is left very small."""
+    if count <= most:
+        return count
+    return most if count >= 2 * most else (count + 2 * unit - 1) // (2 * unit) * unit
+
+
+def whole_packing(size: int) -> Callable[..., None]:
+    """Make the job that packs all panels of a right operand, for elements of `size` bytes."""
+    across = PITCH // size
+
+    def pack_all(pack: int, b: Any, shape: Any, panels: Array, part: int, parts: int) -> None:
+        first, last = portion(len(panels), part, parts)
+        for number in range(first, last):
+            source, columns = b[0] + number * across * b[2], min(across, shape[1] - number * across)
+            to = address(panels) + number * panels.strides[0]
+            call(pack, (source, b[1], b[2], shape[0], columns, to, PITCH, 0))
+
+    return pack_all
 
 
 @inlined()
 def matrix(array: Array, down: int, across: int) -> Any:
-    """Describe a matrix as (address, strides in bytes), from its strides in elements."""
-    size = array.itemsize
-    return np.int64(array.ctypes.data), down * size, across * size
+    """Describe a matrix, from its strides in elements."""
+    return address(array), down * array.itemsize, across * array.itemsize
 
 
-@subroutine
-def multiply(entry: int, a: Any, b: Any, c: Any, sizes: tuple[int, int, int], add: bool) -> None:
-    """Compute c = a·b or c += a·b in a job, for `sizes` (rows, columns, depth).
-
-    Each of a, b and c is a `matrix`.
-    """
-    operands = (a[0], (0, 0, a[1], a[2]), b[0], (0, 0, b[1], b[2]), c[0], (0, 0, c[1], c[2]))
-    call(entry, (*operands, (1, 1, sizes[0], sizes[1]), sizes[2], np.int64(add)))
+@inlined()
+def in_panels(panels: Array) -> Any:
+    """Describe a matrix that `products.packed` has made, for a product with the flag PACKED."""
+    return address(panels), panels.shape[1] * panels.itemsize, 0
 
 
-@kernel
-def _run(entry: int, mailbox: Array, arguments: Any) -> None:
-    """Share a product among as many threads as its size is worth."""
-    outer, inner, m, n = arguments[6]
-    parts = outer * inner * m * n * arguments[7] // _WORK_PER_THREAD
-    share(mailbox, parts, (entry, on_stack(arguments)))
-
-
-@kernel
-def matrices(
-    entry: int, mailbox: Array, a: Array, b: Array, c: Array, flip_a: Any, flip_b: Any
-) -> None:
-    """Compute c = a·b, with either operand transposed first.
-
-    b has a contiguous axis, and the last axis of c is contiguous.
-    """
-    a_strides = (0, 0, a.strides[1], a.strides[0]) if flip_a else (0, 0, a.strides[0], a.strides[1])
-    b_strides = (0, 0, b.strides[1], b.strides[0]) if flip_b else (0, 0, b.strides[0], b.strides[1])
-    a0, b0, c0 = np.int64(a.ctypes.data), np.int64(b.ctypes.data), np.int64(c.ctypes.data)
-    c_strides, shape = (0, 0, c.strides[0], c.strides[1]), (1, 1, c.shape[0], c.shape[1])
-    depth = a.shape[0] if flip_a else a.shape[1]
-    _run(entry, mailbox, (a0, a_strides, b0, b_strides, c0, c_strides, shape, depth, 0))
-
-
-def stacks(entry: int, mailbox: Array, a: Array, b: Array, c: Array) -> None:
-    """Compute c = a·b for stacks of matrices, [P, Q, rows, columns], in any layout."""
-    operands = [part for x in (a, b, c) for part in (x.__array_interface__["data"][0], x.strides)]
-    _run(entry, mailbox, (*operands, c.shape, a.shape[3], 0))
+@inlined()
+def multiply(entries: Any, a: Any, b: Any, c: Any, sizes: tuple[int, int, int], flags: int) -> None:
+    """Compute c = a·b within a job, for `sizes` (rows, columns, depth)."""
+    call(entries[0], (entries[1], a, b, c, (1, 1, 0, 0, 0, 0, 0, 0), sizes, flags, 0))

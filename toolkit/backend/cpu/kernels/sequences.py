@@ -1,29 +1,28 @@
-"""Kernels that work row by row: norms over the last axis, rope, and an embedding's gradient."""
+"""Kernels that work row by row: norms over the last axis, and rope."""
 
 from typing import Any
 
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.lanes import filled, load_some, store_some
-from toolkit.backend.cpu.lanes import width as lanes_of
-from toolkit.backend.cpu.scalar import accumulate, kernel
-from toolkit.backend.cpu.thread_pool import ELEMENTS_PER_THREAD, job, portion, share
+from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.lanes import filled, load_some, store_some
+from toolkit.backend.cpu.intrinsics.lanes import width as lanes_of
+from toolkit.backend.cpu.intrinsics.scalar import accumulate
 
 
-@job
-def _normalize(
+def normalize(
     x: Array,
     weight: Array,
     bias: Array,
     eps: Any,
-    centre: bool,
+    centre: int,
     y: Array,
     moments: Array,
     part: int,
     parts: int,
 ) -> None:
-    """Do one thread's rows of `normalize`."""
+    """Normalise each row of x into y. `moments` gets its mean and the factor that scales it."""
     width, real = x.shape[1], x.dtype.type
     first, last = portion(len(x), part, parts)
     for i in range(np.uint64(first), np.uint64(last)):
@@ -39,42 +38,25 @@ def _normalize(
             y[i, j] = (x[i, j] - mean) * scale * weight[j] + bias[j]
 
 
-@kernel
-def normalize(
-    mailbox: Array,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    eps: Any,
-    centre: bool,
-    y: Array,
-    moments: Array,
-) -> None:
-    """Normalise each row of x into y.
-
-    `moments` gets each row's mean and the factor that scales it.
-    """
-    share(
-        mailbox,
-        x.size // ELEMENTS_PER_THREAD,
-        _normalize((x, weight, bias, eps, centre, y, moments)),
-    )
-
-
-@job
-def _normalize_gradient(
+def normalize_gradient(
     dy: Array,
     x: Array,
     weight: Array,
     moments: Array,
-    centre: bool,
+    centre: int,
     dx: Array,
     sums: Array,
     part: int,
     parts: int,
 ) -> None:
-    """Do one thread's rows of `normalize_gradient`."""
+    """Compute dx, and each thread's `sums` for the gradients of the weight and of the bias.
+
+    `sums` is [threads, 2 or more, width]. With a width of 0, those two are skipped.
+    """
     width, real, dweight, dbias = x.shape[1], x.dtype.type, sums[part, 0], sums[part, 1]
+    for row in sums[part]:
+        for j in range(len(row)):
+            row[j] = 0
     first, last = portion(len(x), part, parts)
     for i in range(np.uint64(first), np.uint64(last)):
         mean, scale = moments[i, 0], moments[i, 1]
@@ -92,27 +74,11 @@ def _normalize_gradient(
             dbias[j] += dy[i, j]
 
 
-@kernel
-def normalize_gradient(
-    mailbox: Array,
-    dy: Array,
-    x: Array,
-    weight: Array,
-    moments: Array,
-    centre: bool,
-    dx: Array,
-    sums: Array,
-) -> None:
-    """Compute dx, and add the gradients of the weight and of the bias to `sums`.
+def rotate(x: Array, table: Array, sign: Any, heads: int, y: Array, part: int, parts: int) -> None:
+    """Apply rope to the first `heads` of x, [N, T, heads, d], and copy the rest.
 
-    `sums` is [threads, 2 or more, width]. With a width of 0, those two are skipped.
+    `table` is [cos and sin, T, d/2]. A `sign` of −1 rotates back. y may be x.
     """
-    share(mailbox, len(sums), _normalize_gradient((dy, x, weight, moments, centre, dx, sums)))
-
-
-@job
-def _rotate(x: Array, table: Array, sign: Any, heads: int, y: Array, part: int, parts: int) -> None:
-    """Do one thread's rows of `rotate`."""
     (_, length, count, size), half = x.shape, table.shape[2]
     zero, direction = filled(x, 0), filled(x, sign)
     first, last = portion(len(x) * length, part, parts)
@@ -130,21 +96,3 @@ def _rotate(x: Array, table: Array, sign: Any, heads: int, y: Array, part: int, 
                     low, high = low * cos - high * sin, high * cos + low * sin
                 store_some(y, at, 0, half - j, low)
                 store_some(y, at + half, 0, half - j, high)
-
-
-@kernel
-def rotate(mailbox: Array, x: Array, table: Array, sign: Any, heads: int, y: Array) -> None:
-    """Apply rope to the first `heads` of x, [N, T, heads, d], and copy the rest.
-
-    `table` is [cos and sin, T, d/2]. A `sign` of −1 rotates back. y may be x.
-    """
-    share(mailbox, x.size // ELEMENTS_PER_THREAD, _rotate((x, table, sign, heads, y)))
-
-
-@kernel
-def add_rows(rows: Array, places: Array, table: Array) -> None:
-    """Do table[places] += rows, in order, for places that may repeat."""
-    for i in range(len(places)):
-        place = places[i]
-        for j in range(rows.shape[1]):
-            table[place, j] += rows[i, j]

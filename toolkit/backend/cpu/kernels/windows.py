@@ -9,9 +9,16 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.lanes import filled, if_above, if_equal, load_some, store_some, width
-from toolkit.backend.cpu.scalar import kernel, subroutine
-from toolkit.backend.cpu.thread_pool import ELEMENTS_PER_THREAD, job, portion, share
+from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.lanes import (
+    filled,
+    if_above,
+    if_equal,
+    load_some,
+    store_some,
+    width,
+)
+from toolkit.backend.cpu.intrinsics.scalar import subroutine
 
 
 @subroutine
@@ -58,24 +65,13 @@ def unpool_some(dpeaks: Array, winners: Array, examples: int, pooling: Any, imag
                     place = place + one
 
 
-@job
-def _pool(
-    images: Array, pooling: Any, peaks: Array, winners: Array, back: bool, part: int, parts: int
+def pool(
+    images: Array, pooling: Any, peaks: Array, winners: Array, back: int, part: int, parts: int
 ) -> None:
-    """Do one thread's examples of `pool`."""
+    """Max-pool `images`, or with `back`, go from the peaks' gradient to that of the images."""
     first, last = portion(len(images) // pooling[1], part, parts)
     own, start = images[first * pooling[1] :], first * len(pooling[0]) * pooling[2]
     if back:
         unpool_some(peaks[start:], winners[start:], last - first, pooling, own)
     else:
         pool_some(own, last - first, pooling, peaks[start:], winners[start:])
-
-
-@kernel
-def pool(
-    mailbox: Array, images: Array, pooling: Any, peaks: Array, winners: Array, back: bool
-) -> None:
-    """Max-pool `images`, or with `back`, go from the peaks' gradient to that of the images."""
-    share(
-        mailbox, images.size // ELEMENTS_PER_THREAD, _pool((images, pooling, peaks, winners, back))
-    )

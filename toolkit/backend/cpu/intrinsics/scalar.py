@@ -5,46 +5,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
 from numba.extending import intrinsic, overload
 
-from toolkit.backend.cpu.jit import compiling
-from toolkit.backend.cpu.kernel_cache import KernelCache
+from toolkit.backend import random
 
 F = TypeVar("F", bound=Callable[..., Any])
 f32 = np.float32
-# Numba's options for a function that Python never calls.
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Calls the callbacks in `jit.compiling` when Numba starts to compile."""
-
-    def on_start(self, started: Any) -> None:
-        while compiling:
-            compiling.pop()()
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
-
-
-def kernel(function: F) -> F:
-    """Make a function a Numba kernel, which is compiled on first call and cached on disk.
-
-    There are no fast-math flags, so NaN and infinity behave. NumPy's error model drops the check
-    for division by zero, which would stop loops from vectorising.
-    """
-    compiled = numba.njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
-    compiled._cache = KernelCache(function)
-    return cast(F, compiled)
+OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+"""Numba's options. There are no fast-math flags, so NaN and infinity behave. NumPy's error model
+drops the check for division by zero, which would stop loops from vectorising."""
 
 
 def subroutine(function: F) -> F:
-    """Compile a function that only kernels call, and that is too large to be copied into each."""
-    return cast(F, numba.njit(_nrt=False, **_INTERNAL)(function))
+    """Compile a function that only jobs call, and that is too large to be copied into each."""
+    return cast(F, numba.njit(_nrt=False, **OPTIONS)(function))
 
 
 def inlined(*flags: str) -> Callable[[F], F]:
@@ -52,7 +26,12 @@ def inlined(*flags: str) -> Callable[[F], F]:
 
     `flags` are LLVM's fast-math flags.
     """
-    return cast(Callable[[F], F], numba.njit(fastmath=set(flags), forceinline=True, **_INTERNAL))
+    return cast(
+        Callable[[F], F], numba.njit(fastmath=set(flags), forceinline=True, _nrt=False, **OPTIONS)
+    )
+
+
+mix = inlined()(random.mix)
 
 
 @inlined("reassoc")

@@ -11,7 +11,7 @@ import numba
 from numba.core.datamodel import models
 from numba.extending import intrinsic, overload, register_model
 
-from toolkit.backend.cpu.tiles import VECTOR_BYTES, Vectors
+from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES, Vectors
 
 
 class Lanes(numba.types.Type):  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""What kernels are built from: scalar maths, vector registers, calls, and the compiler itself."""
