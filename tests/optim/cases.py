@@ -1,6 +1,8 @@
 """The optimizers and the made-up training runs that the tests of this folder share."""
 
+import re
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from toolkit import optim, schedules
 from toolkit.backend import Backend, FlatBuffer, trees
-from toolkit.backend.cpu import jit
+from toolkit.backend.cpu import update
 from toolkit.optim import optimizers
 from toolkit.optim.in_place import Batch, Optimizer
 
@@ -42,9 +44,9 @@ def updates_of(tx, grads, param=1.0):
     params, seen = np.array(param), []
     state = tx.init(params)
     for grad in grads:
-        update, state = tx.update(np.array(float(grad)), state, params)
-        params = optim.apply_updates(params, update)
-        seen.append(float(update))
+        change, state = tx.update(np.array(float(grad)), state, params)
+        params = optim.apply_updates(params, change)
+        seen.append(float(change))
     return seen
 
 
@@ -111,13 +113,21 @@ def assert_fused_equals_plain(tx, dtype="float64", shapes=SHAPES, threads=1):
 def interpreted():
     """Run generated kernels as plain Python. It tests the trace and the plan without compiling."""
 
-    def load(source, dtype):
+    def generated(source, name, dtype):
         scope = {"np": np, "exp": np.exp, "tanh": np.tanh, "accumulate": np.add}
         scope |= {"real": np.dtype(dtype).type, "TINY": np.finfo(dtype).tiny}
-        scope |= {"kernel": lambda function: function, "portion": lambda count, *_: (0, count)}
-        scope |= {"job": lambda work: lambda arguments: lambda: work(*arguments, 0, 1)}
-        exec(source, scope := scope | {"share": lambda mailbox, parts, job: job()})
-        return SimpleNamespace(run=scope["run"])
+        scope |= {"on_separate_arrays": lambda loop: loop, "portion": lambda count, *_: (0, count)}
+        exec(source, scope)
+        return SimpleNamespace(prepared=lambda parts, *given: partial(scope[name], *given, 0, 1))
 
-    with mock.patch.object(jit, "load", load):
+    with mock.patch.object(update, "generated", generated):
         yield
+
+
+def kinds_of_work(program):
+    """Spell what a compiled update does: n for numbers, L for a loop, and c for a call."""
+    return "".join({"numbers": "n", "loop": "L", "call": "c"}[kind] for kind, _ in program.steps)
+
+
+def passes_of(program):
+    return len(re.findall("L+", kinds_of_work(program)))

@@ -1,6 +1,5 @@
 """The fused passes against the array code."""
 
-import sys
 
 import numpy as np
 import pytest
@@ -17,12 +16,14 @@ from tests.optim.cases import (
     bits,
     bound,
     interpreted,
+    passes_of,
     preset,
     snapshot,
     train,
 )
 from toolkit import optim, schedules
-from toolkit.backend.cpu import jit
+from toolkit.backend.cpu import jobs
+from toolkit.backend.cpu.thread_pool import parts_for
 
 # Many chunks, a ragged last one, and enough of them for a second thread.
 LARGE = SHAPES | {"layer.weight": (601, 457)}
@@ -120,17 +121,15 @@ def test_a_compiled_random_chain_equals_the_plain_code_and_resumes_on_two_thread
 @pytest.mark.parametrize("tx", [clipped_adamw(), preset("lamb")], ids=["clip", "lamb"])
 def test_one_thread_and_two_give_the_same_bits(tx):
     one, two = (train(bound(tx, "float32", LARGE, threads=n), range(3)) for n in (1, 2))
-    first = next(x for name, x in two.program._scope.items() if name.startswith("pass"))
-    assert first._launches[0].args[-1] >= 2  # The work is really shared.
+    with two.workers():
+        assert parts_for(two.params.flat.size) >= 2  # The work is really shared.
     assert bits(snapshot(one)) == bits(snapshot(two))
     assert_fused_equals_plain(tx, "float32", LARGE, threads=2)
 
 
 def compiled():
-    kernels = [module for name, module in sys.modules.items() if name.startswith("toolkit_kernel_")]
-    return jit.load.cache_info().misses, sum(
-        len(each.run.signatures) for each in kernels if hasattr(each, "run")
-    )
+    """Count the kernels that this process has loaded."""
+    return len(jobs._engines)
 
 
 def test_other_hyperparameters_schedules_and_shapes_compile_nothing():
@@ -158,7 +157,7 @@ def test_another_rate_compiles_nothing(name):
     [(preset("adam"), 1), (preset("radam"), 1), (clipped_adamw(), 2), (preset("lamb"), 2)],
 )
 def test_a_chain_takes_one_pass_and_one_more_for_each_norm(tx, passes):
-    assert bound(tx, "float32").program.source.count("= pass") == passes
+    assert passes_of(bound(tx, "float32").program) == passes
 
 
 @pytest.mark.parametrize("fused", [False, True])

@@ -94,7 +94,7 @@ def aligned_empty(shape: Shape, dtype: Any) -> Array:
 
     A small one is not aligned, since that is not worth the microsecond that it takes.
     """
-    length = math.prod(shape) * np.dtype(dtype).itemsize
+    length = math.prod(shape) * (dtype := np.dtype(dtype)).itemsize
     if allocate := ALLOCATOR.get():
         return np.ndarray(shape, dtype, allocate(max(length, 1)))
     if length < _WORTH_ALIGNING:

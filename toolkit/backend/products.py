@@ -1,29 +1,33 @@
 """Matrix products by the fastest means that the active backend has."""
 
 import functools
+import struct
 from typing import Any
 
 import numpy as np
 
-from toolkit.backend.arrays import Array, aligned_empty, namespace
-from toolkit.backend.cpu.jobs import Address, Job, kernels
+from toolkit.backend.arrays import Array, address_of, aligned_empty, namespace
+from toolkit.backend.cpu.jobs import Address, kernels, launch
 from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda import cublas
 from toolkit.backend.device import active_backend
 from toolkit.backend.elementwise import contiguous, copy_into
 from toolkit.backend.recording import computed, current_recording
+from toolkit.backend.threads import current_mailbox
 
 ADD, RELU, LOWER, PACKED = (1 << k for k in range(4))
 """The flags of the CPU's product: add to c, end with a ReLU, skip what is above c's diagonal, and
 take a b that `packed` has made."""
 
-QUERIES_AT_ONCE = 64
+QUERIES_AT_ONCE = 32
 """The queries whose scores the CPU's attention multiplies out at a time."""
 
+_CALL = struct.Struct("25q")
 _NO_STACK = (1, 1, 0, 0, 0, 0, 0, 0)
-# Below this many multiply-adds, a thread's share is not worth sending to its core.
-_WORK_PER_THREAD = 400_000
+# This many multiply-adds take about as long as one element of elementwise work.
+_PRODUCTS_PER_ELEMENT = 8
+_FEWEST_ROWS, _FEWEST_COLUMNS = 96, 64
 
 
 def product(a: Array, b: Array, out: Array | None = None, symmetric: bool = False) -> Array:
@@ -48,14 +52,31 @@ def product(a: Array, b: Array, out: Array | None = None, symmetric: bool = Fals
 
 
 def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = None) -> Array:
-    """Compute c = a·b + bias with the CPU's own product, for stacks of up to two axes."""
-    a, b = (x if x.itemsize in x.strides[-2:] else contiguous(x) for x in (a, b))
-    job, pack = _jobs(c.itemsize, False, rounds_factors(c.dtype))
-    matrices = tuple((Address(x), *x.strides[-2:]) for x in (a, b, c))
-    stack = _NO_STACK if c.ndim == 2 else _stack_of(a, b, c)
-    sizes, shift = (*c.shape[-2:], a.shape[-1]), 0 if bias is None else Address(bias)
-    job(c.size * sizes[2] // _WORK_PER_THREAD, pack, matrices, stack, sizes, flags, shift)
+    """Compute c = a·b + bias with the CPU's own product, for stacks of up to two axes.
+
+    This is the commonest job by far, so its call is packed here, in a tenth of the usual time.
+    """
+    size = c.itemsize
+    a = a if size in a.strides[-2:] else contiguous(a)
+    b = b if size in b.strides[-2:] else contiguous(b)
+    (entry, pack), sizes = product_entries(c.dtype), (*c.shape[-2:], a.shape[-1])
+    parts = parts_for(c.size * sizes[2] // _PRODUCTS_PER_ELEMENT)
+    if parts > 1 and c.ndim == 2 and not flags & LOWER:
+        parts = min(parts, _most_parts(*sizes[:2], is_flipped=a.strides[1] != size))
+    call = _CALL.pack(
+        *(entry, parts, pack, address_of(a), *a.strides[-2:], address_of(b), *b.strides[-2:]),
+        *(address_of(c), *c.strides[-2:], *(_NO_STACK if c.ndim == 2 else _stack_of(a, b, c))),
+        *(*sizes, flags, 0 if bias is None else address_of(bias)),
+    )
+    launch(call, (a, b, c) if bias is None else (a, b, c, bias))
     return c
+
+
+def _most_parts(rows: int, columns: int, is_flipped: bool) -> int:
+    """Limit a product's parts. Each packs one operand anew, which the other's length must repay."""
+    threads, fewest = len(current_mailbox()), _FEWEST_COLUMNS * (4 if is_flipped else 1)
+    worth = rows // _FEWEST_ROWS if rows > columns else columns // fewest
+    return threads * max(1, worth // threads)
 
 
 def _stack_of(a: Array, b: Array, c: Array) -> tuple[int, ...]:
@@ -87,14 +108,9 @@ def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
 
 
 @functools.cache
-def _jobs(size: int, by_table: bool, in_pairs: bool) -> tuple[Job, int]:
-    pack = kernels.packing.packing.of(size, in_pairs).entry((0, 0, 0), (0, 0), (0, 0), 0)
-    return kernels.product.product.of(size, by_table, in_pairs), pack
-
-
-@functools.cache
 def _entries(size: int, by_table: bool, in_pairs: bool) -> tuple[int, int]:
-    job, pack = _jobs(size, by_table, in_pairs)
+    pack = kernels.packing.packing.of(size, in_pairs).entry((0, 0, 0), (0, 0), (0, 0), 0)
+    job = kernels.product.product.of(size, by_table, in_pairs)
     return job.entry(pack, ((0, 0, 0),) * 3, _NO_STACK, (0, 0, 0), 0, 0), pack
 
 

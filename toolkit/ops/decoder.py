@@ -18,7 +18,6 @@ from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.elementwise import (
     contiguous,
-    zeros,
 )
 from toolkit.backend.products import QUERIES_AT_ONCE, owns_products, product_entries
 from toolkit.errors import UserError
@@ -188,7 +187,7 @@ def _attend_into(
         (Address(x), *x.strides[:3]) for x in (*inputs, result, *(gradients or inputs))
     )
     parts = parts_for(result.size * key.shape[1] // 8)
-    scratch = zeros((parts, 2, key.shape[1] * QUERIES_AT_ONCE), dtype)
+    scratch = aligned_empty((parts, 2, key.shape[1] * QUERIES_AT_ONCE), dtype)
     kernels.attention.attend(
         parts, product_entries(dtype), plan, dtype.type(scale), operands, scratch
     )

@@ -14,7 +14,6 @@ from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.elementwise import (
     contiguous,
-    copy_into,
     repeated,
     reshaped,
     take_rows,
@@ -60,7 +59,7 @@ class FusedConvolution:
         entries = *product_entries(self.dtype, by_table=True), activation, 0
         inputs, results = (flat, filters, self.shift), (self.y.ravel(), self.kept)
         kernels.convolution.forward(
-            self.parts, entries, self.plan, inputs, results, self._scratch(0)
+            self.parts, entries, self.plan, inputs, results, self._scratch()
         )
         return self.y
 
@@ -92,7 +91,7 @@ class FusedConvolution:
         dweights = aligned_empty((self.parts, weight.size if wanted[1] else 0), dtype)
         transposed = dx.ravel(), filters, margins, phases, offsets
         given = entries, self.plan, inputs, (dweights, dbiases), transposed
-        kernels.convolution.backward(self.parts, *given, self._scratch(0, *[3] * wanted[0]))
+        kernels.convolution.backward(self.parts, *given, self._scratch())
         return dx, lambda out: reshaped(total(dweights, 0).reshape(-1, outputs).T, weight.shape)
 
     @property
@@ -111,22 +110,18 @@ class FusedConvolution:
         weight, dtype, parts, outputs = self.weight, self.dtype, self.parts, len(self.weight)
         corners = self.patches.tables[1][self.plan[2][0] // outputs]
         dx = aligned_empty(self.shape if wanted[0] else (0,), dtype)
-        dweights = zeros((parts, weight.size if wanted[1] else 0), dtype)
+        dweights = aligned_empty((parts, weight.size if wanted[1] else 0), dtype)
         listed = (
             aligned_empty((parts, corners.size * outputs), kind) for kind in (np.int64, dtype)
         )
         lists = self._run, corners, *listed, aligned_empty((parts, corners.size + 16), np.int64)
         results = dweights, dbiases, dx.ravel(), weight.ravel()
         job = kernels.sparse_convolution.backward.of(dtype.itemsize)
-        job(parts, entries, self.plan, inputs, results, lists, self._scratch(0))
+        job(parts, entries, self.plan, inputs, results, lists, self._scratch())
         return dx, lambda out: total(dweights.reshape(parts, *weight.shape), 0, out=out)
 
-    def _scratch(self, *padded: int) -> Array:
-        """Allocate the jobs' scratch space, with zeros in the `padded` ones of its four."""
-        made = aligned_empty((self.parts, 4, self.patches.scratch), self.dtype)
-        for place in padded:
-            copy_into(made[:, place], 0)
-        return made
+    def _scratch(self) -> Array:
+        return aligned_empty((self.parts, 4, self.patches.scratch), self.dtype)
 
 
 def _as_factor(x: Array) -> Array:

@@ -19,6 +19,7 @@ from toolkit.backend.elementwise import (
     zeros,
 )
 from toolkit.backend.products import owns_products, packed, product, product_entries
+from toolkit.backend.threads import current_mailbox
 from toolkit.ops.activations import logistic
 
 
@@ -83,13 +84,12 @@ def _lstm_steps_fused(
     if not (len(weight) == inputs.shape[2] == 4 * size and hidden.shape == (len(inputs), size)):
         return None
     first, gates = aligned_empty((2, *hidden.shape), dtype), aligned_empty(inputs.shape, dtype)
+    parts = min(len(inputs), len(current_mailbox()))
     copy_into(first[0], hidden)
     copy_into(first[1], cell)
     states, entries = aligned_empty((2, *inputs.shape[:2], size), dtype), product_entries(dtype)
     scratch, saved = aligned_empty((len(inputs), 5 * size), dtype), (first, states, gates)
-    kernels.recurrence.forward(
-        len(inputs), entries, contiguous(inputs), packed(weight.T), saved, scratch
-    )
+    kernels.recurrence.forward(parts, entries, contiguous(inputs), packed(weight.T), saved, scratch)
 
     def backward(dy: Array) -> tuple[Any, ...]:
         dy, dgates, carried = (
@@ -97,7 +97,9 @@ def _lstm_steps_fused(
             aligned_empty(gates.shape, dtype),
             zeros(first.shape, dtype),
         )
-        kernels.recurrence.backward(len(gates), entries, dy, packed(weight), saved, dgates, carried)
+        kernels.recurrence.backward(
+            parts, entries, dy, packed(weight), saved, dgates, carried, scratch
+        )
         return dgates, _for_weight(dgates, hidden, states[0]), *carried
 
     return states, backward

@@ -29,7 +29,7 @@ _engines: list[Any] = []
 class Job:
     """The function `name` of a module of `kernels`, or of generated source.
 
-    `job(parts, *arguments)` shares it among at most `parts` threads of the active backend. It is
+    `job(parts, *arguments)` shares its `parts` among the active backend's threads. It is
     compiled for each combination of argument types. With `options`, `name` is a factory that takes
     them and returns the function.
     """
@@ -52,10 +52,10 @@ class Job:
             found = self._compiled[kinds] = address, struct.Struct(f"qq{_format(kinds)}")
         return found[1].pack(found[0], parts, *words), arrays
 
-    def prepared(self, parts: int, *arguments: Any) -> Callable[[], None]:
-        """Give a function that launches the job. It compiles and binds that only once."""
-        bind = functools.cache(functools.partial(self.bound, parts, *arguments))
-        return lambda: launch(*bind())
+    def prepared(self, parts: Callable[[], int], *arguments: Any) -> Callable[[], None]:
+        """Give a function that launches the job in `parts()`, and binds its arguments only once."""
+        bind = functools.cache(lambda count: self.bound(count, *arguments))
+        return lambda: launch(*bind(parts()))
 
     def entry(self, *samples: Any) -> int:
         """Give the address at which other jobs call this one, with arguments like `samples`."""
@@ -82,7 +82,7 @@ class Job:
 def launch(call: bytes, arrays: Iterable[Array]) -> None:
     """Run a bound job on the thread pool, and add it to any recording."""
     mailbox = current_mailbox()
-    _share()(call, address_of(mailbox), len(mailbox))
+    _share()(call, len(mailbox) > 1 and address_of(mailbox), len(mailbox))
     if (recording := current_recording()) is not None:
         recording.add_job(call, arrays)
 
@@ -97,11 +97,14 @@ def _flatten(values: Any, words: list[Any], arrays: list[Array]) -> tuple[Any, .
     kinds: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind is np.ndarray:
+        if kind is int:
+            words.append(value)
+            kinds.append(int)
+        elif kind is np.ndarray:
             assert value.flags.c_contiguous
             words += (address_of(value), *value.shape)
             arrays.append(value)
-            kinds.append(f"{value.dtype.char}{value.ndim}")
+            kinds.append(value.dtype.char + "012345"[value.ndim])
         elif kind is tuple:
             kinds.append(_flatten(value, words, arrays))
         elif kind is Address:
@@ -172,6 +175,7 @@ def generated(source: str, name: str, dtype: str) -> Job:
         "import numpy as np\n"
         f"from {_PACKAGE}.intrinsics.calls import address, portion\n"
         f"from {_PACKAGE}.intrinsics.scalar import accumulate, exp, tanh\n"
+        f"from {_PACKAGE}.intrinsics.compiling import on_separate_arrays\n"
         f"real = np.{dtype}\n"
         "TINY = np.finfo(real).tiny\n"
     )

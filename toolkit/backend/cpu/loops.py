@@ -6,13 +6,18 @@ from toolkit.backend.compiler.formulas import FORMULAS
 from toolkit.backend.compiler.layout import LoopLayout
 
 _LOOP = """
+@on_separate_arrays
+def loop(n, {operands}):
+    {before}
+    for i in range(n):
+        {body}
+    return ({totals} 0)
+
+
 def work({buffers}, rows, numbers, sums, part, parts):
     first, last = portion(len(rows), part, parts)
     for row in rows[first:last]:
-        n = row[0]
-        {before}
-        for i in range(n):
-            {body}
+        totals = loop(row[0], {arguments})
         {after}
 """
 
@@ -47,9 +52,9 @@ count, and then its values from that count on."""
 def loop_source(layout: LoopLayout, buffers: Sequence[str]) -> str:
     """Print the Numba source that runs the rows of one loop's table."""
     arrays, names, loop = layout.arrays, layout.names, layout.loop
-    column = (f"row[{k}]" for k in range(1, layout.columns))
-    before = [f"{name} = {place.buffer}[{next(column)}:][:n]" for place, name in arrays.items()]
-    before += [f"{names[node]} = real(numbers[{next(column)}])" for node in layout.numbers]
+    column = iter(range(1, layout.columns))
+    arguments = [f"{place.buffer}[row[{next(column)}]:]" for place in arrays]
+    arguments += [f"real(numbers[row[{next(column)}]])" for _ in layout.numbers]
     body = [f"{names[node]} = {arrays[place]}[i]" for node, place in layout.loads.items()]
     body += layout.assignments(FORMULAS)
     for place, node in loop.writes:
@@ -58,14 +63,14 @@ def loop_source(layout: LoopLayout, buffers: Sequence[str]) -> str:
             # Moments of idle weights decay into subnormals, on which arithmetic is very slow.
             value = f"real(0) if abs({value}) < TINY else {value}"
         body.append(f"{arrays[place]}[i] = {value}")
-    after = []
-    for k, total in enumerate(loop.sums):
-        before.append(f"s{k} = real(0)")
-        body.append(f"s{k} = accumulate(s{k}, {names[total.args[0]]})")
-        after.append(f"sums[{next(column)}] = s{k}")
+    sums = range(len(loop.sums))
+    body += [f"s{k} = accumulate(s{k}, {names[loop.sums[k].args[0]]})" for k in sums]
     return _LOOP.format(
         buffers=", ".join(buffers),
-        before="\n        ".join(before),
-        body="\n            ".join(body),
-        after="\n        ".join(after),
+        operands=", ".join([*arrays.values(), *(names[node] for node in layout.numbers)]),
+        arguments=", ".join(arguments),
+        before="\n    ".join(f"s{k} = real(0)" for k in sums),
+        body="\n        ".join(body),
+        totals="".join(f"s{k}, " for k in sums),
+        after="\n        ".join(f"sums[row[{next(column)}]] = totals[{k}]" for k in sums),
     )

@@ -17,10 +17,18 @@ from toolkit.backend.threads import DISMISSED, IDLE, core_after, current_mailbox
 ELEMENTS_PER_THREAD = 32_768
 """Less than this of elementwise work is not worth sending to another core."""
 
+_MOST_PARTS_EACH, _LONG_PART = 4, 4
+
 
 def parts_for(elements: int) -> int:
-    """Decide among how many threads to share that many elements of elementwise work."""
-    return max(1, min(len(current_mailbox()), elements // ELEMENTS_PER_THREAD))
+    """Decide into how many parts to cut that many elements of elementwise work.
+
+    Long work has several parts for each thread, so that a quick thread can relieve a slow one.
+    """
+    threads, worth = len(current_mailbox()), elements // ELEMENTS_PER_THREAD
+    if threads == 1 or worth <= threads:
+        return max(1, min(threads, worth))
+    return threads * max(1, min(_MOST_PARTS_EACH, worth // (threads * _LONG_PART)))
 
 
 @contextmanager
@@ -29,10 +37,10 @@ def running(mailbox: Array) -> Iterator[None]:
     workers = [
         threading.Thread(
             target=_work,
-            args=(kernels.threads.serve.here(address_of(line), slot), core_after(slot)),
+            args=(kernels.threads.serve.here(address_of(mailbox), slot), core_after(slot)),
             daemon=True,
         )
-        for slot, line in enumerate(mailbox[1:], 1)
+        for slot in range(1, len(mailbox))
     ]
     try:
         for worker in workers:

@@ -13,7 +13,7 @@ from toolkit.backend.compiler.passes import Loop, PassPlan
 from toolkit.backend.compiler.symbols import OfCount, Symbol, in_order
 from toolkit.backend.cpu.jobs import generated
 from toolkit.backend.cpu.loops import ON_NUMBERS, OPERATIONS, loop_source
-from toolkit.backend.cpu.thread_pool import ELEMENTS_PER_THREAD
+from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.recording import MOST_STEPS, current_recording, in_python
 
 # Sums are taken chunk by chunk and then added in float64, in order. That bounds their rounding,
@@ -43,7 +43,7 @@ class NativeUpdate:
         self._table = np.zeros(len(nodes) + 2 * len(numbers))
         summed = [node.args[0].size for node in nodes if node.op == "sum"]
         self._sums, self._summed = np.zeros(sum(1 + size // _CHUNK for size in summed)), 0
-        self._schedules = [node for node in nodes if _reads_schedule(node)]
+        self._schedules = {node: k for k, node in enumerate(filter(_reads_schedule, nodes))}
         self._windows = np.zeros((len(self._schedules), 1 + MOST_STEPS))
         self._code: list[list[int]] = []
         self.steps: list[tuple[str, Callable[[], Any]]] = []
@@ -94,7 +94,7 @@ class NativeUpdate:
             self._slots[node] = self._slot_for(repr(node.payload))
             self._table[self._slots[node]] = node.payload
         elif _reads_schedule(node):
-            self._slots[node] = self._computed("look_up", *operands, self._schedules.index(node))
+            self._slots[node] = self._computed("look_up", *operands, self._schedules[node])
         elif node.op == "call":
             self._add_call(node)
         elif node.op == "result":
@@ -115,7 +115,7 @@ class NativeUpdate:
 
     def _add_call(self, call: Symbol) -> None:
         self._flush()
-        results = [each for each in self._calls.results_of(call) if not each.is_array]
+        results = dict.fromkeys(x for x in self._calls.results_of(call) if not x.is_array)
         self._slots |= {each: self._slot_for((call, each.payload)) for each in results}
         given = [self._slots[arg] for arg in call.args if not arg.is_array]
         run = self._calls.bind(
@@ -136,7 +136,7 @@ class NativeUpdate:
         for source, rows in tables.items():
             job = generated(source, "work", buffers["state"].dtype.name)
             given = *buffers.values(), np.array(rows, np.int64), self._table, self._sums[start:]
-            parts = sum(row[0] for row in rows) // ELEMENTS_PER_THREAD
+            parts = partial(parts_for, sum(row[0] for row in rows))
             self.steps.append(("loop", job.prepared(parts, *given)))
         for k, total in enumerate(total for loop in loops for total in loop.sums):
             self._slots[total] = self._computed("sum", start + firsts[k], start + firsts[k + 1])
@@ -147,7 +147,7 @@ class NativeUpdate:
         if self._code:
             given = np.array(self._code, np.int64), self._table, self._sums, self._windows
             job, self._code = generated(ON_NUMBERS, "work", "float64"), []
-            self.steps.append(("numbers", job.prepared(1, *given)))
+            self.steps.append(("numbers", job.prepared(lambda: 1, *given)))
 
 
 def _reads_schedule(node: Symbol) -> bool:

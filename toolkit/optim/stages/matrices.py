@@ -8,8 +8,11 @@ import numpy as np
 
 from toolkit.backend import Array
 from toolkit.backend.compiler.symbols import on_arrays_like
-from toolkit.backend.products import product
+from toolkit.backend.elementwise import plus, reshaped, times
+from toolkit.backend.products import product, rounds_factors
+from toolkit.backend.recording import launching
 from toolkit.errors import UserError
+from toolkit.optim.context import shaped_like
 from toolkit.optim.rules import Slots, stage
 from toolkit.optim.stages.adaptive import average, first_moment
 from toolkit.settings import Count, Fraction, NonNegative, Positive, Range
@@ -17,6 +20,8 @@ from toolkit.settings import Count, Fraction, NonNegative, Positive, Range
 Iterations = Annotated[
     int, Range("a whole number from 1 to 1,000,000", lambda x: 1 <= x <= 10**6 and x % 1 == 0)
 ]
+
+_OBLONG, _STEPS_AT_ONCE = 1.25, 2
 
 
 @stage
@@ -104,21 +109,46 @@ def scale_by_muon(
         gain = math.sqrt(max(1, fan_out / fan_in))
     else:
         gain = consistent_rms * math.sqrt(max(fan_in, fan_out))
-    orthogonalize = partial(_orthogonalize, axis=output_axis, steps=int(ns_steps))
-    momentum, sample = (
-        first_moment(update, state, beta, nesterov),
-        np.broadcast_to(0.0, update.shape),
-    )
-    return gain * on_arrays_like(sample, orthogonalize, momentum, eps)
+    orthogonalize = partial(_orthogonalize, axis=output_axis % update.ndim, steps=int(ns_steps))
+    momentum = first_moment(update, state, beta, nesterov)
+    scaled = momentum * (1 / (np.linalg.norm(momentum) + eps))
+    return gain * on_arrays_like(shaped_like(update), orthogonalize, scaled)
 
 
-def _orthogonalize(tensor: Array, eps: float, axis: int, steps: int) -> Array:
-    """Run the quintic Newton-Schulz iteration, on the side with the smaller Gram matrix."""
-    moved = np.moveaxis(tensor, axis, 0)
-    x = moved.reshape(len(moved), -1)
-    tall = x.shape[0] > x.shape[1]
-    x = (x.T if tall else x) / (np.linalg.norm(x) + eps)
-    for _ in range(steps):
-        gram = product(x, x.T)
-        x = 3.4445 * x + product(-4.7750 * gram + 2.0315 * product(gram, gram), x)
-    return np.moveaxis((x.T if tall else x).reshape(moved.shape), 0, axis)
+@launching
+def _orthogonalize(tensor: Array, axis: int, steps: int) -> Array:
+    """Run the quintic Newton-Schulz iteration, x ← p(x·xᵀ)·x, on the smaller Gram matrix.
+
+    If the other side is much longer, a few steps at a time are taken on the Gram matrix alone, and
+    then applied to x at once. More of them, or bfloat16, would lose the small singular values.
+    """
+    is_last = axis == tensor.ndim - 1
+    moved = tensor if is_last else np.moveaxis(tensor, axis, 0)
+    x = reshaped(moved, (-1, moved.shape[-1]) if is_last else (len(moved), -1))
+    is_tall, is_oblong = x.shape[0] > x.shape[1], max(x.shape) >= _OBLONG * min(x.shape)
+    at_once = _STEPS_AT_ONCE if is_oblong and not rounds_factors(x.dtype) else 1
+    for first in range(0, steps, at_once):
+        gram = _commuting(x.T, x) if is_tall else _commuting(x, x.T)
+        whole = factor = _quintic(gram)
+        for _ in range(1, min(at_once, steps - first)):
+            gram = _commuting(_commuting(factor, gram), factor)
+            whole = _commuting(factor := _quintic(gram), whole)
+        x = product(x, whole) if is_tall else product(whole, x)
+    return x.reshape(moved.shape) if is_last else np.moveaxis(x.reshape(moved.shape), 0, axis)
+
+
+def _commuting(a: Array, b: Array) -> Array:
+    """Compute a product that is symmetric, as that of two polynomials of one Gram matrix is."""
+    return product(a, b, symmetric=True)
+
+
+def _quintic(gram: Array) -> Array:
+    """Compute p(G) = a + b·G + c·G², with the coefficients of Jordan et al."""
+    return _shifted(_commuting(_shifted(times(gram, 2.0315), -4.7750), gram), 3.4445)
+
+
+def _shifted(square: Array, number: float) -> Array:
+    """Add a number to the diagonal of a new, contiguous matrix."""
+    diagonal = square.reshape(-1)[:: len(square) + 1]
+    plus(diagonal, number, diagonal)
+    return square

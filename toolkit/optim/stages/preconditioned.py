@@ -3,7 +3,8 @@
 An axis that is longer than `max_precondition_dim` is left as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,17 @@ import numpy as np
 
 from toolkit.backend import Array, namespace
 from toolkit.backend.compiler.symbols import on_arrays_like
+from toolkit.backend.elementwise import reshaped
 from toolkit.backend.products import product
+from toolkit.backend.recording import launching
+from toolkit.backend.threads import current_mailbox
 from toolkit.optim.context import shaped_like, when
 from toolkit.optim.rules import Slots, stage, zeros_slot
 from toolkit.optim.stages.adaptive import average, debiased, first_moment
 from toolkit.optim.transform import select
 from toolkit.settings import Count, Fraction, NonNegative, Positive, Share
+
+_WORTH_A_THREAD = 256
 
 
 @stage
@@ -57,7 +63,7 @@ def scale_by_shampoo(
     is_due = (state.count - 1) % precondition_frequency == 0
     old = _squares(state, "root", update, axes)
     roots = when(is_due, _inverse_roots, matrix_eps, *grams, otherwise=old)
-    direction = _multiplied(mu, axes, _keep(state, "root", axes, roots))
+    (direction,) = _multiplied([mu], axes, _keep(state, "root", axes, roots))
     norm = np.linalg.norm(direction)
     return select(norm == 0, 0.0, np.linalg.norm(adam) / norm) * direction
 
@@ -92,10 +98,9 @@ def scale_by_soap(
     bases, steps = _squares(state, "basis", update, axes), state.count - 1
     counted = select(steps == 0, 0.0, 1.0) * update
     state.mu = average(state.mu, counted, b1)
-    rotated = _multiplied(counted, axes, bases, transposed=True)
+    rotated, mean = _multiplied([counted, state.mu], axes, bases, transposed=True)
     state.nu = average(state.nu, rotated * rotated, b2)
-    scaled = _multiplied(state.mu, axes, bases, transposed=True) / (np.sqrt(state.nu) + eps)
-    direction = _multiplied(scaled, axes, bases)
+    (direction,) = _multiplied([mean / (np.sqrt(state.nu) + eps)], axes, bases)
     if axes:
         decay = b2 if shampoo_beta is None else shampoo_beta
         pairs = zip(_squares(state, "gram", update, axes), _grams(update, axes), strict=True)
@@ -124,30 +129,45 @@ def _keep(state: Slots, name: str, axes: Sequence[int], values: Sequence[Array])
 
 
 def _unfolded(tensor: Array, axis: int) -> Array:
-    """The tensor as a matrix with one row for each index of `axis`."""
-    return tensor.swapaxes(0, axis).reshape(tensor.shape[axis], -1)
+    """The tensor as a matrix with one row for each index of `axis`. An end axis needs no copy."""
+    if axis == tensor.ndim - 1:
+        return reshaped(tensor, (-1, tensor.shape[axis])).T
+    return reshaped(tensor.swapaxes(0, axis), (tensor.shape[axis], -1))
 
 
 def _grams(tensor: Array, axes: Sequence[int]) -> Any:
+    @launching
     def grams(x: Array) -> tuple[Array, ...]:
-        return tuple(product(rows, rows.T) for rows in (_unfolded(x, axis) for axis in axes))
+        unfolded = (_unfolded(x, axis) for axis in axes)
+        return tuple(product(rows, rows.T, symmetric=True) for rows in unfolded)
 
     sample = tuple(np.broadcast_to(0.0, (tensor.shape[axis],) * 2) for axis in axes)
     return on_arrays_like(sample, grams, tensor)
 
 
 def _multiplied(
-    tensor: Array, axes: Sequence[int], matrices: Sequence[Array], transposed: bool = False
-) -> Array:
-    """The tensor, with each of its `axes` multiplied by a matrix from the left."""
+    tensors: Sequence[Array],
+    axes: Sequence[int],
+    matrices: Sequence[Array],
+    transposed: bool = False,
+) -> Sequence[Array]:
+    """The tensors, with each of their `axes` multiplied by a matrix from the left."""
 
-    def multiply(x: Array, *factors: Array) -> Array:
-        for axis, factor in zip(axes, factors, strict=True):
-            rows = product(factor.T if transposed else factor, _unfolded(x, axis))
-            x = rows.reshape(x.swapaxes(0, axis).shape).swapaxes(0, axis)
-        return x
+    def along(x: Array, axis: int, factor: Array) -> Array:
+        if axis == x.ndim - 1:
+            return product(_unfolded(x, axis).T, factor.T).reshape(x.shape)
+        rows = product(factor, _unfolded(x, axis))
+        return rows.reshape(x.swapaxes(0, axis).shape).swapaxes(0, axis)
 
-    return on_arrays_like(shaped_like(tensor), multiply, tensor, *matrices) if axes else tensor
+    @launching
+    def multiply(*arrays: Array) -> tuple[Array, ...]:
+        results = arrays[: len(tensors)]
+        for axis, factor in zip(axes, arrays[len(tensors) :], strict=True):
+            results = tuple(along(x, axis, factor.T if transposed else factor) for x in results)
+        return results
+
+    sample = tuple(map(shaped_like, tensors))
+    return on_arrays_like(sample, multiply, *tensors, *matrices) if axes else tensors
 
 
 def _eigen(gram: Array) -> tuple[Array, Array]:
@@ -156,26 +176,33 @@ def _eigen(gram: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
+def _side_by_side(decompose: Callable[[Array], Any], squares: Sequence[Array]) -> list[Any]:
+    """Decompose each matrix. Large ones get a thread each, which gains more than LAPACK's own do."""
+    threads = min(len(current_mailbox()), sum(len(each) >= _WORTH_A_THREAD for each in squares))
+    if threads < 2 or namespace(squares[0]) is not np:
+        return [*map(decompose, squares)]
+    with ThreadPoolExecutor(threads) as pool:
+        return [*pool.map(np.errstate(all="ignore")(decompose), squares)]
+
+
 def _inverse_roots(eps: float, *grams: Array) -> tuple[Array, ...]:
     """Each matrix to the power −1/2k, up to a factor, which grafting would undo anyway."""
     roots = []
-    for gram in grams:
-        values, vectors = _eigen(gram)
+    for values, vectors in _side_by_side(_eigen, grams):
         shares = np.maximum(values, 0) / np.maximum(values[-1], np.finfo(float).tiny)
-        root = product(vectors * (shares + eps) ** (-0.5 / len(grams)), vectors.T)
-        roots.append(root.astype(gram.dtype))
+        scaled = vectors * (shares + eps) ** (-0.5 / len(grams))
+        roots.append(product(scaled, vectors.T, symmetric=True).astype(grams[0].dtype))
     return tuple(roots)
 
 
 def _refined(axes: Sequence[int], is_first: bool, nu: Array, *squares: Array) -> tuple[Array, ...]:
     """The second moment and the new bases, with the largest eigenvalue first along each axis."""
-    bases = []
-    for axis, basis, gram in zip(axes, squares, squares[len(axes) :], strict=False):
-        if is_first:
-            bases.append(_eigen(gram)[1][:, ::-1].astype(gram.dtype))
-            continue
+    bases, grams, ordered = squares[: len(axes)], squares[len(axes) :], []
+    if is_first:
+        return nu, *(x[:, ::-1].astype(nu.dtype) for _, x in _side_by_side(_eigen, grams))
+    for axis, basis, gram in zip(axes, bases, grams, strict=True):
         moved = product(gram, basis)
         order = namespace(gram).argsort(-(basis * moved).sum(axis=0))
         nu = nu.take(order, axis)
-        bases.append(np.linalg.qr(moved.take(order, 1))[0])
-    return nu, *bases
+        ordered.append(moved.take(order, 1))
+    return nu, *(each[0] for each in _side_by_side(np.linalg.qr, ordered))

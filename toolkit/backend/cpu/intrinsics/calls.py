@@ -94,6 +94,18 @@ def copy_bytes(builder: Any, to: Any, source: Any, count: Any) -> None:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def clear(typing: Any, array: Any) -> Any:
+    """Fill a contiguous array with zeros."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        own = context.make_array(array)(context, builder, args[0])
+        cgutils.memset(builder, own.data, builder.mul(own.nitems, own.itemsize), 0)
+        return context.get_dummy_value()
+
+    return numba.void(array), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def portion(typing: Any, count: Any, part: Any, parts: Any) -> Any:
     """Give the start and the end of one part's share of `count` things."""
     pair = numba.types.UniTuple(numba.int64, 2)

@@ -28,6 +28,14 @@ def compile_job(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
     return code
 
 
+def on_separate_arrays(function: Callable[..., Any]) -> Any:
+    """Compile a subroutine that never reaches one element through two of its arrays.
+
+    Without that promise, a loop over many arrays would not vectorise.
+    """
+    return numba.njit(_nrt=False, pipeline_class=_WithoutAliases, **OPTIONS)(function)
+
+
 def _numba_type(kind: Any) -> Any:
     if isinstance(kind, tuple):
         return numba.types.BaseTuple.from_types([*map(_numba_type, kind)])
@@ -95,3 +103,11 @@ class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
         manager.passes = [(_Lowering if x is usual else x, text) for x, text in manager.passes]
         manager.finalize()
         return [manager]
+
+
+class _WithoutAliases(compiler.Compiler):  # type: ignore[misc]
+    """Numba's usual passes, with each pointer among the arguments marked `noalias`."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()

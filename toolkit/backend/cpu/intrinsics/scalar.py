@@ -5,12 +5,15 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic, overload
 
 from toolkit.backend import random
 
 F = TypeVar("F", bound=Callable[..., Any])
 f32 = np.float32
+_ROUNDER = f32(1.5 * 2**23)  # Adding this rounds to a whole number, which is then in the low bits.
+_OVERFLOWING = f32(88.72284)
 OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 """Numba's options. There are no fast-math flags, so NaN and infinity behave. NumPy's error model
 drops the check for division by zero, which would stop loops from vectorising."""
@@ -40,16 +43,15 @@ def accumulate(total: Any, value: Any) -> Any:
     return total + value
 
 
-def _bits_as_float32(context: Any, bits: Any) -> Any:
-    """Define the intrinsic that reads the bits of an int32 as a float32."""
+@intrinsic  # type: ignore[untyped-decorator]
+def _times_power(typing: Any, x: Any, shifted: Any) -> Any:
+    """Multiply a float32 by 2^n, through its exponent's bits. `shifted` is n + _ROUNDER."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(numba.float32))
+        bits, power = (builder.bitcast(each, ir.IntType(32)) for each in args)
+        return builder.bitcast(builder.add(bits, builder.shl(power, power.type(23))), args[0].type)
 
-    return numba.float32(numba.int32), generate
-
-
-_as_float32 = intrinsic(_bits_as_float32)
+    return numba.float32(numba.float32, numba.float32), generate
 
 
 @inlined("contract")
@@ -63,17 +65,12 @@ def _expm1_small(r: Any) -> Any:
 @inlined("contract")
 def _exp32(x: Any) -> Any:
     """Compute e^x in float32, as 2^n · e^r. Results too small for a normal float32 are 0."""
-    held = x if x > f32(-87.3) else f32(-87.3)
-    held = held if held < f32(89) else f32(89)
-    n = np.floor(held * f32(1.4426950408889634) + f32(0.5))
+    shifted = x * f32(1.4426950408889634) + _ROUNDER
+    n = shifted - _ROUNDER
     # ln 2 in two parts, of which the first multiplies n exactly.
-    r = held - n * f32(0.693359375) - n * f32(-2.1219444005469057e-4)
-    # 2^128 is no float32, so the power is applied in two halves.
-    half = np.int32(n) >> 1
-    y = (f32(1) + _expm1_small(r)) * _as_float32(np.int32((half + 127) << 23))
-    y *= _as_float32(np.int32((np.int32(n) - half + 127) << 23))
-    y = f32(0) if x < f32(-87.3) else y
-    return y if x == x else x
+    r = x - n * f32(0.693359375) - n * f32(-2.1219444005469057e-4)
+    y = f32(0) if x < f32(-87.3) else _times_power(f32(1) + _expm1_small(r), shifted)
+    return y if x < _OVERFLOWING else x + f32(np.inf)
 
 
 @inlined("contract")

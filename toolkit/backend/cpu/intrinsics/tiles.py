@@ -18,7 +18,8 @@ from toolkit.backend.cpu.intrinsics.calls import I32, I64, llvm, primitive
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES, Vectors
 from toolkit.backend.cpu.processor import processor
 
-_PITCH = processor().tiles[0][0] * VECTOR_BYTES
+PITCH = processor().tiles[0][0] * VECTOR_BYTES
+"""The bytes of a packed panel's row."""
 
 
 def column_of_tiles(itemsize: int, width: int, height: int, by_table: bool, in_pairs: bool) -> Any:
@@ -54,7 +55,7 @@ def column_of_tiles(itemsize: int, width: int, height: int, by_table: bool, in_p
             sums = _first_sums(v, targets, masks, add)
             starts = [along(a, a_row, place) for place in places]
             with _loop(builder, I64(0), depth) as k:
-                line, column = v.offset(panel, _PITCH, k), along(I64(0), a_column, k)
+                line, column = v.offset(panel, PITCH, k), along(I64(0), a_column, k)
                 rights = [v.load_all(v.offset(line, VECTOR_BYTES, j)) for j in range(width)]
                 lefts = [
                     v.splat(builder.load(v.pointer(builder.add(start, column), v.scalar)))
@@ -126,6 +127,13 @@ def _store_all(v: Vectors, stores: list[tuple[Any, Any, Any]], last_mask: Any) -
 def _prefetch(builder: Any, address: Any, level: int) -> None:
     place = builder.inttoptr(address, cgutils.voidptr_t)
     llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(level), I32(1))
+
+
+@primitive(numba.void, 3)
+def prefetch_lines(builder: Any, address: Any, stride: Any, count: Any) -> None:
+    """Ask for some cache lines, which are `stride` apart."""
+    with _loop(builder, I64(0), count) as k:
+        _prefetch(builder, builder.add(address, builder.mul(stride, k)), 2)
 
 
 def copier(itemsize: int) -> Any:

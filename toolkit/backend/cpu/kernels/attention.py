@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import address, portion
+from toolkit.backend.cpu.intrinsics.calls import address, clear, portion
 from toolkit.backend.cpu.intrinsics.lanes import filled, if_above, load, load_some, store, width
 from toolkit.backend.cpu.intrinsics.scalar import exp, inlined, subroutine
 from toolkit.backend.cpu.kernels.product import multiply
@@ -94,6 +94,7 @@ def attend(
     examples, length, _, heads, groups, size, value_size, _, backward = plan
     query, key, value, result, dquery, dkey, dvalue = operands
     weights, dweights, item = scratch[part, 0], scratch[part, 1], scratch.itemsize
+    clear(scratch[part])
     first, last = portion(examples * groups, part, parts)
     for task in range(first, last):
         n, group = task // groups, task % groups

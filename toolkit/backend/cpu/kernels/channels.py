@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.calls import clear, portion
 from toolkit.backend.cpu.intrinsics.scalar import inlined
 
 
@@ -20,8 +20,7 @@ def sums(u: Array, v: Array, centres: Any, relu: Any, totals: Array, part: int, 
     """
     period, first_sums, second_sums = totals.shape[2], totals[part, 0], totals[part, 1]
     (from_u, from_v), (outputs, passed), zero = centres, relu, u.dtype.type(0)
-    for j in range(period):
-        first_sums[j] = second_sums[j] = 0
+    clear(totals[part])
     first, last = portion(-(-len(u) // period), part, parts)
     for start in range(first * period, last * period, period):
         us, vs = u[start : start + period], v[start:]

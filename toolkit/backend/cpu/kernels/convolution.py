@@ -3,8 +3,7 @@
 No patch is ever copied: the product reads padded images through tables of offsets, which
 `toolkit.ops.patches` makes. Arrays are flat. `entries` has the addresses of that product, of its
 packing, of the activation, and of the rounding to bfloat16 or 0. `sizes` is (examples, examples at
-a time, windows of one, depth, outputs). `scratch` is [threads, 4, length], with zeros in the first
-and the last of the four.
+a time, windows of one, depth, outputs). `scratch` is [parts, 4, length].
 """
 
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import address, call, copy_bytes, portion
+from toolkit.backend.cpu.intrinsics.calls import address, call, clear, copy_bytes, portion
 from toolkit.backend.cpu.intrinsics.scalar import inlined, subroutine
 from toolkit.backend.cpu.kernels.product import in_panels, matrix, multiply
 from toolkit.backend.cpu.kernels.windows import pool_some, unpool_some
@@ -53,6 +52,7 @@ def forward(
     padded, spare, peaks = scratch[part, 0], scratch[part, 1], scratch[part, 2]
     each, pools = len(y) // examples, len(pooling[0]) > 0
     first, last = portion(examples, part, parts)
+    clear(padded[: group * layout[4]])
     for n in range(first, last, group):
         count = min(group, last - n)
         raw = (
@@ -94,6 +94,8 @@ def backward(
     )
     each, pools, size = len(dy) // examples, len(pooling[0]) > 0, layout[0] * layout[1]
     first, last = portion(examples, part, parts)
+    clear(padded[: group * layout[4]])
+    clear(framed[: group * margins[4] if len(dx) else 0])
     for n in range(first, last, group):
         count, start = min(group, last - n), n * each
         incoming = dy[start : start + count * each]

@@ -5,7 +5,8 @@ from typing import Any
 
 from toolkit.backend.arrays import Array
 from toolkit.backend.cpu.intrinsics import tiles
-from toolkit.backend.cpu.intrinsics.calls import address, portion
+from toolkit.backend.cpu.intrinsics.calls import address, copy_bytes, portion
+from toolkit.backend.cpu.intrinsics.tiles import PITCH
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES as BYTES
 
 
@@ -24,8 +25,13 @@ def packing(size: int, in_pairs: bool) -> Callable[..., None]:
             for j in range(0, columns, lanes):
                 for i in range(0, rows, lanes):
                     square, place = source + i * size + j * across, target + i * pitch + j * size
+                    if i * size % 64 == 0 and j + 2 * lanes <= columns:
+                        tiles.prefetch_lines((square + lanes * across, across, lanes))
                     transpose((square, across, columns - j, rows - i, place, pitch))
             source, down = target, pitch
+        elif not in_pairs and columns * size == pitch == PITCH:
+            for i in range(rows):
+                copy_bytes((target + i * PITCH, source + i * down, PITCH))
         elif not in_pairs:
             for j in range(0, columns * size, BYTES):
                 for i in range(rows):

@@ -16,18 +16,20 @@ from toolkit.backend.arrays import Array
 from toolkit.backend.cpu.intrinsics import tiles
 from toolkit.backend.cpu.intrinsics.calls import address, call, portion
 from toolkit.backend.cpu.intrinsics.scalar import inlined
+from toolkit.backend.cpu.intrinsics.tiles import PITCH
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES as BYTES
 from toolkit.backend.cpu.processor import processor
 from toolkit.backend.products import ADD, LOWER, PACKED, RELU
 
 SHAPES = processor().tiles
 (WIDE, WIDE_ROWS), (MIDDLE, MIDDLE_ROWS), (NARROW, NARROW_ROWS) = SHAPES[0], *SHAPES[-2:]
-PITCH = WIDE * BYTES
+SHORT_ROWS = 4
 DEPTH = 128 if BYTES == 64 else 256
 """The rows of a packed panel, which stays in the first-level cache."""
 BLOCK = 192
 """The rows of the left operand that stay in the second-level cache."""
 _WORTH_TRANSPOSING = 8
+_CACHED_BYTES = 1 << 17
 
 
 def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
@@ -39,12 +41,13 @@ def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
     lanes, across, fold = BYTES // size, PITCH // size, 2 if in_pairs else 1
     most = DEPTH * fold
     line = most * size + 64  # Of a packed a. The extra keeps its rows in different cache sets.
-    wide, middle, narrow = (
+    wide, short, middle, narrow = (
         tiles.column_of_tiles(size, *shape, by_table, in_pairs)
-        for shape in (SHAPES[0], *SHAPES[-2:])
+        for shape in (SHAPES[0], (WIDE, SHORT_ROWS), *SHAPES[-2:])
     )
     own_panel, own_block = tiles.on_stack(most * PITCH), tiles.on_stack(BLOCK * line)
     has_middle = MIDDLE < WIDE
+    narrower = (MIDDLE if has_middle else NARROW) * lanes
 
     def multiply(
         pack: int,
@@ -103,28 +106,43 @@ def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
                             panel, ahead = source, 0
                         else:
                             call(pack, (source, b[1], b[2], depth, columns, space, PITCH, 0))
-                        if left + step * across >= min(n, end * across):
+                        if (
+                            left + step * across >= min(n, end * across)
+                            or k * n * size <= _CACHED_BYTES
+                        ):
                             ahead = 0
-                        if by_table:
-                            operand = lefts
-                            result = c0 + left * size, c[1] + 8 * top
-                        else:
-                            operand = lefts[0] + (high - top) * lefts[1], lefts[1], lefts[2]
-                            result = c0 + high * c[1] + left * size, c[1]
                         is_last = start + depth == k
                         shift = bias + left * size if is_last and bias != 0 else 0
                         ending = start + (flags & ADD), shift, flags & RELU if is_last else 0
-                        shape = bottom - high, columns, (depth + fold - 1) // fold
                         lines = (
                             (b[1], depth, PITCH) if is_straight else (b[2], across, depth * size)
                         )
-                        arguments = (*operand, panel, *result, *shape, *ending, ahead, *lines)
-                        if columns <= lanes:
-                            narrow(arguments)
-                        elif has_middle and columns <= MIDDLE * lanes:
-                            middle(arguments)
-                        else:
-                            wide(arguments)
+                        rest = (columns, (depth + fold - 1) // fold, *ending, ahead, *lines)
+                        # Short tiles take the last rows, where a tall one would be half empty.
+                        rows, spare = bottom - high, (high - bottom) % WIDE_ROWS
+                        low = bottom
+                        if columns > narrower and spare >= WIDE_ROWS - SHORT_ROWS:
+                            low -= rows % WIDE_ROWS + WIDE_ROWS * (
+                                spare >= SHORT_ROWS and rows > WIDE_ROWS
+                            )
+                        for i, j in ((high, low), (low, bottom)):
+                            if by_table:
+                                operand = lefts[0], lefts[1] + 8 * (i - top), lefts[2]
+                                result = c0 + left * size, c[1] + 8 * i
+                            else:
+                                operand = lefts[0] + (i - top) * lefts[1], lefts[1], lefts[2]
+                                result = c0 + i * c[1] + left * size, c[1]
+                            arguments = (*operand, panel, *result, j - i, *rest)
+                            if i == j:
+                                continue
+                            if columns <= lanes:
+                                narrow(arguments)
+                            elif has_middle and columns <= narrower:
+                                middle(arguments)
+                            elif i == low:
+                                short(arguments)
+                            else:
+                                wide(arguments)
                     start += depth
                 top = bottom
 

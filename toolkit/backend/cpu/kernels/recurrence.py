@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.calls import address, copy_bytes, portion
 from toolkit.backend.cpu.intrinsics.scalar import exp, inlined, subroutine, tanh
 from toolkit.backend.cpu.kernels.product import in_panels, matrix, multiply
 from toolkit.backend.products import PACKED
@@ -66,6 +66,7 @@ def backward(
     saved: Any,
     dgates: Array,
     carried: Array,
+    scratch: Array,
     part: int,
     parts: int,
 ) -> None:
@@ -81,7 +82,7 @@ def backward(
     for t in range(steps - 1 if last > first else -1, -1, -1):
         for n in range(first, last):
             i, f, g, o = _four(gates[n, t], size)
-            di, df, dg, do = _four(dgates[n, t], size)
+            di, df, dg, do = _four(scratch[n], size)
             before = states[1, n, t - 1] if t else first_states[1, n]
             cell, dhidden, dcell = states[1, n, t], carried[0, n], carried[1, n]
             dy_hidden, dy_cell = dy[0, n, t], dy[1, n, t]
@@ -95,8 +96,9 @@ def backward(
             for j in range(size):
                 df[j] = dcell[j] * before[j] * f[j] * (one - f[j])
                 dcell[j] *= f[j]
+            copy_bytes((address(dgates[n, t]), address(di), dgates.strides[1]))
         changes, sizes = (
-            matrix(dgates[first, t], steps * 4 * size, 1),
+            matrix(scratch[first], 5 * size, 1),
             (last - first, size, 4 * size),
         )
         multiply(

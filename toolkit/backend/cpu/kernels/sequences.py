@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import portion
+from toolkit.backend.cpu.intrinsics.calls import clear, portion
 from toolkit.backend.cpu.intrinsics.lanes import filled, load_some, store_some
 from toolkit.backend.cpu.intrinsics.lanes import width as lanes_of
 from toolkit.backend.cpu.intrinsics.scalar import accumulate
@@ -54,9 +54,7 @@ def normalize_gradient(
     `sums` is [threads, 2 or more, width]. With a width of 0, those two are skipped.
     """
     width, real, dweight, dbias = x.shape[1], x.dtype.type, sums[part, 0], sums[part, 1]
-    for row in sums[part]:
-        for j in range(len(row)):
-            row[j] = 0
+    clear(sums[part])
     first, last = portion(len(x), part, parts)
     for i in range(np.uint64(first), np.uint64(last)):
         mean, scale = moments[i, 0], moments[i, 1]

@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import cgutils
 
 from toolkit.backend.arrays import Array
-from toolkit.backend.cpu.intrinsics.calls import I64, address, call, portion, primitive
+from toolkit.backend.cpu.intrinsics.calls import I64, address, call, clear, portion, primitive
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES, Vectors
 from toolkit.backend.cpu.kernels.convolution import pad
 
@@ -66,7 +66,7 @@ def backward(size: int) -> Any:
     ) -> None:
         """`results` is (each thread's gradient of the filters, and of the bias, dx, the filters).
 
-        The filters and their gradients are [outputs, depth], and the latter start as zeros. `lists`
+        The filters and their gradients are [outputs, depth]. `lists`
         is (the length of a patch's contiguous runs, the corner of each place of each pooling window,
         and for each thread some lists of offsets, of values, and their lengths).
         """
@@ -82,6 +82,8 @@ def backward(size: int) -> Any:
         padded, dpeaks, dpadded = scratch[part, 0], scratch[part, 2], scratch[part, 3]
         each, image, (windows, places) = len(dy) // examples, layout[0] * layout[1], corners.shape
         first, last = portion(examples, part, parts)
+        clear(padded[: layout[4]])
+        clear(dfilters[part])
         for n in range(first, last):
             won, passed = winners[n * each :], dpeaks[:each]
             call(
@@ -114,8 +116,7 @@ def backward(size: int) -> Any:
                             )
                         )
             if len(dx):
-                for k in range(layout[4]):
-                    dpadded[k] = 0
+                clear(dpadded[: layout[4]])
                 # One list for each place of each window, of the outputs that it has won.
                 for p in range(windows):
                     own, row, picks = (

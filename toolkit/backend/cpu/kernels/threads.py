@@ -1,9 +1,9 @@
 """The compiled side of the thread pool, and the loop that runs a recording.
 
 The mailbox has a slot for each thread, on a cache line of its own, in which the thread is offered a
-part of a job. The caller takes back any part that its worker has not begun, so a worker that is
-asleep, or has lost its core, costs no waiting. A `call` is the address of these words: the job's
-entry, the most parts that it is worth, and its arguments.
+range of a job's parts. Others take over any part that it has not begun, so a worker that is asleep,
+or slow on a shared core, costs little waiting. A `call` is the address of these words: the job's
+entry, the number of its parts, and its arguments.
 """
 
 import platform
@@ -23,8 +23,10 @@ from toolkit.backend.cpu.intrinsics.calls import (
     enter,
     llvm,
     pointer,
+    portion,
     primitive,
 )
+from toolkit.backend.cpu.intrinsics.scalar import inlined
 from toolkit.backend.recording import (
     DONE,
     FEED,
@@ -37,7 +39,7 @@ from toolkit.backend.recording import (
 from toolkit.backend.threads import DISMISSED, IDLE, OFFERED, SLOT_BYTES, TAKEN
 
 # A slot's words, after the first, which is its state.
-_CALL, _PARTS = 1, 2
+_CALL, _THREADS, _NEXT = 1, 2, 3
 _SPINS_BEFORE_NAPS, _NAP_MICROSECONDS = 100_000, 200
 _FLUSH_RESULTS_AND_INPUTS = 0x8040
 
@@ -55,6 +57,12 @@ def _swap(builder: Any, place: Any, old: Any, new: Any) -> Any:
     return builder.extract_value(builder.cmpxchg(word, old, new, "acq_rel", "acquire"), 1)
 
 
+@primitive(numba.int64, 1)
+def _count_on(builder: Any, place: Any) -> Any:
+    """Add 1 to the integer at an address, atomically, and give what it was."""
+    return builder.atomic_rmw("add", builder.inttoptr(place, I64.as_pointer()), I64(1), "acq_rel")
+
+
 @primitive(numba.void, 1)
 def _rest(builder: Any, spins: Any) -> None:
     """Yield to the core's other thread for a moment, or after many spins, sleep."""
@@ -70,36 +78,58 @@ def _cycles(builder: Any, unused: Any) -> Any:
     return llvm(builder, "llvm.readcyclecounter", I64)
 
 
-def serve(state: int, slot: int, part: int, parts: int) -> None:
-    """Run the parts that are offered in one slot until dismissed: a worker thread's main loop.
+@inlined()
+def _take_parts(call: int, mailbox: int, slot: int, threads: int) -> None:
+    """Run the parts of this thread's own range, and then those that others have not begun."""
+    function, parts = pointer(call, np.int64)[0], pointer(call, np.int64)[1]
+    if parts == threads:
+        enter((function, call + 16, slot, parts))
+        return
+    for other in range(slot, slot + threads):
+        end = portion(parts, other % threads, threads)[1]
+        while True:
+            part = _count_on((mailbox + other % threads * SLOT_BYTES + 8 * _NEXT,))
+            if part >= end:
+                break
+            enter((function, call + 16, part, parts))
+
+
+def serve(mailbox: int, slot: int, part: int, parts: int) -> None:
+    """Work on what is offered in one slot until dismissed: a worker thread's main loop.
 
     After a few idle milliseconds it naps between looks.
     """
-    line, idle = pointer(state, np.int64), 0
+    state, idle = mailbox + slot * SLOT_BYTES, 0
+    line = pointer(state, np.int64)
     while True:
         seen, idle = _read((state,)), idle + 1
         if seen == DISMISSED:
             return
         if seen == OFFERED and _swap((state, OFFERED, TAKEN)):
-            enter((pointer(line[_CALL], np.int64)[0], line[_CALL] + 16, slot, line[_PARTS]))
+            _take_parts(line[_CALL], mailbox, slot, line[_THREADS])
             _swap((state, TAKEN, IDLE))
             idle = 0
         _rest((idle,))
 
 
 def share(words: Any, mailbox: int, slots: int) -> None:
-    """Run a call's parts, at most one for each slot of the mailbox, and wait for them all."""
-    call = address(words)
-    function, parts = words[0], max(1, min(words[1], slots))
-    for slot in range(1, parts):
+    """Run a call's parts on the threads of a mailbox, and wait for them all."""
+    call, parts = address(words), words[1]
+    threads = min(parts, slots)
+    if threads == 1:
+        for part in range(parts):
+            enter((words[0], call + 16, part, parts))
+        return
+    for slot in range(threads):
         line = pointer(mailbox + slot * SLOT_BYTES, np.int64)
-        line[_CALL], line[_PARTS] = call, parts
+        line[_CALL], line[_THREADS], line[_NEXT] = call, threads, portion(parts, slot, threads)[0]
+    for slot in range(1, threads):
         _swap((mailbox + slot * SLOT_BYTES, IDLE, OFFERED))
-    enter((function, call + 16, 0, parts))
-    for slot in range(1, parts):
+    _take_parts(call, mailbox, np.int64(0), threads)
+    for slot in range(1, threads):
         state, spins = mailbox + slot * SLOT_BYTES, 0
-        if _swap((state, OFFERED, IDLE)):
-            enter((function, call + 16, slot, parts))
+        if _swap((state, OFFERED, IDLE)) and parts == threads:
+            enter((words[0], call + 16, slot, parts))
         while _read((state,)) == TAKEN:
             spins += 1
             _rest((spins,))
