@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 from toolkit import ops
 from toolkit.backend import Backend
-from toolkit.backend.cpu.tiles import VECTOR_BYTES
+from toolkit.backend.cpu.processor import processor
 from toolkit.backend.products import product
 
-OWN_PRODUCTS = pytest.mark.skipif(not VECTOR_BYTES, reason="this processor uses its BLAS")
+OWN_PRODUCTS = pytest.mark.skipif(
+    not processor().vector_bytes, reason="this processor uses its BLAS"
+)
 SIZES = st.sampled_from([1, 2, 5, 7, 16, 17, 33, 48, 64, 65, 129, 390])
 LAYOUTS = st.sampled_from(["rows", "columns", "strided", "reversed"])
 
@@ -91,3 +93,12 @@ def test_big_endian_arrays_are_left_to_numpy():
     a = np.full((2, 2), 3, ">f4")
     with Backend().active():
         assert product(a, a).tolist() == ops.dense(a, a).tolist() == [[18, 18]] * 2
+
+
+@pytest.mark.parametrize("size", [1, 7, 16, 65, 200, 401])
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_symmetric_product_is_whole_though_half_of_it_is_computed(size, dtype):
+    x = np.random.default_rng(size).integers(-9, 9, (size, 270)).astype(dtype)
+    with Backend(threads=3).active():
+        for a in (x, x.T):
+            np.testing.assert_array_equal(product(a, a.T, symmetric=True), a @ a.T, strict=True)

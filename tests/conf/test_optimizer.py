@@ -23,7 +23,7 @@ from tests.runner.small import (
     trained,
 )
 from toolkit import optim, schedules
-from toolkit.backend.cpu import jit
+from toolkit.backend.cpu import update
 from toolkit.settings import dotted
 
 COMPOSED = {
@@ -78,7 +78,7 @@ def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
     line += FULL_RANK.get(name, "")
     plain = snapshot(advance(built(line), range(6)))
     line += " backend.fused=true"
-    with interpreted(), mock.patch.object(jit, "load", wraps=jit.load) as load:
+    with interpreted(), mock.patch.object(update, "generated", wraps=update.generated) as load:
         fused = advance(built(line), range(3))
         sources = {call.args for call in load.call_args_list}
         resumed = built(line)

@@ -7,18 +7,18 @@ import pytest
 
 from tests.ops.freezing import gradients
 from toolkit import ops
-from toolkit.backend import Backend, cpu
-from toolkit.backend.cpu import kernels
-from toolkit.ops import recurrence
+from toolkit.backend import Backend
+from toolkit.backend.cpu.jobs import kernels
+from toolkit.backend.cpu.processor import processor
+from toolkit.ops import linear, recurrence
 
-pytestmark = pytest.mark.skipif(not cpu.tiles.VECTOR_BYTES, reason="this processor uses its BLAS")
+pytestmark = pytest.mark.skipif(not processor().vector_bytes, reason="this processor uses its BLAS")
 
 
 def calls_of(module, name, call, shapes, trained):
     """List the arguments of each call of `module.name`, forward and backward."""
     inputs = [np.ones(shape, np.float32) for shape in shapes]
     with Backend().active():
-        gradients(call, inputs, trained)  # Numba must not meet a mock while it compiles.
         with mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
             gradients(call, inputs, trained)
     return [each.args for each in spy.call_args_list]
@@ -26,7 +26,7 @@ def calls_of(module, name, call, shapes, trained):
 
 @pytest.mark.parametrize(("trained", "products"), [((0, 1), 3), ((0,), 2), ((1,), 2), ((), 1)])
 def test_a_dense_layer_multiplies_once_for_each_wanted_gradient(trained, products):
-    calls = calls_of(kernels.product, "matrices", ops.dense, [(2, 3), (4, 3)], trained)
+    calls = calls_of(linear, "multiply_into", ops.dense, [(2, 3), (4, 3)], trained)
     assert len(calls) == products
 
 
@@ -50,7 +50,7 @@ def test_a_frozen_embedding_is_never_reached(trained, count):
     def model(table, weight):
         return ops.dense(ops.embedding(np.arange(3), table), weight)
 
-    assert len(calls_of(kernels.sequences, "add_rows", model, [(5, 3), (2, 3)], trained)) == count
+    assert len(calls_of(kernels.arrays, "add_rows", model, [(5, 3), (2, 3)], trained)) == count
 
 
 @pytest.mark.parametrize(("trained", "products"), [((0, 1), 1), ((0,), 0)])

@@ -7,10 +7,12 @@ import pytest
 
 from toolkit import ops
 from toolkit.autodiff import Tape, Tensor
-from toolkit.backend import Backend, cpu
+from toolkit.backend import Backend
+from toolkit.backend.cpu import thread_pool
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
 from toolkit.ops.decoder import attend_within
+from toolkit.ops.norms import batch_moments, normalize_and_relu
 from toolkit.ops.recurrence import lstm_steps
 
 ROUNDS = 40
@@ -31,6 +33,33 @@ def convolution(pick):
     }
     x, weight = (pick(SMALL), *pair(1, 2, 7, 12), channels), (outputs, *pair(1, 2, 3), channels)
     return partial(ops.conv2d, **options), [x, weight, (outputs,)][: pick([2, 3])]
+
+
+def convolution_with_few_winners(pick):
+    channels, outputs = pick([16, 32, 48, 112]), pick(CHANNELS)
+    options = {
+        "stride": pick([1, 1, 2]),
+        "padding": pick(["same", 0, 2]),
+        "dilation": pick([1, 1, (2, 1), 2]),
+        "activation": pick(["relu", "identity", "tanh"]),
+        "max_pool": pick([2, 3, (1, 4)]),
+    }
+    x, weight = (
+        (pick(SMALL), pick([4, 9]), pick([8, 13]), channels),
+        (outputs, pick(SMALL), 3, channels),
+    )
+    return partial(ops.conv2d, **options), [x, weight, (outputs,)]
+
+
+def norm_and_relu(pick):
+    shape, of_batch = (pick([2, 5, 700]), pick(SMALL), pick(CHANNELS)), pick([True, False])
+    running = np.linspace([-1, 0.5], [1, 2], shape[-1], dtype="f").T
+
+    def call(x, weight, bias, shortcut=None):
+        statistics = batch_moments(x, weight, bias) if of_batch else tuple(running)
+        return normalize_and_relu(x, weight, bias, shortcut, 0.1, statistics)
+
+    return call, [shape, shape[-1:], shape[-1:], shape][: pick([3, 4])]
 
 
 def pooling(pick):
@@ -118,11 +147,24 @@ def outcome(function, arrays, tracked, dy, backend):
 
 @pytest.mark.parametrize(
     "draw",
-    [convolution, pooling, dense, shared, matmul, norm, attention, packed_attention, lstm, rows],
+    [
+        convolution,
+        convolution_with_few_winners,
+        norm_and_relu,
+        pooling,
+        dense,
+        shared,
+        matmul,
+        norm,
+        attention,
+        packed_attention,
+        lstm,
+        rows,
+    ],
 )
 def test_fused_equals_plain(draw, monkeypatch):
     # So that these small cases are cut into parts.
-    monkeypatch.setattr(cpu.thread_pool, "parts_for", lambda mailbox, elements: len(mailbox))
+    monkeypatch.setattr(thread_pool, "ELEMENTS_PER_THREAD", 1)
     random, done = np.random.default_rng(0), 0
     layouts = ["rows", "columns", "reversed", "spaced"]
     while done < ROUNDS:

@@ -1,6 +1,5 @@
 """The fused passes against the array code."""
 
-
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings

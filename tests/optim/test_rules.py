@@ -11,6 +11,7 @@ from tests.optim.cases import (
     bound,
     draw,
     interpreted,
+    kinds_of_work,
     updates_of,
 )
 from tests.optim.own_rules import (
@@ -105,5 +106,5 @@ def test_a_slot_starts_at_its_initial_value_whatever_the_rule_does_next():
 
 def test_elementwise_maths_and_norms_need_no_call_on_arrays():
     with interpreted():
-        assert "call" not in bound(optim.stage(cautious)()).program.source
-        assert "call" in bound(optim.stage(axis_reductions)(), shapes=MATRICES).program.source
+        assert "c" not in kinds_of_work(bound(optim.stage(cautious)()).program)
+        assert "c" in kinds_of_work(bound(optim.stage(axis_reductions)(), shapes=MATRICES).program)

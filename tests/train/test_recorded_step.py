@@ -1,84 +1,253 @@
+"""Recorded steps against eager ones: whole runs, with their validations and checkpoints."""
+
 import numpy as np
 import pytest
 
-from toolkit import nn, ops
-from toolkit.autodiff import Tensor
-from toolkit.backend import Backend
-from toolkit.train.recorded_step import changing_layers, record
+from tests.inference.shops import shop
+from tests.runner.small import FEW, presets
+from toolkit import nn
+from toolkit.backend.cpu import replay
+from toolkit.backend.cpu.processor import processor
+from toolkit.errors import KernelWarning, UserError
+from toolkit.train import static_models
+from toolkit.train.observer import Observer
+from toolkit.train.static_models import changing_layers
+
+pytestmark = pytest.mark.skipif(not processor().vector_bytes, reason="this processor uses its BLAS")
+
+# Two and a half epochs of digits, each of three whole batches and a short one.
+SHORT = "trainer.batch_size=400 trainer.steps=11 trainer.log_every=3"
+SMALL = f"{SHORT} model.hidden=[12,7]"
+TABLE = "data=table data.path=shop.csv trainer.batch_size=48 trainer.epochs=3"
+TOKENS = f"data=reverse {' '.join(FEW)} trainer.batch_size=24 trainer.epochs=4"
 
 
-def weights_after(trainer, replays):
-    trainer.learner.gradient.replays &= replays
-    with trainer.learner.backend.active():
-        losses = [trainer.learner.update(*trainer.batches.at(k), k).value for k in range(7)]
-    recorded = [each is not None for each in trainer.learner.gradient._recorded.values()]
-    return losses, trainer.learner.weights.params.flat.tobytes(), recorded
+class Witness(Observer):
+    def __init__(self):
+        self.told = []
+
+    def stepped(self, step, loss):
+        self.told.append((step, repr(loss)))
+
+    def logged(self, step, metrics):
+        self.told.append((step, dict(metrics)))
+
+    def checkpointed(self, name, checkpoint):
+        self.told.append(
+            (name, checkpoint.state, {k: x.tobytes() for k, x in checkpoint.arrays.items()})
+        )
+
+
+def fitted(found, is_recorded=True):
+    trainer, witness = found.build(), Witness()
+    if not is_recorded:
+        trainer.learner.programs = None
+    with found.spec.code.scope():
+        result = trainer.fit(witness)
+    return trainer.learner.programs, (result, witness.told)
+
+
+def calls_of_python(store):
+    """Count the Python calls in each step that has been recorded and checked. None is no program."""
+    steps = [each for key, each in store.programs.items() if key[0] == "step"]
+    assert steps
+    assert not any(each and each.gradient for each in steps)
+    return {each and len(each.steps._recording.functions) for each in steps}
+
+
+def assert_same_bits(resolve, line, python=0):
+    found = resolve(*line.split())
+    store, outcome = fitted(found)
+    assert outcome == fitted(found, is_recorded=False)[1]
+    assert python is ... or calls_of_python(store) == {python}
+    return store, outcome[0]
 
 
 @pytest.mark.parametrize(
-    ("line", "recorded"),
+    "line",
     [
-        ("model=mlp", [True, True]),
-        ("model.activation=gelu loss=mse augment.mixup=1", [True, True]),
-        ("model=sequential loss.weight=balanced", [True, True]),
-        ("model.dropout=0.2", [False, False]),
-        ("loss=l1", []),
-        ("trainer.micro_batches=2", []),
-        ("model=cnn model.channels=[2]", [False, False]),
+        f"{SMALL} model.dropout=0.2 optimizer.clip_norm=0.1",
+        f"{SMALL} model.activation=gelu loss.weight=balanced trainer.checkpoint_every=5",
+        f"{SMALL} backend.matmul=bfloat16 optimizer=muon",
+        f"{SMALL} augment.noise=0.1 trainer.sampling=balanced backend.dtype=float64",
+        f"{SMALL} optimizer.freeze=[hidden.0.*] scheduler=plateau scheduler.patience=0",
+        "data=diabetes loss=huber trainer.epochs=3",
+        f"{TABLE} data.target=price model=tabular",
+        f"{TABLE} data.target=price model=tabm model.hidden=[8,8] model.members=3 loss=mae",
+        f"{TABLE} data.target=kind model=tabm model.hidden=[8] model.members=3",
+        f"{SHORT} model=cnn model.channels=[16,8] model.dropout=0.1 backend.threads=3",
+        f"{SHORT} model=cnn model.channels=[3] model.batch_norm=true",
+        f"{SHORT} model=resnet model.channels=[4,8] backend.threads=2",
+        f"{TOKENS} model.width=16 model.layers=2 model.dropout=0.1",
+        f"{TOKENS} model=sequential model.layers=[{{embedding:6}},{{lstm:5}},linear]",
+        f"data=digit_lines model=cnn_1d {' '.join(FEW)} trainer.batch_size=24 trainer.epochs=3",
     ],
 )
-def test_a_step_that_is_replayed_gives_the_bits_of_an_ordinary_one(resolve, line, recorded):
-    found = resolve(*line.split(), "trainer.batch_size=500")
-    assert weights_after(found.build(), True) == (
-        *weights_after(found.build(), False)[:2],
-        recorded,
+def test_a_built_in_model_is_replayed_without_python_to_the_bits_of_the_eager_run(resolve, line):
+    shop().to_csv("shop.csv", index=False)
+    store, result = assert_same_bits(resolve, line)
+    passes = [each for key, each in store.programs.items() if key[0] == "validation"]
+    assert result.status == "finished"
+    assert any(each.is_checked for each in passes)
+    assert not any(each.replay._recording.functions for each in passes)
+
+
+@pytest.mark.parametrize(
+    ("line", "python"),
+    [
+        ("loss=focal", 1),
+        ("loss=mse augment.mixup=1", 0),
+        ("loss=weighted_sum loss.terms.nll=1.2 loss.terms.l1=1e-3 model.dropout=0.1", 1),
+        ("loss=l1", 1),
+        ("optimizer=sam model.dropout=0.1", 1),
+        ("optimizer=line_search", 1),
+        ("optimizer.chain=[multi_steps,adam,lr] optimizer.multi_steps=3", 0),
+        ("trainer.log_layers=true trainer.gradcheck_every=4", 0),
+    ],
+)
+def test_what_has_no_job_is_called_from_the_program(resolve, line, python):
+    assert_same_bits(resolve, f"{SMALL} {line}", python)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", presets("optimizer"))
+def test_every_optimizer_is_replayed_to_the_same_bits(resolve, name):
+    store, _ = assert_same_bits(resolve, f"{SMALL} optimizer={name}", ...)
+    assert None not in calls_of_python(store)
+
+
+@pytest.mark.parametrize("loss", ["mse", "gaussian_nll"])
+@pytest.mark.parametrize("chain", ["[lr]", "[apply_if_finite,lr]"])
+def test_divergence_is_found_at_the_step_at_which_the_eager_run_finds_it(resolve, loss, chain):
+    line = f"data=diabetes loss={loss} optimizer=sgd optimizer.chain={chain} trainer.drop_last=true"
+    rate = "scheduler=piecewise scheduler.boundaries=[0.05] scheduler.values=[1,1e11]"
+    _, result = assert_same_bits(resolve, f"{line} {rate} trainer.eval_every=100", ...)
+    assert result.status == "diverged"
+    assert result.steps > 6
+
+
+def test_the_steps_up_to_the_next_log_take_one_native_call(resolve, monkeypatch):
+    monkeypatch.setattr(replay, "_CYCLES", 1 << 60)
+    made, run = [], replay.Replay.run
+    monkeypatch.setattr(
+        replay.Replay, "run", lambda self, *steps: made.append(steps) or run(self, *steps)
     )
+    fitted(resolve("experiment=bench/tiny", "trainer.steps=150", "trainer.eval_every=120"))
+    assert made == [(1,), (2, 48), (50, 50), (100, 20), (120, 30)]
 
 
-class Own(nn.Module):
+def test_a_replay_that_is_out_of_time_ends_with_a_whole_step(resolve, monkeypatch):
+    monkeypatch.setattr(replay, "_CYCLES", 0)
+    assert_same_bits(resolve, f"{SMALL} model.dropout=0.2")
+
+
+def test_a_step_that_would_hold_too_much_memory_stays_eager(resolve, monkeypatch):
+    monkeypatch.setattr(static_models, "MOST_BYTES", 1000)
+    assert_same_bits(resolve, SMALL, None)
+
+
+OWN = """
+import os
+import numpy as np
+from toolkit import losses, nn, ops
+
+class Net(nn.Module):
     static = True
 
-    def __init__(self, change):
-        self.layer, self.change = nn.Linear(3, 3), change
+    def __init__(self, in_features, out_features):
+        self.first, self.scale = nn.Linear(in_features, 6), nn.Parameter((6,), nn.init.ones)
+        self.last = nn.Linear(6, out_features, initializer=nn.init.zeros)
+        self.table, self.calls = np.arange(6, dtype="f"), [0]
 
     def __call__(self, x):
-        return ops.tanh(self.layer(self.layer(self.change(x))))
+        x = ops.flatten(x)
+        {body}
+        return self.last(h)
+
+class Counting:
+    calls = 0
+
+    def __call__(self, outputs, targets):
+        self.calls += 1
+        return losses.cross_entropy(outputs, targets) * (1 + self.calls % 3)
+
+def rate(step):
+    if str(step) == os.environ.get("RAISES_AT"):
+        raise ArithmeticError(step)
+    return 0.01
+
+def schedule():
+    return rate
+
+def widen(validation):
+    validation.model.table = validation.model.table + 1
+"""
+
+
+@pytest.fixture
+def own(write):
+    def own(body="h = self.first(x)"):
+        write("own.py", OWN.format(body=body))
+        return f"{SHORT} model._target_=own.Net"
+
+    return own
 
 
 @pytest.mark.parametrize(
-    ("change", "replays"), [(lambda x: x, True), (lambda x: 2 * x, False), (ops.softmax, False)]
-)
-def test_work_that_a_recording_would_miss_rules_it_out(change, replays):
-    model = Own(change).init()
-    buffers = {each: np.zeros_like(each.data) for _, each in model.named_parameters()}
-    with Backend().active():
-        assert (record(model, np.eye(3, dtype=np.float32), buffers) is not None) == replays
-
-
-class Hiding(nn.Module):
-    """A model whose outputs are 0 at first, whatever `change` does."""
-
-    def __init__(self, change):
-        self.layer, self.change = nn.Linear(3, 3), change
-        self.head = nn.Linear(3, 3, initializer=nn.init.zeros)
-
-    def __call__(self, x):
-        return self.head(self.change(self, x))
-
-
-@pytest.mark.parametrize(
-    "change",
+    ("body", "python"),
     [
-        lambda model, x: model.layer(2 * x),
-        lambda model, x: model.layer(Tensor(2 * x)),
-        lambda model, x: model.layer(ops.dense(x, 2 * model.layer.weight.data)),
+        ("h = (self.first(x) * self.scale - self.table) / 2", 0),
+        ("h = self.first(x); h = ops.concatenate([h[:, 2:], h.T[:2].T], 1) + self.first(x)", 0),
+        ("h = ops.sin(self.first(x)); h = ops.softmax(h * h)", 4),
+        ("h = self.first(x); h = h + nn.noise(h)", ...),
+        # What NumPy works out would go stale. The last layer's zeros hide that at first.
+        ("h = self.first(2 * x)", None),
+        ("h = self.first(x) / x.max()", None),
+        ("h = self.first(x) * (x[:, :6] != 99)", None),
+        ("h = self.first(x) + 2 * self.scale.data", None),
+        ("x = x.copy() if len(x) == 2 else x; x[x > 1] = 1; h = self.first(x)", None),
     ],
 )
-def test_missed_work_is_found_even_if_the_first_outputs_hide_it(change):
-    model = Hiding(change).init()
-    buffers = {each: np.zeros_like(each.data) for _, each in model.named_parameters()}
-    with Backend().active():
-        assert record(model, np.eye(3, dtype=np.float32), buffers) is None
+def test_a_users_static_model_is_replayed_as_far_as_that_is_safe(resolve, own, body, python):
+    assert_same_bits(resolve, own(body), python)
+
+
+def test_a_model_that_breaks_its_promise_is_found_out_and_runs_eagerly(resolve, own):
+    found = resolve(*own("h = self.first(x) * float(x.sum())").split())
+    with pytest.warns(KernelWarning, match="Net says `static = True`, but a replay"):
+        assert fitted(found)[1] == fitted(found, is_recorded=False)[1]
+
+
+def test_a_users_loss_is_called_as_often_as_in_an_eager_run(resolve, own):
+    assert_same_bits(resolve, f"{own()} loss._target_=own.Counting", 1)
+
+
+def test_a_callback_may_change_the_model(resolve, own):
+    line = own("h = self.first(x) + self.table")
+    found = resolve(*line.split(), "trainer.callbacks.widen._target_=own.widen")
+    assert fitted(found)[1] == fitted(found, is_recorded=False)[1]
+
+
+def test_a_schedule_that_raises_does_so_at_its_own_step(resolve, own, monkeypatch):
+    lines = *own().split(), "scheduler._target_=own.schedule", "trainer.batch_size=8"
+    trainer = resolve(*lines, "trainer.steps=90", "trainer.log_every=90").build()
+    monkeypatch.setenv("RAISES_AT", "40")
+    with pytest.raises(ArithmeticError, match="40"):
+        trainer.fit(Observer())
+    assert trainer.step == 40
+
+
+def test_a_token_that_is_out_of_range_raises_in_a_replay_too(resolve):
+    trainer = resolve(*TOKENS.split(), "model.width=8", "model.layers=1").build()
+    learner, batches = trainer.learner, trainer.batches
+    with learner.backend.active():
+        for step in (0, 1):
+            learner.advance(batches, step)
+        before = learner.weights.params.flat.copy()
+        batches.gathered_from.inputs[batches.rows(3)[-1], 0] = 12
+        with pytest.raises(UserError, match="the token 12 is out of range"):
+            learner.advance(batches, 3)
+    np.testing.assert_array_equal(learner.weights.params.flat, before)
 
 
 def test_a_subclass_does_not_inherit_the_promise():

@@ -127,25 +127,33 @@ def total(
     x: Array, axis: Any = None, keepdims: bool = False, mean: bool = False, out: Array = None
 ) -> Array:
     """Compute `x.sum(axis)`, or `x.mean(axis)`. The result may be written to `out`."""
-    backend, is_on_gpu = active_backend(), namespace(x) is not np
-    if _is_native(x) or (
-        is_on_gpu and backend and backend.fused and x.dtype.char in "fd" and x.size
-    ):
+    backend = active_backend()
+    is_on_gpu = namespace(x) is not np and backend and backend.fused and x.dtype.char in "fd"
+    if _is_native(x) or (is_on_gpu and x.size):
         axes = tuple(sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)))
         count = math.prod(x.shape[k] for k in axes)
         if is_on_gpu and (y := sums.sum_over(x, axes, 1 / count if mean else 1.0)) is not None:
             return y if keepdims else y.squeeze(axes)
-        # NumPy adds along the last axis in pairs, which is more exact than the job's order.
-        if not is_on_gpu and axes and axes[-1] - axes[0] + 1 == len(axes) and axes[-1] < x.ndim - 1:
-            shape = tuple(
-                1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes
-            )
+        if not is_on_gpu and (rows := _as_three_axes(x.shape, axes)):
+            kept = [(k, size) for k, size in enumerate(x.shape) if keepdims or k not in axes]
+            shape = tuple(1 if k in axes else size for k, size in kept)
             y = out if is_place_for(out, shape, x.dtype) else aligned_empty(shape, x.dtype)
-            rows = contiguous(x).reshape(math.prod(x.shape[: axes[0]]), count, -1)
-            divisor = x.dtype.type(count if mean else 1)
-            kernels.arrays.add_up(parts_for(x.size), rows, divisor, y.reshape(len(rows), -1))
+            given = contiguous(x).reshape(rows), x.dtype.type(count if mean else 1)
+            kernels.arrays.add_up(parts_for(x.size), *given, y.reshape(rows[0], rows[2]))
             return y
     return computed(lambda: [(x.mean if mean else x.sum)(axis=axis, keepdims=keepdims)])[0]
+
+
+def _as_three_axes(shape: Shape, axes: tuple[int, ...]) -> Shape | None:
+    """Give the shape [before, summed, after], if the axes to sum are neighbours and suit the job.
+
+    A long sum along the last axis is left to NumPy, whose pairwise order is more exact.
+    """
+    long = [k for k in axes if shape[k] > 1] or [len(shape)]
+    before, between, after = shape[: long[0]], shape[long[0] : long[-1] + 1], shape[long[-1] + 1 :]
+    sizes = tuple(map(math.prod, (before, between, after)))
+    is_adjacent = sizes[1] == math.prod(shape[k] for k in axes)
+    return sizes if is_adjacent and (sizes[2] > 1 or sizes[1] <= _LONG_RUN) else None
 
 
 def is_place_for(out: Array | None, shape: Shape, dtype: Any) -> bool:

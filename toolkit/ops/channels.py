@@ -47,7 +47,7 @@ def by_channel(
     """
     flat, dtype, shape, channels = contiguous(x).ravel(), x.dtype, x.shape, len(weight)
     given = (
-        *(contiguous(each, np.float64) for each in (mean, variance)),
+        *(contiguous(each) for each in (mean, variance)),
         contiguous(weight),
         float(eps),
     )

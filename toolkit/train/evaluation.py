@@ -3,14 +3,17 @@
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from toolkit.autodiff import Tape, Tensor, value_of
 from toolkit.backend import Array, Backend
 from toolkit.backend.cpu.replay import Replay
 from toolkit.backend.ranks import ALONE, Ranks
+from toolkit.backend.recording import sealed
 from toolkit.data.dataset import Split
 from toolkit.losses.native import finite_loss, native_loss
 from toolkit.losses.objective import Tally, Term
@@ -51,10 +54,10 @@ def evaluate(
     for place in ranks.share(len(starts)):
         batch = source[starts[place] : starts[place] + batch_size]
         given = backend.to_device(batch.inputs), backend.to_device(batch.targets)
-        is_replayed = programs is not None and not programs.is_off
-        outputs, native = (
-            _replayed(programs, model, terms, *given) if is_replayed else (model(given[0]), None)
-        )
+        if programs and not programs.is_off:
+            outputs, native = _replayed(programs, terms, *given)
+        else:
+            outputs, native = model(given[0]), None
         own.append((*_totals(terms, outputs, given[1], native), scorer.reduce(outputs)))
     tally, predictions = Tally(terms), []
     for totals, counts, predicted in itertools.chain(*ranks.gather(own)):
@@ -87,32 +90,46 @@ class _Pass:
     is_checked: bool = False
 
 
+class _Unwritten(Tape):
+    """A tape that keeps nothing. Under it `a + b` is an op, which a recording can repeat."""
+
+    def record(
+        self, definition: Any, args: Any, kwargs: Any, value: Array, backward: Any
+    ) -> Tensor:
+        return Tensor(value)
+
+
+def _by_ops(model: Module, inputs: Array) -> Array:
+    """Run a static model as its recording does, unless its code needs plain arrays."""
+    with suppress(Exception), _Unwritten():
+        return value_of(model(sealed(inputs)))
+    return model(inputs)
+
+
 def _replayed(
-    store: Any, model: Module, terms: Sequence[Term], inputs: Array, targets: Array
+    store: ProgramStore, terms: Sequence[Term], inputs: Array, targets: Array
 ) -> tuple[Array, list[float] | None]:
     """Give a batch's outputs, and the results of its loss if a job has computed that."""
-    key = "validation", inputs.shape, targets.shape
+    key, model = ("validation", inputs.shape, targets.shape), store.model
     if key not in store.programs:
         recording, results = store.start(key), np.full(3, np.nan)
         given = [recording.know(each.copy()) for each in (inputs, targets)]
-        with recording.active():
-            if isinstance(outputs := store.outputs_of(given[0]), np.ndarray):
+        with recording.active(), _Unwritten():
+            if isinstance(outputs := value_of(store.outputs_of(given[0])), np.ndarray):
                 native_loss(terms, outputs, given[1], results)
         if not isinstance(outputs, np.ndarray):
             return model(inputs), None
-        if recording.code and store.may_keep(recording):
+        if store.may_keep(recording):
             store.programs[key] = _Pass(given[0], given[1], outputs, Replay(recording, results))
         return outputs.copy(), results.tolist()
     if (recorded := store.programs[key]) is None:
-        return model(inputs), None
+        return _by_ops(model, inputs), None
     recorded.inputs[...], recorded.targets[...] = inputs, targets
     rows, has_stopped = recorded.replay.run(0)
-    if has_stopped:
-        return model(inputs), None
-    if not recorded.is_checked and not np.array_equal(
-        outputs := model(inputs), recorded.outputs, True
-    ):
-        store.give_up()
+    if has_stopped or not recorded.is_checked:
+        outputs = _by_ops(model, inputs)
+        recorded.is_checked = np.array_equal(outputs, recorded.outputs, equal_nan=True)
+        if not (has_stopped or recorded.is_checked):
+            store.give_up()
         return outputs, None
-    recorded.is_checked = True
     return recorded.outputs.copy(), rows[0].tolist()

@@ -31,7 +31,7 @@ class ProgramStore:
     """
 
     def __init__(self, model: Module, weights: Weights) -> None:
-        self._model, self._weights = model, weights
+        self.model, self._weights = model, weights
         self.is_off = False
         self.forget()
 
@@ -45,7 +45,7 @@ class ProgramStore:
         self.is_off = True
         self.forget()
         warnings.warn(
-            f"{type(self._model).__name__} says `static = True`, but a replay of its step differs "
+            f"{type(self.model).__name__} says `static = True`, but a replay of its step differs "
             "from its own code. Perhaps it changes from step to step in Python. It runs eagerly.",
             KernelWarning,
             stacklevel=2,
@@ -54,7 +54,7 @@ class ProgramStore:
     def start(self, key: Any, step: int = 0) -> Recording:
         """Make a recording, for a key that has no program until it is given one."""
         kind: Any = np.ndarray | np.generic
-        own = [each for _, each in members(self._model, kind)]
+        own = [each for _, each in members(self.model, kind)]
         self.programs[key] = None
         flats = self._weights.params.flat, self._weights.statistics.flat
         return Recording(self._arena, step, [*flats, *own])
@@ -64,7 +64,7 @@ class ProgramStore:
         recording = current_recording()
         assert recording
         try:
-            outputs = self._model(sealed(inputs))
+            outputs = self.model(sealed(inputs))
         except Exception:  # It may write to its inputs. Any real error shows in the eager pass.
             return None
         recording.check(value_of(outputs))

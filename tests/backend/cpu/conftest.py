@@ -6,12 +6,16 @@ import pytest
 
 SCRIPT = """
 import resource, signal, sys
-from toolkit.backend.cpu import jit, scalar, thread_pool
+import numpy as np
+from toolkit.backend.cpu import jobs
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 if most := int(sys.argv[1]):
     resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
-twice = jit.load("@kernel\\ndef twice(x):\\n    return x + x\\n", "float32").twice
-print(*(twice(eval(x)) for x in sys.argv[2:]), "compiled" if twice.stats.cache_misses else "loaded")
+twice = jobs.generated("def twice(x, part, parts):\\n    x[0] += x[0]\\n", "twice", "float32")
+arrays = [np.array([eval(x)]) for x in sys.argv[2:]]
+for x in arrays:
+    twice(1, x)
+print(*(x[0] for x in arrays), "compiled" if "numba" in sys.modules else "loaded")
 """
 
 

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from toolkit.backend.cpu.scalar import exp, tanh
+from toolkit.backend.cpu.intrinsics.scalar import exp, tanh
 
 EPS, TINY, HUGE = (float(getattr(np.finfo(np.float32), name)) for name in ("eps", "tiny", "max"))
 # Every 1021st bit pattern, which visits each exponent with both signs.

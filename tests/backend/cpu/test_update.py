@@ -1,11 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from tests.backend.compiler.graphs import array, number
-from tests.optim.cases import interpreted
-from toolkit.backend.compiler.program import Program
+from tests.optim.cases import interpreted, passes_of
+from toolkit.backend.compiler.formulas import FORMULAS
 from toolkit.backend.compiler.symbols import on_count
-from toolkit.backend.threads import new_mailbox
+from toolkit.backend.cpu.update import NativeUpdate
 
 NAMES = ("params", "grads", "state")
 
@@ -43,18 +45,18 @@ def built(update, shape):
     buffers = {name: random.standard_normal(np.prod(shape) + 2) for name in NAMES}
     (p, g, m), n = (array(name, shape, 1) for name in NAMES), number()
     new = update(p, g, m, n)
-    return Program(buffers, {p: new[0], m: new[1]}, {n: new[2]}, new_mailbox(1)), buffers
+    return NativeUpdate(buffers, {p: new[0], m: new[1]}, {n: new[2]}), buffers
 
 
 def assert_runs_as_numpy(update, shape):
     program, buffers = built(update, shape)
     expected = {name: flat.copy() for name, flat in buffers.items()}
     p, g, m = (flat[1:-1].reshape(shape) for flat in expected.values())
-    ours = theirs = np.float64(1)
+    program.place([theirs := np.float64(1)])
     for _ in range(3):
-        (ours,) = program.run(ours)
+        program.run()
         p[...], m[...], theirs = update(p.copy(), g, m.copy(), theirs)
-    assert ours == pytest.approx(theirs, rel=1e-12)
+    assert program.fetch([]) == pytest.approx([theirs], rel=1e-12)
     for name in NAMES:
         np.testing.assert_allclose(buffers[name], expected[name], 1e-11, 1e-12)
 
@@ -72,27 +74,45 @@ def test_compiled_kernels_do_so_over_several_chunks():
 
 
 @pytest.mark.parametrize(("update", "passes"), [(momentum, 1), (normalised, 2), (centred, 3)])
-def test_the_source_runs_each_pass_once(update, passes):
+def test_an_update_runs_each_pass_once(update, passes):
     with interpreted():
-        assert built(update, (4,))[0].source.count("= pass") == passes
+        assert passes_of(built(update, (4,))[0]) == passes
 
 
 def test_a_number_that_is_needed_twice_is_computed_once():
     with interpreted():
         program, _ = built(lambda p, g, m, n: (p * 0.9**n, m * 0.9**n, n), (4,))
-    assert program.source.count("**") == 1
+    assert sum(key[0] == "power" for key in program._known) == 1
 
 
 def test_dividing_a_number_by_zero_gives_infinity_and_does_not_raise():
     n = number()
-    program = Program({"state": np.zeros(0)}, {}, {n: 1 / (n - 1)}, new_mailbox(1))
-    with np.errstate(divide="ignore"):
-        assert program.run(np.float64(1)) == [np.inf]
+    program = NativeUpdate({"state": np.zeros(0)}, {}, {n: 1 / (n - 1)})
+    program.place([1])
+    program.run()
+    assert program.fetch([]) == [np.inf]
 
 
 def test_subnormal_state_is_flushed_to_zero_and_parameters_are_not():
     with interpreted():
         program, buffers = built(lambda p, g, m, n: (p * 1e-310, m * 1e-310, n), (4,))
-    program.run(np.float64(0))
+    program.run()
     assert not buffers["state"][1:-1].any()
     assert buffers["params"][1:-1].all()
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_arithmetic_on_numbers_is_numpys(name):
+    function = getattr(np, name)
+    inputs = [number() for _ in range(getattr(function, "nin", 3))]
+    is_logical = name.startswith("bitwise") or name == "invert"
+
+    def apply(values):
+        return function(*(x > 0 if is_logical else x for x in values))
+
+    program = NativeUpdate({"state": np.zeros(0)}, {}, dict.fromkeys(inputs, apply(inputs)))
+    for values in itertools.product([-2.5, 0.0, 0.75, 3.0, np.inf, np.nan], repeat=len(inputs)):
+        program.place(values)
+        program.run()
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(program.fetch([])[0], float(apply(values)), 1e-15)
