@@ -15,16 +15,22 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import MAIN, OPTIMIZERS, WINDOWS
+from benchmarks.workloads import COMPILED, JAX, OPTIMIZERS, ROWS, SCANNED, TORCH
+from toolkit.backend.cpu.processor import processor
 
 CONTENDERS = {
     "toolkit": ["with_toolkit"],
-    "PyTorch": ["with_torch"],
-    "torch.compile": ["with_torch", "--compile"],
-    "JAX": ["with_jax"],
+    TORCH: ["with_torch"],
+    COMPILED: ["with_torch", "--compile"],
+    JAX: ["with_jax"],
+    SCANNED: ["with_jax", "--scan"],
 }
 # Each is tried in the first round, and the fastest is kept.
-VARIANTS = {"torch.compile": [[], ["--all"]], "JAX": [[], ["--sync"], ["--alone"]]}
+VARIANTS = {
+    COMPILED: [[], ["--all"]],
+    JAX: [[], ["--sync"], ["--alone"]],
+    SCANNED: [[], ["--alone"]],
+}
 # The toolkit has glibc keep freed memory, so the peers get that too.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 Results = dict[str, list[dict]]
@@ -38,16 +44,21 @@ def measure(contender: str, row: str, folder: str, variant: Sequence[str] = ()) 
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def contenders_for(row: str) -> list[str]:
+def variants_for(row: str) -> dict[str, list[list[str]]]:
+    """The contenders of a row, each with the flags of the forms that it is tried in."""
     if row in OPTIMIZERS:
-        return ["toolkit", *["PyTorch"] * (row == "adamw"), "JAX"]
-    return list(CONTENDERS) if row in MAIN else ["toolkit", "PyTorch"]
+        return {name: [[]] for name in ("toolkit", *[TORCH] * (row == "adamw"), JAX)}
+    found = {name: VARIANTS.get(name, [[]]) for name in ("toolkit", *ROWS[row].peers)}
+    for name in (JAX, SCANNED) if ROWS[row].dropout else ():
+        found[name] = [*found[name], *([*each, "--rbg"] for each in found[name])]
+    return found
 
 
 def compare(row: str, rounds: int) -> Results:
     """The toolkit goes first, and leaves the weights that all start from."""
-    results: Results = {name: [] for name in contenders_for(row)}
-    variants = {name: VARIANTS.get(name, [[]]) if row in MAIN else [[]] for name in results}
+    variants = variants_for(row)
+    results: Results = {name: [] for name in variants}
+    tolerance = 1e-2 if row in ROWS and ROWS[row].bfloat16 else 1e-3
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(rounds):
             for name, runs in results.items():
@@ -55,7 +66,7 @@ def compare(row: str, rounds: int) -> Results:
                 best, variant = min(tried, key=lambda each: each[0]["seconds"])
                 runs.append(best)
                 variants[name] = [variant]
-                if not np.allclose(best["check"], results["toolkit"][0]["check"], 1e-3, 0):
+                if not np.allclose(best["check"], results["toolkit"][0]["check"], tolerance, 0):
                     sys.exit(f"{row}: {name} does not compute the same thing: {results}")
     return results
 
@@ -71,7 +82,9 @@ def time_line(row: str, results: Results) -> str:
 
     ours, *peers = (median(runs, "seconds") for runs in results.values())
     cells = [cell(results[name]) if name in results else "" for name in CONTENDERS]
-    return f"| {row} | {' | '.join(cells)} | {min(peers) / ours:.2f}× |"
+    own = results["toolkit"]
+    outside = f"{median(own, 'outside'):.0%}" if "outside" in own[0] else ""
+    return f"| {row} | {' | '.join(cells)} | {min(peers) / ours:.2f}× | {outside} |"
 
 
 def detail_line(row: str, results: Results) -> str:
@@ -82,11 +95,8 @@ def detail_line(row: str, results: Results) -> str:
         else ""
         for name in CONTENDERS
     ]
-    rest = (
-        f"{1 - median(ours, 'products') / median(ours, 'seconds'):.0%}" if "late" in ours[0] else ""
-    )
-    late = f"{median(ours, 'late'):.2f}" if "late" in ours[0] else ""
-    return f"| {row} | {' | '.join(cells)} | {rest} | {late} |"
+    slowdown = f"{median(ours, 'late'):.2f}" if "late" in ours[0] else ""
+    return f"| {row} | {' | '.join(cells)} | {slowdown} |"
 
 
 def compiling(row: str) -> float:
@@ -95,7 +105,7 @@ def compiling(row: str) -> float:
         sys.executable,
         "-m",
         "toolkit",
-        f"experiment=bench/{row}",
+        *ROWS[row].overrides,
         "trainer.steps=1",
         "tracking.enabled=false",
     ]
@@ -115,7 +125,7 @@ def machine() -> str:
 
     info = Path("/proc/cpuinfo")
     lines = info.read_text("utf-8").splitlines() if info.exists() else []
-    processor = next((x.split(": ")[1] for x in lines if "model name" in x), platform.processor())
+    model = next((x.split(": ")[1] for x in lines if "model name" in x), platform.processor())
     blas = [
         f"{each['internal_api']} {each['version']} ({each.get('architecture')})"
         for each in threadpoolctl.threadpool_info()
@@ -124,15 +134,15 @@ def machine() -> str:
         f"{name} {importlib.metadata.version(name)}"
         for name in ("numpy", "numba", "torch", "jax", "optax")
     ]
-    return f"{usable_cores()} cores of {processor}; {', '.join(blas + versions)}"
+    return f"{usable_cores()} cores of {model}; {', '.join(blas + versions)}"
 
 
 def header(*last: str) -> str:
-    return f"| Row | {' | '.join([*CONTENDERS, *last])} |\n|{'---|' * (5 + len(last))}"
+    return f"| Row | {' | '.join([*CONTENDERS, *last])} |\n|{'---|' * (1 + len(CONTENDERS) + len(last))}"
 
 
 def main() -> None:
-    known = [*WINDOWS, *OPTIMIZERS]
+    known = [*ROWS, *OPTIMIZERS]
     parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3)
@@ -144,17 +154,16 @@ def main() -> None:
     said = ", ".join(f"{name} {each['rate']:.0f}" for name, each in rates.items())
     print(f"Matrix products, GFLOP/s: {said}, NumPy's BLAS {rates['toolkit']['blas']:.0f}\n")
     print(f"µs a step: median (lowest–highest) of {arguments.rounds} rounds\n")
-    print(header("Lead over the fastest peer"))
+    print(header("Lead over the fastest peer", "Time outside matrix products"))
     results = {}
-    for row in arguments.rows or known:
+    # Without instructions for bfloat16, every contender would only show how it imitates them.
+    usual = [x for x in known if processor().multiplies_bfloat16 or "bfloat16" not in x]
+    for row in arguments.rows or usual:
         results[row] = compare(row, arguments.rounds)
         print(time_line(row, results[row]), flush=True)
-    print(
-        "\nThe first step and the peak "
-        f"memory\n\n{header('Ours that is not products', 'Late over early steps')}"
-    )
-    print(*(detail_line(row, each) for row, each in results.items() if row in WINDOWS), sep="\n")
-    trained = [row for row in results if row in WINDOWS and row != "evaluation"]
+    print(f"\nThe first step and the peak memory\n\n{header('Slowdown over the run')}")
+    print(*(detail_line(row, each) for row, each in results.items() if row in ROWS), sep="\n")
+    trained = [row for row in results if row in ROWS and row == ROWS[row].model]
     print(
         "\nCompiling, once on a machine:",
         ", ".join(f"{row} {compiling(row):.1f} s" for row in trained),

@@ -1,4 +1,4 @@
-"""A sweep and a single run beside Lightning + Hydra + MLflow, and the cost of a long sweep.
+"""A sweep and a single run beside Lightning + Hydra + MLflow and JAX, and a long sweep's cost.
 
 Each is timed from the command until it exits, with all in a SQLite store that exists already.
 """
@@ -23,6 +23,8 @@ GLUED = [
     str(Path(__file__).parent / "glued" / "train.py"),
     "uri=sqlite:///outputs/mlflow.db",
 ]
+VMAPPED = [sys.executable, str(Path(__file__).with_name("vmapped_sweep.py"))]
+UNTRACKED = ("untracked", "JAX", "JAX, compiling")
 TOOLKIT = [sys.executable, "-m", "toolkit"]
 GRID, RATES = ["-m", "optimizer=sgd,adamw", "seed=0,1,2"], "lr=1e-3,3e-3,1e-2,3e-2"
 CONTENDERS = {
@@ -30,6 +32,9 @@ CONTENDERS = {
         "toolkit": [*TOOLKIT, *GRID, f"optimizer.{RATES}"],
         "serial": [*GLUED[:2], *GRID, RATES, GLUED[2]],
         "joblib": [*GLUED[:2], *GRID, RATES, GLUED[2], "hydra/launcher=joblib"],
+        "untracked": [*TOOLKIT, *GRID, f"optimizer.{RATES}", "tracking.enabled=false"],
+        "JAX": VMAPPED,
+        "JAX, compiling": VMAPPED,
     },
     "single run": {"toolkit": TOOLKIT, "serial": GLUED},
 }
@@ -55,19 +60,27 @@ def timed(command: list[str], folder: Path, runs: int) -> float:
 
 def beside_the_peer(folder: Path, rounds: int) -> None:
     # This makes the store, compiles the kernels and fills the page cache, for both.
-    for command in ([*TOOLKIT, *GRID, "trainer.epochs=1"], GLUED):
+    for command in ([*TOOLKIT, *GRID, "trainer.epochs=1"], GLUED, VMAPPED):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
     for row, commands in CONTENDERS.items():
         times: dict[str, list[float]] = {name: [] for name in commands}
         for _ in range(rounds):
             for name, command in commands.items():
-                times[name].append(timed(command, folder, 24 if row == "sweep" else 1))
+                if name == "JAX, compiling":
+                    shutil.rmtree(folder / "jax-cache")
+                runs = 0 if name in UNTRACKED else 24 if row == "sweep" else 1
+                times[name].append(timed(command, folder, runs))
         medians = {name: statistics.median(each) for name, each in times.items()}
         cells = ", ".join(
             f"{name} {medians[name]:.1f} s ({min(x):.1f}–{max(x):.1f})" for name, x in times.items()
         )
-        ours = medians.pop("toolkit")
-        print(f"{row}: {cells}; {min(medians.values()) / ours:.1f}×", flush=True)
+        glued = min(x for name, x in medians.items() if name in ("serial", "joblib"))
+        print(
+            f"{row}: {cells}\n  lead over Lightning: {glued / medians['toolkit']:.1f}×", flush=True
+        )
+        for name in UNTRACKED[1:] if row == "sweep" else ():
+            leads = (medians[name] / medians[ours] for ours in ("toolkit", "untracked"))
+            print("  lead over {}: {:.1f}×, untracked {:.1f}×".format(name, *leads))
 
 
 def long_sweep(folder: Path, trials: int) -> None:

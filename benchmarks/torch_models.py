@@ -17,14 +17,15 @@ def _layers(p: dict, prefix: str) -> list[tuple]:
     return [(p[f"{prefix}.{k}.weight"], p[f"{prefix}.{k}.bias"]) for k in range(count)]
 
 
-def mlp_logits(p, x):
+def mlp_logits(p, x, dropout=0.0):
     for weight, bias in _layers(p, "hidden"):
         x = f.linear(x, weight, bias).relu_()
+        x = f.dropout(x, dropout) if dropout else x
     return f.linear(x, p["output.weight"], p["output.bias"])
 
 
-def mlp(p, x, labels):
-    return f.cross_entropy(mlp_logits(p, x), labels)
+def mlp(p, x, labels, dropout=0.0):
+    return f.cross_entropy(mlp_logits(p, x, dropout), labels)
 
 
 def cnn_logits(p, x):
@@ -143,4 +144,5 @@ LOSSES = {
     "lstm": lstm,
     "long_lm": lm,
     "ctc": ctc,
+    "tabm": tabm,
 }

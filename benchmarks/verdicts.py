@@ -65,6 +65,9 @@ class SimulatedRuns:
             self.runs[key] = self._validated(job) if job.stage == "tune" else self._tested(job)
         return self.runs[key]
 
+    def start(self, jobs):
+        pass
+
     def tune(self, jobs):
         return [self._result(job) for job in jobs]
 

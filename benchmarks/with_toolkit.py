@@ -1,8 +1,10 @@
 """The toolkit's turn. Training rows run the real command, with its journal and MLflow."""
 
+import copy
 import itertools
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,39 +15,61 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WINDOWS
+from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, ROWS, Row
 from toolkit import optim
-from toolkit.autodiff import Tape, Tensor
 from toolkit.backend import Backend, FlatBuffer
-from toolkit.backend.products import product
+from toolkit.backend.cpu.jobs import generated
+from toolkit.backend.cpu.replay import Replay
+from toolkit.backend.products import product, product_entries
+from toolkit.backend.recording import IF_FINITE
 from toolkit.backend.threads import usable_cores
-from toolkit.build.dry_run import multiply_adds
 from toolkit.build.trainer import build
 from toolkit.config.overrides import parse
 from toolkit.optim.in_place import Optimizer
 from toolkit.runner.resolve import Resolver
 
 
-def shared_trainer(row: str, folder: Path):
-    """Leaves data, first weights and first batches for the peers."""
+def trainer_for(lines: list[str]):
     resolver = Resolver()
-    spec = resolver.resolve([parse(f"experiment=bench/{row}")])
-    trainer = build(spec, resolver.inputs.load(spec))
+    spec = resolver.resolve([*map(parse, lines)])
+    return build(spec, resolver.inputs.load(spec))
+
+
+def shared_trainer(row: Row, folder: Path):
+    """Leaves data, first weights and first batches for the peers."""
+    trainer = trainer_for(row.overrides)
     np.savez(folder / "weights.npz", **trainer.learner.model.parameters())
     rows, train = [trainer.batches.rows(step) for step in range(CHECK_STEPS)], trainer.data.train
-    np.savez(folder / "data.npz", inputs=train.inputs, targets=train.targets, rows=rows)
+    fixed = trainer.learner.weights.statistics.views
+    np.savez(folder / "data.npz", inputs=train.inputs, targets=train.targets, rows=rows, **fixed)
     return trainer
 
 
-def product_seconds(trainer) -> float:
-    """What a step's matrix products would take at our best rate, on its threads."""
-    with Tape() as tape:
-        trainer.learner.model(trainer.batches.at(0)[0])
-    # Forward, and back once for each operand that has a gradient.
-    work = sum(
-        multiply_adds(each) * (2 + isinstance(each.args[0], Tensor)) for each in tape.records
-    )
-    return 2e-9 * work / rate(trainer.learner.backend)
+def share_outside_products(trainer, window: int) -> float:
+    """Time a step's program in turns with a copy whose matrix products return at once."""
+    learner, dtype = trainer.learner, trainer.learner.backend.dtype
+    with learner.backend.active():
+        for step in range(2):
+            learner.advance(trainer.batches, step)
+        (program,) = learner.programs.programs.values()
+        recording, weights = copy.copy(program.steps.recording), learner.weights.params.flat
+        words, place = np.frombuffer(bytearray(recording.code), np.int64), 0
+        empty = generated("def nothing(part, parts): pass", "nothing", "float32").entry()
+        products = [*product_entries(dtype), *product_entries(dtype, by_table=True)]
+        words[np.isin(words, products)] = empty
+        while place < len(words):  # What it computes now is nonsense, and must not stop it.
+            if words[place + 1] == IF_FINITE:
+                words[place + 1 : place + 3] = empty, 1
+            place += words[place]
+        recording.code, times = words.tobytes(), ([], [])
+        replays = program.steps, Replay(recording, program.results)
+        state, start = copy.deepcopy(learner.rule.optimizer.state), weights.copy()
+        for _ in range(30):
+            weights[...], learner.rule.optimizer.state = start, state
+            for replay, own in zip(replays, times, strict=True):
+                began, made = time.perf_counter(), len(replay.run(0, window)[0])
+                own.append((time.perf_counter() - began) / made)
+    return statistics.median(times[1]) / statistics.median(times[0])
 
 
 def rate(backend: Backend) -> float:
@@ -54,17 +78,19 @@ def rate(backend: Backend) -> float:
         return workloads.product_rate(lambda: product(a, b, c))
 
 
-def train(row: str, folder: Path) -> None:
+def train(row: Row, folder: Path) -> None:
     start = time.perf_counter()
     trainer, steps = shared_trainer(row, folder), itertools.count()
     with trainer.learner.backend.active():
         ready = time.perf_counter() - start
         measured = workloads.first_steps(
-            lambda: trainer.learner.update(*trainer.batches.at(k := next(steps)), k).value
+            lambda: trainer.learner.advance(trainer.batches, next(steps))[0].value
         )
-    measured |= {"first": ready + measured["first"], "products": product_seconds(trainer)}
-    run, window, peak = Path(tempfile.mkdtemp(dir=folder)), WINDOWS[row], 0
-    command = [sys.executable, "-m", "toolkit", f"experiment=bench/{row}", f"hydra.run.dir={run}"]
+    lines = row.overrides + [f"model.dropout={row.dropout}"] * bool(row.dropout)
+    outside = share_outside_products(trainer_for(lines), row.window)
+    measured |= {"first": ready + measured["first"], "outside": outside}
+    run, window, peak = Path(tempfile.mkdtemp(dir=folder)), row.window, 0
+    command = [sys.executable, "-m", "toolkit", *lines, f"hydra.run.dir={run}"]
     with subprocess.Popen(
         [*command, f"trainer.log_every={window}"], cwd=folder, stdout=subprocess.DEVNULL
     ) as process:
@@ -89,7 +115,7 @@ def train(row: str, folder: Path) -> None:
 
 
 def evaluate(folder: Path) -> None:
-    trainer = shared_trainer("cnn", folder)
+    trainer = shared_trainer(ROWS["evaluation"], folder)
     split = trainer.data.train[: workloads.EVALUATED]
     assert trainer.learner.eval_batch_size == workloads.EVALUATION_BATCH
 
@@ -124,7 +150,7 @@ match sys.argv[1:]:
         workloads.report(rate=rate(Backend(threads=usable_cores())), blas=rate(blas))
     case ["evaluation", folder]:
         evaluate(Path(folder))
-    case [row, folder] if row in WINDOWS:
-        train(row, Path(folder))
+    case [row, folder] if row in ROWS:
+        train(ROWS[row], Path(folder))
     case [row, _]:
         update(row)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks import torch_models, workloads
-from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, WEIGHT_DECAY, WINDOWS
+from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, ROWS, WEIGHT_DECAY, Row
 
 torch.set_flush_denormal(True)
 _WORTH_TRYING_ALONE = 0.01
@@ -32,35 +32,68 @@ def problem(folder: Path) -> tuple[dict, torch.Tensor, torch.Tensor, np.ndarray]
     return params, torch.from_numpy(data["inputs"]), torch.from_numpy(data["targets"]), data["rows"]
 
 
-def train(row: str, folder: Path, compiled: bool) -> None:
+def optimizers_for(row: Row, params: dict, fused: bool) -> list[torch.optim.Optimizer]:
+    hidden = {k: x for k, x in params.items() if row.muon and x.ndim > 1 and "hidden" in k}
+    rest = {name: x for name, x in params.items() if name not in hidden}
+    decayed = {k for k, x in rest.items() if x.ndim > 1 and not k.startswith("embedding.")}
+    groups = [
+        {"params": [x for k, x in rest.items() if k in decayed], "weight_decay": WEIGHT_DECAY},
+        {"params": [x for k, x in rest.items() if k not in decayed], "weight_decay": 0},
+    ]
+    muon = [torch.optim.Muon(hidden.values(), RATE, WEIGHT_DECAY)] if hidden else []
+    return [torch.optim.AdamW(groups, RATE, fused=fused or None), *muon]
+
+
+def loss_for(row: Row, folder: Path, dropout: float) -> Callable[..., torch.Tensor]:
+    data, given = np.load(folder / "data.npz"), {"dropout": dropout} if dropout else {}
+    if row.model == "tabm":
+        edges = torch.tensor(data["embedding.edges"])
+        given = {"edges": edges, "widths": edges.diff().where(edges.diff() > 0, 1)}
+    if row.model == "resnet":
+        names = [x.removesuffix(".norm.running_mean") for x in data if x.endswith("running_mean")]
+        running = {
+            x: [torch.tensor(data[f"{x}.norm.running_{k}"]) for k in ("mean", "var")] for x in names
+        }
+        given = {"running": lambda name, _: running[name]}
+
+    def loss_of(*batch) -> torch.Tensor:
+        return torch_models.LOSSES[row.model](*batch, **given)
+
+    return torch.autocast("cpu", torch.bfloat16)(loss_of) if row.bfloat16 else loss_of
+
+
+def stepper(row: Row, folder: Path, dropout: float) -> Callable[[], torch.Tensor]:
     params, inputs, targets, first_rows = problem(folder)
     batches, tensors = workloads.batch_rows(first_rows, len(inputs)), list(params.values())
-    groups = [
-        {"params": [x for x in tensors if x.ndim > 1], "weight_decay": WEIGHT_DECAY},
-        {"params": [x for x in tensors if x.ndim == 1], "weight_decay": 0},
-    ]
-    optimizer = torch.optim.AdamW(groups, RATE, fused=True)
-    loss_of = (
-        torch.compile(torch_models.LOSSES[row], fullgraph=True)
-        if compiled
-        else torch_models.LOSSES[row]
+    optimizers, loss_of = (
+        optimizers_for(row, params, "--all" not in sys.argv),
+        loss_for(row, folder, dropout),
     )
 
     def update() -> None:
         torch.nn.utils.clip_grad_norm_(tensors, MAX_NORM, foreach=True)
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
 
     def step() -> torch.Tensor:
         rows = torch.from_numpy(next(batches))
         loss = loss_of(params, inputs.index_select(0, rows), targets.index_select(0, rows))
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         loss.backward()
         update()
         return loss.detach()
 
-    if "--all" in sys.argv:
-        optimizer, update = torch.optim.AdamW(groups, RATE), torch.compile(update)
-    workloads.report(**workloads.first_steps(step), seconds=fastest(step, WINDOWS[row]))
+    loss_of = torch.compile(loss_of, fullgraph=True) if "--compile" in sys.argv else loss_of
+    update = torch.compile(update) if "--all" in sys.argv else update
+    return step
+
+
+def train(row: Row, folder: Path) -> None:
+    measured = workloads.first_steps(step := stepper(row, folder, 0))
+    if row.dropout:
+        (step := stepper(row, folder, row.dropout))()
+    workloads.report(**measured, seconds=fastest(step, row.window))
 
 
 @torch.inference_mode()
@@ -101,7 +134,7 @@ match sys.argv[1:]:
         workloads.report(rate=workloads.product_rate(lambda: torch.mm(a, b, out=c)))
     case ["evaluation", folder]:
         evaluate(Path(folder))
-    case [row, folder, *flags] if row in WINDOWS:
-        train(row, Path(folder), bool(flags))
+    case [row, folder, *_] if row in ROWS:
+        train(ROWS[row], Path(folder))
     case _:
         update()

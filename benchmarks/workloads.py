@@ -5,23 +5,60 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-MAIN = {"tiny": 200, "mlp": 50, "cnn": 10, "lm": 5}
-OTHERS = {"resnet": 3, "lstm": 10, "long_lm": 2, "ctc": 20, "evaluation": 1}
-WINDOWS = MAIN | OTHERS
-"""A whole step of `experiment=bench/<name>`, with the steps that are timed together.
+TORCH, COMPILED, JAX, SCANNED = ALL = ("PyTorch", "torch.compile", "JAX", "JAX, scan")
 
-`evaluation` is a pass of the cnn over `EVALUATED` examples, with their loss and accuracy.
-"""
+
+class Row(NamedTuple):
+    """A whole step of `experiment=bench/<model>`. `window` steps are timed together."""
+
+    model: str
+    window: int
+    peers: tuple[str, ...] = ALL
+    dropout: float = 0.0
+    bfloat16: bool = False
+    muon: bool = False
+
+    @property
+    def overrides(self) -> list[str]:
+        """The toolkit's settings, apart from dropout. Muon's steps are longer, so it takes fewer."""
+        lines = [f"experiment=bench/{self.model}", *["backend.matmul=bfloat16"] * self.bfloat16]
+        muon = ["optimizer=muon", f"optimizer.lr={RATE}", f"optimizer.clip_norm={MAX_NORM}"]
+        return lines + [*muon, f"trainer.steps={100 * self.window}"] * self.muon
+
+
+ROWS = {
+    "tiny": Row("tiny", 200),
+    "tiny_dropout": Row("tiny", 200, dropout=0.1),
+    "mlp": Row("mlp", 50),
+    "cnn": Row("cnn", 10),
+    "lm": Row("lm", 5),
+    "resnet": Row("resnet", 3, (TORCH, COMPILED)),
+    "lstm": Row("lstm", 10, (TORCH, JAX)),
+    "ctc": Row("ctc", 20, (TORCH,)),
+    "tabm": Row("tabm", 10, (TORCH, COMPILED, JAX)),
+    "long_lm": Row("long_lm", 2, (TORCH,)),
+    "evaluation": Row("cnn", 1, (TORCH,)),
+    "tiny_muon": Row("tiny", 100, (JAX, SCANNED), muon=True),
+    "mlp_muon": Row("mlp", 5, (JAX, SCANNED), muon=True),
+    "mlp_bfloat16": Row("mlp", 50, bfloat16=True),
+    "lm_bfloat16": Row("lm", 5, bfloat16=True),
+    "tiny_muon_bfloat16": Row("tiny", 100, (TORCH,), bfloat16=True, muon=True),
+    "mlp_muon_bfloat16": Row("mlp", 5, (TORCH,), bfloat16=True, muon=True),
+}
+"""`evaluation` is a pass over `EVALUATED` examples, with their loss and accuracy."""
 
 OPTIMIZERS = ("adamw", "lamb", "adabelief", "radam", "yogi", "lion")
 """The update alone, on 10 million parameters. AdamW follows clipping by the global norm."""
 
 RATE, WEIGHT_DECAY, MAX_NORM = 1e-3, 0.01, 1.0
 CHECK_STEPS = 10
-"""Contenders must agree on the loss, or on how far the weights moved, after this many steps."""
+"""Contenders must agree on the loss, or on how far the weights moved, after this many steps.
+
+Their dropout masks differ, so that check is made without dropout."""
 
 EVALUATED, EVALUATION_BATCH = 2048, 256
 PRODUCT_SIDE = 1024

@@ -52,7 +52,7 @@ def calls_of_python(store):
     steps = [each for key, each in store.programs.items() if key[0] == "step"]
     assert steps
     assert not any(each and each.gradient for each in steps)
-    return {each and len(each.steps._recording.functions) for each in steps}
+    return {each and len(each.steps.recording.functions) for each in steps}
 
 
 def assert_same_bits(resolve, line, python=0):
@@ -89,7 +89,7 @@ def test_a_built_in_model_is_replayed_without_python_to_the_bits_of_the_eager_ru
     passes = [each for key, each in store.programs.items() if key[0] == "validation"]
     assert result.status == "finished"
     assert any(each.is_checked for each in passes)
-    assert not any(each.replay._recording.functions for each in passes)
+    assert not any(each.replay.recording.functions for each in passes)
 
 
 @pytest.mark.parametrize(

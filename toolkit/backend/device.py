@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -77,10 +78,8 @@ class Backend:
                 stack.enter_context(thread_pool.subnormals_flushed())
                 stack.enter_context(thread_pool.running(self.mailbox))
             with suppress(ImportError):  # The GPU tests do without it.
-                from threadpoolctl import threadpool_limits
-
                 threads = 1 if self.owns_products else self.threads
-                stack.enter_context(threadpool_limits(threads, "blas"))
+                stack.enter_context(_blas_libraries(len(sys.modules)).limit(limits=threads))
             # Overflow is reported once, as divergence, and not by a warning from each op.
             stack.enter_context(np.errstate(all="ignore"))
             stack.callback(_ACTIVE.reset, _ACTIVE.set(self))
@@ -90,6 +89,14 @@ class Backend:
 
 _ACTIVE: ContextVar[Backend | None] = ContextVar("backend", default=None)
 active_backend = _ACTIVE.get
+
+
+@functools.lru_cache(maxsize=1)
+def _blas_libraries(modules: int) -> Any:
+    """Find the BLAS libraries. That is slow, and only another module can have loaded another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _keep_freed_memory() -> None:

@@ -65,6 +65,7 @@ class Optimizer:
         first = first_state(transform, params.views)
         fields = trees.flatten(first, SEPARATOR)
         self._structure = trees.unflatten(first, dict.fromkeys(fields), SEPARATOR)
+        self._paths = list(fields)
         self._kinds = {path: type(x) for path, x in fields.items() if isinstance(x, int | float)}
         shapes = {path: x.shape for path, x in fields.items() if path not in self._kinds}
         self._arrays = FlatBuffer(shapes, params.flat.dtype, backend.xp)
@@ -87,8 +88,7 @@ class Optimizer:
     @property
     def state(self) -> State:
         """The transform's state. Its arrays are views, which the next step overwrites."""
-        numbers = dict(zip(self._kinds, self._read_numbers(), strict=True))
-        state: State = trees.unflatten(self._structure, numbers | self._arrays.views, SEPARATOR)
+        state: State = trees.unflatten(self._structure, self.fields(), SEPARATOR)
         return state
 
     @state.setter
@@ -103,6 +103,11 @@ class Optimizer:
         ]
         if self.program:
             self.program.place(self._numbers)
+
+    def fields(self) -> dict[str, Any]:
+        """The leaves of `state`, by their paths."""
+        found = dict(zip(self._kinds, self._read_numbers(), strict=True)) | self._arrays.views
+        return {path: found[path] for path in self._paths}
 
     @property
     def is_replayable(self) -> bool:

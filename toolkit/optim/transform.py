@@ -162,6 +162,14 @@ class Transform(ABC):
         reports = [part.report(state[key]) for key, part in self.parts.items()]
         return {name: value for each in reports for name, value in each.items()}
 
+    @property
+    def averages(self) -> bool:
+        """Whether `averaged` can give anything but the parameters themselves."""
+        kind = type(self)
+        is_own = kind.averaged is not Transform.averaged and not self.parts
+        is_users = not kind.__module__.startswith("toolkit.")
+        return is_own or is_users or any(part.averages for part in self.parts.values())
+
     def averaged(self, state: State, params: Params) -> Leaves:
         for key, part in self.parts.items():
             params = params._replace(leaves=part.averaged(state[key], params))

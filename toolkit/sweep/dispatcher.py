@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -36,6 +37,18 @@ class Executor(Protocol):
     def run(self, trials: Iterable[Trial], wanted: Callable[[], bool]) -> Iterator[Progress]: ...
 
     def close(self) -> None: ...
+
+
+class _TrialQueue(Iterator[Trial]):
+    """The trials that wait for a worker. It may give more after it has once been empty."""
+
+    def __init__(self) -> None:
+        self.trials: deque[Trial] = deque()
+
+    def __next__(self) -> Trial:
+        if not self.trials:
+            raise StopIteration
+        return self.trials.popleft()
 
 
 class CutShortError(Exception):
@@ -86,6 +99,10 @@ class Dispatcher(OpenSweep):
         super().__post_init__()
         self.stop = StopRequest()
         self._failed = self._warm = False
+        self._queue, self._events = _TrialQueue(), iter(list[Progress]())
+        self._results: dict[int, Result] = {}
+        self._unsent: set[int] = set()
+        self._live_at: dict[int, float] = {}
 
     def add(self, trials: Sequence[Trial]) -> list[Trial]:
         """Store further trials, and return them with their numbers."""
@@ -102,33 +119,58 @@ class Dispatcher(OpenSweep):
 
     def run(self, trials: Sequence[Trial], retry: bool = True) -> list[Result]:
         """Run trials, and return their results. Failed ones run again only with `retry`."""
-        results = {trial.number: result_of(self.folder, trial) for trial in trials}
-        over = ENDED if retry else (*ENDED, "failed")
+        self.submit(trials, retry)
+        return self.wait_for(trials)
+
+    def submit(self, trials: Sequence[Trial], retry: bool = True) -> None:
+        """Queue trials behind the others. Workers take them while anything is waited for."""
+        pending = []
         for trial in trials:
-            if results[trial.number].status in over:
-                self.observer.trial_ended(trial, results[trial.number], earlier=True)
+            result = result_of(self.folder, trial)
+            if result.status in (ENDED if retry else (*ENDED, "failed")):
+                self._results[trial.number] = result
+                self.observer.trial_ended(trial, result, earlier=True)
                 self.upload(trial)
-        pending = [trial for trial in trials if results[trial.number].status not in over]
-        self._warm_up(pending)
-        unsent = {trial.number for trial in pending if results[trial.number].status == "pending"}
-        live_at: dict[int, float] = {}
-        delay = _LIVE_AFTER_SECONDS if self.executor.forks else 0.0
-        for trial, share in self.executor.run(pending, self._is_wanted):
-            now = time.monotonic()
-            if share is None:
-                result = results[trial.number] = result_of(self.folder, trial)
-                self._failed |= result.status == "failed"
-                self.observer.trial_ended(trial, result, earlier=False)
             else:
-                self.observer.trial_progressed(trial, share)
-                if now < live_at.setdefault(trial.number, now + delay):
-                    continue
-                live_at[trial.number] = float("inf")
-            self.upload(trial, new=trial.number in unsent)
-            unsent.discard(trial.number)
-        if not self._is_wanted():
-            raise CutShortError
-        return list(results.values())
+                self._results.pop(trial.number, None)
+                self._unsent |= {trial.number} if result.status == "pending" else set()
+                pending.append(trial)
+        self._warm_up(pending)
+        self._queue.trials += pending
+
+    def wait_for(self, trials: Sequence[Trial]) -> list[Result]:
+        """Give the results of trials that have been submitted, as soon as they have ended."""
+        waited = {trial.number for trial in trials} - self._results.keys()
+        while waited or not self._is_wanted():
+            if event := next(self._events, None):
+                self._hear(*event)
+                waited -= {event[0].number} if event[1] is None else set()
+            elif not self._is_wanted():
+                raise CutShortError
+            elif self._queue.trials:
+                self._events = self.executor.run(self._queue, self._is_wanted)
+            else:
+                break
+        return [self._results.get(x.number) or result_of(self.folder, x) for x in trials]
+
+    def finish(self) -> None:
+        """Let the executor come to its end, once all that was submitted has been waited for."""
+        for event in self._events:
+            self._hear(*event)
+
+    def _hear(self, trial: Trial, share: float | None) -> None:
+        if share is None:
+            result = self._results[trial.number] = result_of(self.folder, trial)
+            self._failed |= result.status == "failed"
+            self.observer.trial_ended(trial, result, earlier=False)
+        else:
+            self.observer.trial_progressed(trial, share)
+            now, delay = time.monotonic(), _LIVE_AFTER_SECONDS if self.executor.forks else 0.0
+            if now < self._live_at.setdefault(trial.number, now + delay):
+                return
+            self._live_at[trial.number] = float("inf")
+        self.upload(trial, new=trial.number in self._unsent)
+        self._unsent.discard(trial.number)
 
     def upload(self, trial: Trial, new: bool = False) -> None:
         if self.how.store and (folder := self.folder.run_of(trial)).exists():

@@ -44,6 +44,7 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
     """Run the sweep in its held folder. The status is `failed` if any trial failed."""
     record = folder.read(SweepRecord)
     context = replace(context_of(folder, how.trusted), callbacks=how.callbacks)
+    context = replace(context, is_validated=how.new and how.launcher.is_basic)
     begin(folder, how, uploader)
     executor = _executor(context, record, how)
     dispatcher = Dispatcher(context, how, executor, observer, uploader)
@@ -52,6 +53,7 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
         try:
             with contextlib.closing(executor), contextlib.suppress(CutShortError):
                 _DRIVERS[record.kind](dispatcher)
+                dispatcher.finish()
         except BaseException:
             folder.write(SweepState(status="failed", ended=time.time()))
             raise

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from toolkit.backend import Array
 from toolkit.storage.sweep_records import Estimate
@@ -22,13 +22,13 @@ def mean_and_interval(values: Sequence[float], confidence: float = 0.95) -> Esti
 
 def t_quantile(alpha: float, count: int) -> float:
     """Student's two-sided critical value, for a mean of `count` values."""
-    return float(special.stdtrit(count - 1, 1 - alpha / 2))
+    return float(scipy.special.stdtrit(count - 1, 1 - alpha / 2))
 
 
 def share_of_wins(a: Array, b: Array, alpha: float) -> tuple[float, float, float]:
     """The share of paired runs that the first wins, with a tie as half, and Wilson's interval."""
     won, count = np.count_nonzero(a > b) + np.count_nonzero(a == b) / 2, len(a)
-    z = float(special.ndtri(1 - alpha / 2))
+    z = float(scipy.special.ndtri(1 - alpha / 2))
 
     def end(wins: int, side: int) -> float:
         reach = z * math.sqrt(z**2 / 4 + wins * (count - wins) / count)

@@ -77,7 +77,9 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
     known = {now.identity: trial for now, trial in zip(again, dispatcher.trials, strict=True)}
     curves: list[list[float]] = []
     results: dict[int, Result] = {}
-    later = range(record.asked, study.trials, record.wave)
+    # Where no trial follows from the results of others, none waits for them.
+    is_known = study.sampler == "quasi_random" and not study.prune
+    later = range(record.asked, study.trials, study.trials if is_known else record.wave)
     for start, stop in itertools.pairwise([0, *later, study.trials]):
         with search.later_trials(dispatcher) as maker:
             wave = [maker.at("tune", x, record.repeats) for x in sampler.ask(start, stop)]

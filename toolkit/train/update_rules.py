@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from toolkit.backend import Array, FlatBuffer, to_host, trees
+from toolkit.backend import Array, FlatBuffer, to_host
 from toolkit.optim.in_place import Batch, Optimizer
 from toolkit.optim.line_searches import line_search, wolfe_search
 from toolkit.optim.state import matched_state
@@ -45,13 +45,15 @@ class UpdateRule:
     def averaged(self) -> dict[str, Array]:
         """The weights to evaluate with. It is empty if those are the trained weights themselves."""
         optimizer, views = self.optimizer, self.optimizer.params.views
+        if not optimizer.transform.averages:
+            return {}
         offered: dict[str, Array] = optimizer.transform.eval_params(optimizer.state, views)
         return {} if all(offered[name] is view for name, view in views.items()) else offered
 
     def state_dict(self) -> dict[str, Any]:
         """The rule's part of a checkpoint: NumPy arrays, which may be views, and JSON values."""
-        fields = trees.flatten({"optimizer": self.optimizer.state}, SEPARATOR)
-        return {path: to_host(value) for path, value in fields.items()}
+        fields = self.optimizer.fields()
+        return {f"optimizer{SEPARATOR}{path}": to_host(value) for path, value in fields.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`. Keys that are not the rule's are ignored."""

@@ -18,7 +18,7 @@ class Replay:
     """
 
     def __init__(self, recording: Recording, results: Array) -> None:
-        self._recording, self._most = recording, MOST_STEPS
+        self.recording, self._most = recording, MOST_STEPS
         self._preparations = list(recording.preparations)
         self._kept, self._state = np.zeros((MOST_STEPS, len(results))), np.zeros(6, np.int64)
         code = np.frombuffer(bytes(recording.code), np.int64)
@@ -32,7 +32,7 @@ class Replay:
 
         Gives a row of results for each whole step, and whether one more was stopped halfway.
         """
-        recording, state = self._recording, self._state
+        recording, state = self.recording, self._state
         steps = range(first, first + min(most, self._most))
         for prepare in self._preparations:
             steps = prepare(steps)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 from toolkit.backend import Array
 from toolkit.sweep.compare.metrics import usual_margin
@@ -70,7 +70,7 @@ class Evidence:
         a, b = self.diverged[name], self.diverged[other]
         common = tuple(map(slice, np.minimum(a.shape, b.shape)))
         worse, better = (a[common] & ~b[common]).sum(), (b[common] & ~a[common]).sum()
-        return float(special.bdtr(better, worse + better, 0.5))
+        return float(scipy.special.bdtr(better, worse + better, 0.5))
 
 
 @dataclass

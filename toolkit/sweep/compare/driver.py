@@ -51,9 +51,24 @@ class StoredJobs:
         self._zero = time.monotonic() - self.state.seconds
         self._trials = {_key_of(trial): trial for trial in dispatcher.trials}
         self._results: dict[int, Result] = {}
+        self._started: set[int] = set()
         self._seconds: dict[str, list[float]] = {}
         self._paces: list[float] = []
         self._is_checked = dispatcher.how.new
+
+    def start(self, jobs: Sequence[Job]) -> None:
+        self._add([job for job in jobs if not self.has(job)])
+        own = distinct(self._trials[key] for job in jobs for key in self._keys(job))
+        if not (due := [trial for trial in own if trial.number not in self._started]):
+            return
+        self._started.update(trial.number for trial in due)
+        self.save()
+        # What later trials were chosen by must stay as it was.
+        later = self._dispatcher.trials[max(trial.number for trial in due) + 1 :]
+        has_followers = bool({x.split for x in later} & {x.split for x in due})
+        # The longest go first, so that the workers end together.
+        due.sort(key=lambda x: -statistics.fmean(self._seconds.get(x.candidate, [math.inf])))
+        self._dispatcher.submit(due, retry=due[0].stage == "confirm" or not has_followers)
 
     def tune(self, jobs: Sequence[Job]) -> list[Rank]:
         return [self._rank(trials) for trials in self._run(jobs)]
@@ -117,19 +132,11 @@ class StoredJobs:
 
     def _run(self, jobs: Sequence[Job]) -> list[list[Trial]]:
         """The trials of each job, once they have ended."""
-        started, dispatcher = time.monotonic(), self._dispatcher
-        self._add([job for job in jobs if not self.has(job)])
+        started, now, worked = time.monotonic(), time.time(), 0.0
+        self.start(jobs)
         found = [[self._trials[key] for key in self._keys(job)] for job in jobs]
         due = distinct(x for trials in found for x in trials if x.number not in self._results)
-        if not due:
-            return found
-        self.save()
-        # What later trials were chosen by must stay as it was.
-        retry = due[0].stage == "confirm" or dispatcher.trials[-1] in due
-        # The longest go first, so that the workers end together.
-        due.sort(key=lambda x: -statistics.fmean(self._seconds.get(x.candidate, [math.inf])))
-        now, worked = time.time(), 0.0
-        for trial, result in zip(due, dispatcher.run(due, retry), strict=True):
+        for trial, result in zip(due, self._dispatcher.wait_for(due), strict=True):
             self._results[trial.number] = result
             if (seconds := _duration(result)) is not None:
                 self._seconds.setdefault(trial.candidate, []).append(seconds)

@@ -80,6 +80,9 @@ class JobRunner(Protocol):
 
     state: ComparisonState
 
+    def start(self, jobs: Sequence[Job]) -> None:
+        """Hear of runs that will be asked for, so that a free worker can take them meanwhile."""
+
     def tune(self, jobs: Sequence[Job]) -> list[Rank]:
         """Train tuning runs, and rank each by its validation rows."""
 

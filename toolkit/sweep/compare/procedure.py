@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from toolkit.config.overrides import MAX_TRIALS
@@ -45,7 +46,13 @@ def compare(plan: Plan, runner: JobRunner) -> Decision | None:
     while sizes:
         runner.state = replace(runner.state, sizes=sizes)
         if len(wanted := _searches(plan, sizes)) > len(searches):
-            tune(searches := wanted, runner, may_add=decision is None)
+            searches = wanted
+            tune(
+                searches,
+                runner,
+                decision is None,
+                partial(_first_confirming, plan, sizes, searches),
+            )
             _note_ranges(searches, runner)
         chosen = {(each.candidate, each.split): each.best for each in searches}
         if (evidence := runner.confirm(plan.confirming(sizes, chosen))) is None:
@@ -56,6 +63,18 @@ def compare(plan: Plan, runner: JobRunner) -> Decision | None:
         if sizes:
             runner.goes_on(decision)
     return decision
+
+
+def _first_confirming(
+    plan: Plan, sizes: Sizes, searches: Sequence[Search], split: int
+) -> list[Job]:
+    """The confirming runs with the first seed on a split that has been tuned.
+
+    Later seeds wait for all splits, so that more seeds still only add to the list of trials.
+    """
+    chosen = {(each.candidate, split): each.best for each in searches if each.split == split}
+    first = {name: [splits, 1] for name, (splits, _) in sizes.items()}
+    return [job for job in plan.confirming(first, chosen) if job.split == split]
 
 
 def _least_sizes(plan: Plan, reached: Mapping[str, Sequence[int]]) -> Sizes:

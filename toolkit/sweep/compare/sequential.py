@@ -9,7 +9,7 @@ import functools
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from toolkit.backend import Array
 from toolkit.config.overrides import MAX_TRIALS
@@ -54,10 +54,10 @@ def _lowest(alpha: float, share: float, increment: int, usual: int) -> float:
     # A look that stands for many has a lower boundary, by the difference in overshoot.
     gaps = np.diff(times)
     shifts = _OVERSHOOT * np.r_[0, np.sqrt(gaps) - np.sqrt(gaps / np.diff(looks))]
-    lowest = wanted = -float(special.ndtri(alpha))
+    lowest = wanted = -float(scipy.special.ndtri(alpha))
     for _ in range(5 if share else 0):  # A fixed-point iteration, on the normal scale.
         chance = _chance_of_crossing(np.sqrt(lowest**2 + _RISE * np.abs(times)) - shifts, gaps)
-        lowest += wanted + float(special.ndtri(chance))
+        lowest += wanted + float(scipy.special.ndtri(chance))
     return lowest
 
 
@@ -72,8 +72,11 @@ def _chance_of_crossing(boundary: Array, gaps: Array) -> float:
         means, spread = correlation * (boundary[k - 1] + _PLACES), math.sqrt(1 - correlation**2)
         z = (boundary[k] + _PLACES - means[:, None]) / spread
         # Between two places `later` is linear, so its integral over the normal is exact.
-        mass, moment = np.diff(special.ndtr(z)), -np.diff(np.exp(-z * z / 2)) / math.sqrt(math.tau)
+        mass, moment = (
+            np.diff(scipy.special.ndtr(z)),
+            -np.diff(np.exp(-z * z / 2)) / math.sqrt(math.tau),
+        )
         slope = np.diff(later) / np.diff(z)
         within = (later[:-1] - slope * z[:, :-1]) * mass + slope * moment
-        later = special.ndtr(-z[:, -1]) + within.sum(axis=1)
+        later = scipy.special.ndtr(-z[:, -1]) + within.sum(axis=1)
     return float(later[0])

@@ -5,7 +5,8 @@ points, widens a range whose edge does best, and runs its leaders again before i
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolkit.sweep.compare.plan import Job, JobRunner, Plan, Rank
@@ -98,34 +99,57 @@ def first_jobs(searches: Sequence[Search], numbers: range) -> list[Job]:
     return [job for k in numbers for each in searches for job in each.jobs(each.point(k))]
 
 
-def tune(searches: Sequence[Search], runner: JobRunner, may_add: bool = True) -> None:
+def tune(
+    searches: Sequence[Search], runner: JobRunner, may_add: bool, then: Callable[[int], list[Job]]
+) -> None:
     """Carry the searches out. Under a budget, they try as many settings as it has time for.
 
-    Unless they `may_add` settings, they try as many as the runner's state says.
+    Unless they `may_add` settings, they try as many as the runner's state says. Without a budget no
+    split waits for another, and once one is tuned, the runs `then(split)` are started.
     """
     if not searches:
         return
+    if searches[0].plan.study.budget is not None:
+        for wave in _waves(searches, runner, may_add):
+            _run(searches, wave, runner)
+        return
+    # Splits take turns in a fixed order, so the trials' numbers do not depend on any timing.
+    own = [list(group) for _, group in itertools.groupby(searches, lambda each: each.split)]
+    turns = deque((each, _waves(each, runner, may_add), list[Job]()) for each in own)
+    while turns:
+        of_split, waves, wave = turns.popleft()
+        _run(of_split, wave, runner)
+        if following := next(filter(None, waves), None):
+            turns.append((of_split, waves, following))
+        runner.start(following or then(of_split[0].split))
+
+
+def _waves(searches: Sequence[Search], runner: JobRunner, may_add: bool) -> Iterator[list[Job]]:
+    """Yield the runs of some searches, wave by wave. Each must be recorded before the next."""
     plan = searches[0].plan
     # What must still be affordable afterwards: the leaders' second try, and two looks.
     later = (LEADERS * plan.study.tuning_seeds + 2 * plan.seeds) * [x.candidate for x in searches]
     count = plan.study.trials if plan.study.budget is None else max(runner.state.trials, 1)
     runner.state = replace(runner.state, trials=count)
-    _run(searches, first_jobs(searches, range(count)), runner)
+    yield first_jobs(searches, range(count))
     while may_add and count < plan.study.trials:
         wave = first_jobs(searches, range(count, count + 1))
         if not is_affordable(wave, runner, later):
             break
         runner.state = replace(runner.state, trials=(count := count + 1))
-        _run(searches, wave, runner)
+        yield wave
     if count == 1:
         return
     more, widening = max(2, count // 4), searches
     *early, last = (range(count + k * more, count + (k + 1) * more) for k in range(_WIDENINGS))
     for numbers in early:
-        widening = _widen(widening, numbers, runner, later)
-    _choose(searches, runner)
+        widening, wave = _widen(widening, numbers, runner, later)
+        yield wave
+    yield _choose(searches)
     # The second tries may have put a setting first that is at an edge.
-    _choose(_widen(searches, last, runner, later), runner)
+    widening, wave = _widen(searches, last, runner, later)
+    yield wave
+    yield _choose(widening)
 
 
 def is_affordable(jobs: Sequence[Job], runner: JobRunner, besides: Sequence[str] = ()) -> bool:
@@ -134,8 +158,8 @@ def is_affordable(jobs: Sequence[Job], runner: JobRunner, besides: Sequence[str]
     return not new or runner.affords([*new, *besides])
 
 
-def _choose(searches: Sequence[Search], runner: JobRunner) -> None:
-    """Make the leading settings the finalists, and run each of those a second time."""
+def _choose(searches: Sequence[Search]) -> list[Job]:
+    """Make the leading settings the finalists, and give the runs that try those a second time."""
     again = []
     for each in searches:
         each.finalists = []
@@ -143,15 +167,15 @@ def _choose(searches: Sequence[Search], runner: JobRunner) -> None:
         fresh = [k for k in each.finalists if k not in each.tried_again and len(each.points) > 1]
         again += [job for k in fresh for job in each.jobs(each.points[k], again=True)]
         each.tried_again.update(fresh)
-    _run(searches, again, runner)
+    return again
 
 
 def _widen(
     searches: Sequence[Search], numbers: range, runner: JobRunner, later: list[str]
-) -> list[Search]:
+) -> tuple[list[Search], list[Job]]:
     """Try the settings of these numbers on each split where a range is too narrow.
 
-    All candidates on that split get as many. It returns their searches.
+    All candidates on that split get as many. It returns their searches, and the runs.
     """
     wave: list[Job] = []
     widened = []
@@ -168,8 +192,7 @@ def _widen(
             for each, stretches in own:
                 each.space |= {key: x.joined(each.space[key]) for key, x in stretches.items()}
                 widened.append(each)
-    _run(searches, wave, runner)
-    return widened
+    return widened, wave
 
 
 def _stretches(search: Search, runner: JobRunner) -> dict[str, Interval]:

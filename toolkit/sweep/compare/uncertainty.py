@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from toolkit.backend import Array
 from toolkit.sweep.compare.sequential import critical_value
@@ -94,12 +94,12 @@ class Uncertainty:
         That chance holds for all looks together, however many runs are added between them.
         """
         z = critical_value(alpha, self.runs, self.increment, self.rows, self.seeds + self.splits)
-        return -float(special.stdtrit(self._freedom, special.ndtr(-z))) * self.error
+        return -float(scipy.special.stdtrit(self._freedom, scipy.special.ndtr(-z))) * self.error
 
     @property
     def p_value(self) -> float:
         """The two-sided p-value of a mean of 0, for one look and one comparison."""
-        return 2 * float(special.stdtr(self._freedom, -abs(self.mean) / (self.error or 1)))
+        return 2 * float(scipy.special.stdtr(self._freedom, -abs(self.mean) / (self.error or 1)))
 
     def with_more(self, seeds: float = 1, splits: float = 1) -> "Uncertainty":
         """What to expect from so many times the seeds and the splits."""

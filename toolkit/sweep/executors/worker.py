@@ -12,7 +12,7 @@ from toolkit.build.inputs import InputCache, RunInputs
 from toolkit.build.spec import RunSpec
 from toolkit.build.validate import validate
 from toolkit.config.hydra_keys.callbacks import HydraCallbacks, JobDescription
-from toolkit.config.trust import CodeAccess
+from toolkit.config.trust import CodeAccess, names_own_code
 from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.errors import UserError, redacted
 from toolkit.runner.resume import finish
@@ -42,6 +42,8 @@ class SweepContext:
     data_rules: int
     callbacks: HydraCallbacks | None = None
     name: str | None = None
+    is_validated: bool = False
+    """Whether this very command has validated every trial, on this machine."""
 
     @property
     def folder(self) -> SweepFolder:
@@ -107,7 +109,8 @@ def run_trial(trial: Trial, context: SweepContext, cache: InputCache, observer: 
 def _train(trial: Trial, context: SweepContext, cache: InputCache, observer: Observer) -> Result:
     folder = context.folder.run_of(trial)
     spec, inputs = load_trial(trial, context, cache)
-    validate(spec, inputs)  # This machine's memory and the user's code may be others by now.
+    if not context.is_validated or names_own_code(trial.yaml):
+        validate(spec, inputs)  # This machine's memory and the user's code may be others by now.
     if folder.exists():
         with folder.held():
             return finish(StoredRun(folder, context.trusted), spec, inputs, observer)

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 from toolkit.backend import Array
 from toolkit.sweep.statistics import share_of_wins, t_quantile
@@ -89,7 +89,7 @@ def _compare(
     mean, spread, count = float(np.mean(a - b)), float(np.std(a - b, ddof=1)), len(a)
     if spread > 1e-12 * max(abs(a).max(), abs(b).max()):
         error = spread / math.sqrt(count)
-        pair = replace(pair, p=2 * float(special.stdtr(count - 1, -abs(mean) / error)))
+        pair = replace(pair, p=2 * float(scipy.special.stdtr(count - 1, -abs(mean) / error)))
     else:
         # Scores such as accuracy come in steps, and may differ by the same one each time by chance.
         spread = error = 0.0
@@ -118,7 +118,7 @@ def _lead(a: Array | None, b: Array | None) -> float | None:
 
 def _by_ranks(pair: Pair, a: Array, b: Array, alpha: float) -> Pair:
     """Wilcoxon's test, in which diverging is a larger difference than any between two scores."""
-    from scipy import stats
+    stats = scipy.stats
 
     both = np.isfinite(a) & np.isfinite(b)
     differences = np.subtract(a, b, where=both, out=np.zeros(len(a)))
@@ -139,6 +139,8 @@ def _units_needed(gap: float, room: float, spread: float, alpha: float, count: i
     # With fewer than this, not even signs that all agree would be significant.
     fewest = max(count + 1, math.floor(2 - math.log2(alpha)))
     counts = np.ceil(np.geomspace(fewest, MOST_SEEDS, 150).round(6))
-    quantiles = special.stdtrit(counts - 1, 1 - alpha / 2) + special.stdtrit(counts - 1, _POWER)
+    quantiles = scipy.special.stdtrit(counts - 1, 1 - alpha / 2) + scipy.special.stdtrit(
+        counts - 1, _POWER
+    )
     enough = counts[quantiles * spread / np.sqrt(counts) <= max(gap, room)]
     return int(enough[0]) if len(enough) else None
