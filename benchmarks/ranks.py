@@ -8,12 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.workloads import WINDOWS, typical
+from benchmarks.workloads import ROWS, typical
 
 
 def seconds_a_step(ranks: int, steps: int) -> float:
     """Through the real command, with the journal and MLflow on."""
-    window, launcher = WINDOWS["lm"], Path(sys.executable).with_name("mpiexec")
+    window, launcher = ROWS["lm"].window, Path(sys.executable).with_name("mpiexec")
     settings = (
         f"backend.threads=1 trainer.steps={steps} trainer.log_every={window} hydra.run.dir=run"
     )

@@ -23,14 +23,17 @@ def optimizer_for(row: Row, params: dict):
     def matrices(tree):
         return {name: getattr(x, "ndim", 0) > 1 for name, x in tree.items()}
 
+    def axes(tree):
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), tree)
+
     def decayed(tree):  # As the toolkit does, this spares embeddings of columns.
         return {name: x and not name.startswith("embedding.") for name, x in matrices(tree).items()}
 
     transform = optax.adamw(RATE, weight_decay=WEIGHT_DECAY, mask=decayed, nesterov=row.muon)
     if row.muon:
         rest = optax.add_decayed_weights(WEIGHT_DECAY), optax.scale_by_learning_rate(RATE)
-        numbers = {"weight_dimension_numbers": optax.contrib.MuonDimensionNumbers()}
-        groups = {"muon": optax.chain(optax.contrib.scale_by_muon(**numbers), *rest), "": transform}
+        muon = optax.contrib.scale_by_muon(weight_dimension_numbers=axes)
+        groups = {"muon": optax.chain(muon, *rest), "": transform}
         labels = {k: "muon" * (x and "hidden" in k) for k, x in matrices(params).items()}
         transform = optax.multi_transform(groups, labels)
     return optax.chain(optax.clip_by_global_norm(MAX_NORM), transform)

@@ -39,7 +39,10 @@ def shared_trainer(row: Row, folder: Path):
     """Leaves data, first weights and first batches for the peers."""
     trainer = trainer_for(row.overrides)
     np.savez(folder / "weights.npz", **trainer.learner.model.parameters())
-    rows, train = [trainer.batches.rows(step) for step in range(CHECK_STEPS)], trainer.data.train
+    rows, train = (
+        [trainer.batches.rows(step) for step in range(CHECK_STEPS)],
+        trainer.batches.gathered_from,
+    )
     fixed = trainer.learner.weights.statistics.views
     np.savez(folder / "data.npz", inputs=train.inputs, targets=train.targets, rows=rows, **fixed)
     return trainer

@@ -9,6 +9,8 @@ from toolkit.backend.cpu.intrinsics.calls import address, copy_bytes, portion
 from toolkit.backend.cpu.intrinsics.tiles import PITCH
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES as BYTES
 
+_AHEAD = 2
+
 
 def packing(size: int, in_pairs: bool) -> Callable[..., None]:
     """Make the job that copies a block of a matrix, for elements of `size` bytes.
@@ -32,6 +34,11 @@ def packing(size: int, in_pairs: bool) -> Callable[..., None]:
         elif not in_pairs and columns * size == pitch == PITCH:
             for i in range(rows):
                 copy_bytes((target + i * PITCH, source + i * down, PITCH))
+        elif not in_pairs and is_left:
+            for i in range(rows):
+                if i + _AHEAD < rows:
+                    tiles.prefetch_lines((source + (i + _AHEAD) * down, 64, columns * size // 64))
+                copy_bytes((target + i * pitch, source + i * down, columns * size))
         elif not in_pairs:
             for j in range(0, columns * size, BYTES):
                 for i in range(rows):

@@ -28,7 +28,7 @@ DEPTH = 128 if BYTES == 64 else 256
 """The rows of a packed panel, which stays in the first-level cache."""
 BLOCK = 192
 """The rows of the left operand that stay in the second-level cache."""
-_WORTH_TRANSPOSING = 8
+_WORTH_PACKING = 8
 _CACHED_BYTES = 1 << 17
 
 
@@ -70,7 +70,8 @@ def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
         # Of a triangle, later panels have fewer rows. So threads take them in turn.
         step = ways if flags & LOWER else 1
         space, block = own_panel((0,)), own_block((0,))
-        is_flipped = a[2] != size and panels >= _WORTH_TRANSPOSING
+        # Rows that are a power of two apart compete for the same few places in the cache.
+        packs_a = in_pairs or (panels >= _WORTH_PACKING and (a[2] != size or a[1] % 2048 == 0))
         is_straight = b[2] == size
         first, last = portion(count * ways, part, parts)
         for task in range(first, last):
@@ -91,7 +92,7 @@ def product(size: int, by_table: bool, in_pairs: bool) -> Callable[..., None]:
                         lefts = a0, a[1] + 8 * top, a[2] + 8 * start
                     else:
                         lefts = a0 + top * a[1] + start * a[2], a[1], a[2]
-                        if in_pairs or is_flipped:
+                        if packs_a:
                             call(pack, (lefts, bottom - top, depth, block, line, 1))
                             lefts = block, line, size
                     for left in range(begin * across, end * across, step * across):
