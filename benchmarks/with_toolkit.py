@@ -58,8 +58,7 @@ def share_outside_products(trainer, window: int) -> float:
         recording, weights = copy.copy(program.steps.recording), learner.weights.params.flat
         words, place = np.frombuffer(bytearray(recording.code), np.int64), 0
         empty = generated("def nothing(part, parts): pass", "nothing", "float32").entry()
-        products = [*product_entries(dtype), *product_entries(dtype, by_table=True)]
-        words[np.isin(words, products)] = empty
+        words[words == product_entries(dtype)[0]] = empty
         while place < len(words):  # What it computes now is nonsense, and must not stop it.
             if words[place + 1] == IF_FINITE:
                 words[place + 1 : place + 3] = empty, 1

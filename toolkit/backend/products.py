@@ -24,6 +24,7 @@ QUERIES_AT_ONCE = 32
 """The queries whose scores the CPU's attention multiplies out at a time."""
 
 _CALL = struct.Struct("25q")
+_METHODS: list[Array] = []
 _NO_STACK = (1, 1, 0, 0, 0, 0, 0, 0)
 # This many multiply-adds take about as long as one element of elementwise work.
 _PRODUCTS_PER_ELEMENT = 8
@@ -59,12 +60,12 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
     size = c.itemsize
     a = a if size in a.strides[-2:] else contiguous(a)
     b = b if size in b.strides[-2:] else contiguous(b)
-    (entry, pack), sizes = product_entries(c.dtype), (*c.shape[-2:], a.shape[-1])
+    (entry, method), sizes = product_entries(c.dtype), (*c.shape[-2:], a.shape[-1])
     parts = parts_for(c.size * sizes[2] // _PRODUCTS_PER_ELEMENT)
     if parts > 1 and c.ndim == 2 and not flags & LOWER:
         parts = min(parts, _most_parts(*sizes[:2], is_flipped=a.strides[1] != size))
     call = _CALL.pack(
-        *(entry, parts, pack, address_of(a), *a.strides[-2:], address_of(b), *b.strides[-2:]),
+        *(entry, parts, method, address_of(a), *a.strides[-2:], address_of(b), *b.strides[-2:]),
         *(address_of(c), *c.strides[-2:], *(_NO_STACK if c.ndim == 2 else _stack_of(a, b, c))),
         *(*sizes, flags, 0 if bias is None else address_of(bias)),
     )
@@ -74,8 +75,8 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
 
 def _most_parts(rows: int, columns: int, is_flipped: bool) -> int:
     """Limit a product's parts. Each packs one operand anew, which the other's length must repay."""
-    threads, fewest = len(current_mailbox()), _FEWEST_COLUMNS * (4 if is_flipped else 1)
-    worth = rows // _FEWEST_ROWS if rows > columns else columns // fewest
+    threads, slack = len(current_mailbox()), 4 if is_flipped else 1
+    worth = rows // _FEWEST_ROWS if rows * slack > columns else columns // (_FEWEST_COLUMNS * slack)
     return threads * max(1, worth // threads)
 
 
@@ -93,14 +94,15 @@ def packed(b: Array, by_table: bool = False) -> Array:
     (depth, columns), lanes = b.shape, processor().vector_bytes // b.itemsize
     across, b = processor().tiles[0][0] * lanes, b if b.itemsize in b.strides else contiguous(b)
     panels = aligned_empty((-(-columns // across), -(-depth // lanes) * lanes, across), b.dtype)
-    pack = product_entries(b.dtype, by_table)[1]
-    job = kernels.product.whole_packing.of(b.itemsize)
-    job(parts_for(b.size), pack, (Address(b), *b.strides), b.shape, panels)
+    method = product_entries(b.dtype, by_table)[1]
+    kernels.product.pack_panels(
+        parts_for(b.size), method, (Address(b), *b.strides), b.shape, panels
+    )
     return panels
 
 
 def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
-    """Give the addresses of the CPU's product and its packing, for kernels that call them.
+    """Give the entry of the CPU's product and the address of its method, for kernels that call them.
 
     A product `by_table` never rounds its factors.
     """
@@ -109,9 +111,14 @@ def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
 
 @functools.cache
 def _entries(size: int, by_table: bool, in_pairs: bool) -> tuple[int, int]:
-    pack = kernels.packing.packing.of(size, in_pairs).entry((0, 0, 0), (0, 0), (0, 0), 0)
-    job = kernels.product.product.of(size, by_table, in_pairs)
-    return job.entry(pack, ((0, 0, 0),) * 3, _NO_STACK, (0, 0, 0), 0, 0), pack
+    two, three = (0, 0), (0, 0, 0)
+    pack = kernels.packing.packing.of(size, in_pairs).entry(three, two, two, 0)
+    strip = kernels.product.strip.of(size, by_table, in_pairs).entry(
+        three, 0, two, three, (0,) * 11
+    )
+    _METHODS.append(method := np.array([pack, strip, size, 1 + in_pairs, by_table], np.int64))
+    entry = kernels.product.multiply_stacks.entry(0, (three,) * 3, _NO_STACK, three, 0, 0)
+    return entry, address_of(method)
 
 
 def owns_products(dtype: Any) -> bool:

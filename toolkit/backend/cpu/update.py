@@ -135,7 +135,7 @@ class NativeUpdate:
         )
         for source, rows in tables.items():
             job = generated(source, "work", buffers["state"].dtype.name)
-            given = *buffers.values(), np.array(rows, np.int64), self._table, self._sums[start:]
+            given = *buffers.values(), _interleaved(rows), self._table, self._sums[start:]
             parts = partial(parts_for, sum(row[0] for row in rows))
             self.steps.append(("loop", job.prepared(parts, *given)))
         for k, total in enumerate(total for loop in loops for total in loop.sums):
@@ -153,3 +153,14 @@ class NativeUpdate:
 def _reads_schedule(node: Symbol) -> bool:
     """Say whether a node calls a schedule on a count that is known before the update."""
     return node.op == "call" and isinstance(node.payload, OfCount) and node.args[0].op == "input"
+
+
+def _interleaved(rows: list[list[int]]) -> Array:
+    """Order a table's chunks so that a thread gets its own share of each tensor.
+
+    The products divide a tensor in the same way, so its weights stay in that thread's cache.
+    """
+    table = np.array(rows, np.int64)
+    starts = np.flatnonzero([True, *((np.diff(table[:, 1]) != _CHUNK) | (table[:-1, 0] < _CHUNK))])
+    shares = [(np.arange(count) + 0.5) / count for count in np.diff([*starts, len(table)])]
+    return table[np.argsort(np.concatenate(shares), kind="stable")]

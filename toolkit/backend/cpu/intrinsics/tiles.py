@@ -27,25 +27,27 @@ def column_of_tiles(itemsize: int, width: int, height: int, by_table: bool, in_p
 
     It computes c = a·panel, or c += a·panel. Then it adds any `bias`, and with `relu` applies that.
     With `by_table`, each stride of a and c is the address of a table of offsets. `in_pairs`, each
-    element of a and of the panel is two bfloat16 factors. Meanwhile it prefetches the source of the
-    next panel: from `ahead`, unless that is 0, `runs` runs of `length` bytes that are `gap` apart.
+    element of a and of the panel is two bfloat16 factors. Meanwhile it prefetches two blocks, each
+    given as (address, the gap between its contiguous runs, their number, their bytes).
     """
 
-    @primitive(numba.void, 16)
+    @primitive(numba.void, 20)
     def multiply(builder: Any, *arguments: Any) -> None:
         a, a_row, a_column, panel, c, c_row, rows, columns, depth = arguments[:9]
-        add, bias, relu, ahead, gap, runs, length = arguments[9:]
+        add, bias, relu = arguments[9:12]
         v = Vectors(builder, itemsize)
         along, last = v.look_up if by_table else v.offset, builder.sub(rows, I64(1))
         masks = [v.mask(j, columns) for j in range(width)]
         count = builder.add(builder.udiv(last, I64(height)), I64(1))
-        runs = builder.select(_is_set(builder, ahead), runs, I64(0))
-        each = builder.add(builder.udiv(runs, count), I64(1))
+        fetches = [
+            (start, gap, runs, length, builder.add(builder.udiv(runs, count), I64(1)))
+            for start, gap, runs, length in (arguments[12:16], arguments[16:])
+        ]
         with _loop(builder, I64(0), count) as number:
-            begin = builder.mul(number, each)
-            with _loop(builder, begin, v.at_most(builder.add(begin, each), runs)) as run:
-                with _loop(builder, I64(0), length, 64) as byte:
-                    _prefetch(builder, builder.add(v.offset(ahead, gap, run), byte), 2)
+            for start, gap, runs, length, each in fetches:
+                begin = builder.mul(number, each)
+                with _loop(builder, begin, v.at_most(builder.add(begin, each), runs)) as run:
+                    _prefetch_lines(builder, v.offset(start, gap, run), length)
             # Rows beyond the last repeat it, and so write the same values to the same place.
             places = [v.at_most(v.offset(I64(i), height, number), last) for i in range(height)]
             targets = [
@@ -129,11 +131,10 @@ def _prefetch(builder: Any, address: Any, level: int) -> None:
     llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(level), I32(1))
 
 
-@primitive(numba.void, 3)
-def prefetch_lines(builder: Any, address: Any, stride: Any, count: Any) -> None:
-    """Ask for some cache lines, which are `stride` apart."""
-    with _loop(builder, I64(0), count) as k:
-        _prefetch(builder, builder.add(address, builder.mul(stride, k)), 2)
+def _prefetch_lines(builder: Any, start: Any, length: Any) -> None:
+    """Emit a loop that asks for some bytes to be brought into the second-level cache."""
+    with _loop(builder, I64(0), length, 64) as byte:
+        _prefetch(builder, builder.add(start, byte), 2)
 
 
 def copier(itemsize: int) -> Any:

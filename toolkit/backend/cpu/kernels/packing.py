@@ -9,8 +9,6 @@ from toolkit.backend.cpu.intrinsics.calls import address, copy_bytes, portion
 from toolkit.backend.cpu.intrinsics.tiles import PITCH
 from toolkit.backend.cpu.intrinsics.vectors import VECTOR_BYTES as BYTES
 
-_AHEAD = 2
-
 
 def packing(size: int, in_pairs: bool) -> Callable[..., None]:
     """Make the job that copies a block of a matrix, for elements of `size` bytes.
@@ -27,8 +25,6 @@ def packing(size: int, in_pairs: bool) -> Callable[..., None]:
             for j in range(0, columns, lanes):
                 for i in range(0, rows, lanes):
                     square, place = source + i * size + j * across, target + i * pitch + j * size
-                    if i * size % 64 == 0 and j + 2 * lanes <= columns:
-                        tiles.prefetch_lines((square + lanes * across, across, lanes))
                     transpose((square, across, columns - j, rows - i, place, pitch))
             source, down = target, pitch
         elif not in_pairs and columns * size == pitch == PITCH:
@@ -36,8 +32,6 @@ def packing(size: int, in_pairs: bool) -> Callable[..., None]:
                 copy_bytes((target + i * PITCH, source + i * down, PITCH))
         elif not in_pairs and is_left:
             for i in range(rows):
-                if i + _AHEAD < rows:
-                    tiles.prefetch_lines((source + (i + _AHEAD) * down, 64, columns * size // 64))
                 copy_bytes((target + i * pitch, source + i * down, columns * size))
         elif not in_pairs:
             for j in range(0, columns * size, BYTES):
