@@ -4,6 +4,7 @@ Each file ends in a checksum. One that fails it counts as missing, and is writte
 """
 
 import functools
+import gc
 import hashlib
 import warnings
 from collections.abc import Callable
@@ -32,7 +33,13 @@ def machine_code(identity: str, compile_it: Callable[[], bytes]) -> bytes:
             return code
     while compiling:
         compiling.pop()()
-    code = compile_it()
+    collects = gc.isenabled()
+    gc.disable()  # Collections would take a tenth of the compiler's time.
+    try:
+        code = compile_it()
+    finally:
+        if collects:
+            gc.enable()
     try:
         write_atomically(path, code + _checksum(path, code))
     except OSError as error:
