@@ -138,7 +138,8 @@ def machine() -> str:
 
 
 def header(*last: str) -> str:
-    return f"| Row | {' | '.join([*CONTENDERS, *last])} |\n|{'---|' * (1 + len(CONTENDERS) + len(last))}"
+    names = ["Row", *CONTENDERS, *last]
+    return f"| {' | '.join(names)} |\n|{'---|' * len(names)}"
 
 
 def main() -> None:

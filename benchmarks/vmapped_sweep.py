@@ -4,7 +4,6 @@ Each trial validates after every epoch, and its best weights are scored on the t
 leave out their short last batch, and compiled code is cached on disk, both of which favour JAX.
 """
 
-import gzip
 import importlib.util
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ OPTIMIZERS = partial(optax.sgd, momentum=0.9), partial(optax.adamw, weight_decay
 def digits():
     """Read scikit-learn's file without importing scikit-learn, as the toolkit does."""
     home = Path(importlib.util.find_spec("sklearn").origin).parent
-    rows = np.loadtxt(gzip.open(home / "datasets/data/digits.csv.gz"), "f", delimiter=",")
+    rows = np.loadtxt(home / "datasets/data/digits.csv.gz", "f", delimiter=",")
     rows = np.random.default_rng(0).permutation(rows)
     x, y = (rows[:, :-1] - rows[540:, :-1].mean()) / rows[540:, :-1].std(), rows[:, -1].astype("i")
     return [(x[part], y[part]) for part in (slice(540, None), slice(270), slice(270, 540))]

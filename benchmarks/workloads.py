@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
     @property
     def overrides(self) -> list[str]:
-        """The toolkit's settings, apart from dropout. Muon's steps are longer, so it takes fewer."""
+        """The toolkit's settings, apart from dropout. Muon's steps are longer, and fewer."""
         lines = [f"experiment=bench/{self.model}", *["backend.matmul=bfloat16"] * self.bfloat16]
         muon = ["optimizer=muon", f"optimizer.lr={RATE}", f"optimizer.clip_norm={MAX_NORM}"]
         return lines + [*muon, f"trainer.steps={100 * self.window}"] * self.muon

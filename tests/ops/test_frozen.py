@@ -18,9 +18,8 @@ pytestmark = pytest.mark.skipif(not processor().vector_bytes, reason="this proce
 def calls_of(module, name, call, shapes, trained):
     """List the arguments of each call of `module.name`, forward and backward."""
     inputs = [np.ones(shape, np.float32) for shape in shapes]
-    with Backend().active():
-        with mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
-            gradients(call, inputs, trained)
+    with Backend().active(), mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
+        gradients(call, inputs, trained)
     return [each.args for each in spy.call_args_list]
 
 

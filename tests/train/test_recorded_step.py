@@ -6,10 +6,10 @@ import pytest
 from tests.inference.shops import shop
 from tests.runner.small import FEW, presets
 from toolkit import nn
+from toolkit.backend import recording
 from toolkit.backend.cpu import replay
 from toolkit.backend.cpu.processor import processor
 from toolkit.errors import KernelWarning, UserError
-from toolkit.train import static_models
 from toolkit.train.observer import Observer
 from toolkit.train.static_models import changing_layers
 
@@ -48,7 +48,7 @@ def fitted(found, is_recorded=True):
 
 
 def calls_of_python(store):
-    """Count the Python calls in each step that has been recorded and checked. None is no program."""
+    """Count the Python calls in each step that is recorded and checked. None is no program."""
     steps = [each for key, each in store.programs.items() if key[0] == "step"]
     assert steps
     assert not any(each and each.gradient for each in steps)
@@ -142,7 +142,7 @@ def test_a_replay_that_is_out_of_time_ends_with_a_whole_step(resolve, monkeypatc
 
 
 def test_a_step_that_would_hold_too_much_memory_stays_eager(resolve, monkeypatch):
-    monkeypatch.setattr(static_models, "MOST_BYTES", 1000)
+    monkeypatch.setattr(recording, "MOST_BYTES", 1000)
     assert_same_bits(resolve, SMALL, None)
 
 

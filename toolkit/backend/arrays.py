@@ -23,7 +23,7 @@ _WORTH_ALIGNING = 1 << 16
 _MAY_WAIT = ContextVar("may_wait", default=True)
 _WORD_AT, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
 
-ALLOCATOR: ContextVar[Callable[[int], Array] | None] = ContextVar("allocator", default=None)
+ALLOCATOR: ContextVar[Callable[[int], Array | None] | None] = ContextVar("allocator", default=None)
 """While a step is recorded: the function from which `aligned_empty` gets its bytes."""
 
 
@@ -95,8 +95,8 @@ def aligned_empty(shape: Shape, dtype: Any) -> Array:
     A small one is not aligned, since that is not worth the microsecond that it takes.
     """
     length = math.prod(shape) * (dtype := np.dtype(dtype)).itemsize
-    if allocate := ALLOCATOR.get():
-        return np.ndarray(shape, dtype, allocate(max(length, 1)))
+    if (allocate := ALLOCATOR.get()) and (lease := allocate(max(length, 1))) is not None:
+        return np.ndarray(shape, dtype, lease)
     if length < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     raw = np.empty(length + _CACHE_LINE, np.uint8)

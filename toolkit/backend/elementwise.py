@@ -37,7 +37,11 @@ def arithmetic(operation: Any, a: Any, b: Any, out: Array | None = None) -> Arra
     if out is None:
         is_fused = (backend := active_backend()) and backend.owns_products
         arrays = [each for each in (a, b) if type(each) is np.ndarray]
-        if not (is_fused and arrays and all(isinstance(x, _PLAIN) for x in (a, b))):
+        if not (
+            is_fused
+            and arrays
+            and len(arrays) + isinstance(a, _NUMBERS) + isinstance(b, _NUMBERS) == 2
+        ):
             return _OPERATORS[operation](a, b)
         same = len(arrays) == 1 or a.shape == b.shape
         shape = arrays[0].shape if same else np.broadcast(a, b).shape
@@ -50,7 +54,7 @@ def arithmetic(operation: Any, a: Any, b: Any, out: Array | None = None) -> Arra
     return out
 
 
-_PLAIN = (np.ndarray, np.generic, int, float)
+_NUMBERS = (np.generic, int, float)
 _OPERATORS = {
     np.add: lambda a, b: a + b,
     np.subtract: lambda a, b: a - b,
@@ -58,6 +62,11 @@ _OPERATORS = {
     np.divide: lambda a, b: a / b,
 }
 plus, minus, times, over = (partial(arithmetic, each) for each in _OPERATORS)
+
+
+def negated(x: Any) -> Any:
+    """Compute −x."""
+    return times(x, -1) if _is_native(x) else computed(lambda: [-x])[0]
 
 
 def copy_into(out: Array, x: Any) -> Array:

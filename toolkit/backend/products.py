@@ -63,7 +63,7 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
     (entry, method), sizes = product_entries(c.dtype), (*c.shape[-2:], a.shape[-1])
     parts = parts_for(c.size * sizes[2] // _PRODUCTS_PER_ELEMENT)
     if parts > 1 and c.ndim == 2 and not flags & LOWER:
-        parts = min(parts, _most_parts(*sizes[:2], is_flipped=a.strides[1] != size))
+        parts = min(parts, _most_parts(sizes[0], sizes[1], is_flipped=a.strides[1] != size))
     call = _CALL.pack(
         *(entry, parts, method, address_of(a), *a.strides[-2:], address_of(b), *b.strides[-2:]),
         *(address_of(c), *c.strides[-2:], *(_NO_STACK if c.ndim == 2 else _stack_of(a, b, c))),
@@ -102,7 +102,7 @@ def packed(b: Array, by_table: bool = False) -> Array:
 
 
 def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
-    """Give the entry of the CPU's product and the address of its method, for kernels that call them.
+    """Give the CPU product's entry and the address of its method, for kernels that call them.
 
     A product `by_table` never rounds its factors.
     """

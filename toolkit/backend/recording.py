@@ -32,6 +32,9 @@ DONE, PAUSED, STOPPED, OUT_OF_TIME = range(4)
 MOST_STEPS = 256
 """The most steps that one replay makes."""
 
+MOST_BYTES = 256 << 20
+"""The memory that recordings may hold. A step that needs more has no time in Python to save."""
+
 _MOST_FED_BYTES = 1 << 22
 _CURRENT: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 current_recording = _CURRENT.get
@@ -46,23 +49,23 @@ class Arena:
 
     def __init__(self) -> None:
         self.blocks: list[Array] = []
+        self.nbytes = 0
+        """The size of the blocks, and of the arrays that the recordings' Python calls refill."""
         self._free: list[Array] = []
         self._leased: set[int] = set()
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self.blocks))
 
     def restart(self) -> None:
         """Offer every block to the next recording. No step leaves anything in them for another."""
         self._free = self.blocks[::-1]
 
-    def lease(self, size: int) -> Array:
-        """Give `size` bytes, from the smallest free block that is not far too large."""
+    def lease(self, size: int) -> Array | None:
+        """Give `size` bytes from the smallest free block that suits, or None without room."""
         free = self._free
         fitting = [k for k, block in enumerate(free) if size <= len(block) <= 4 * size]
         if fitting:
             block = free.pop(min(reversed(fitting), key=lambda k: len(free[k])))
+        elif not self.reserve(size):
+            return None
         else:
             self.blocks.append(block := aligned_zeros(size, np.uint8))
         # Through a memoryview, so that views refer to the lease, and not straight to the block.
@@ -70,6 +73,12 @@ class Arena:
         self._leased.add(id(lease))
         weakref.finalize(lease, _give_back, self._leased, id(lease), free, block).atexit = False
         return lease
+
+    def reserve(self, size: int) -> bool:
+        """Count some more bytes, if there is room for them."""
+        has_room = self.nbytes + size <= MOST_BYTES
+        self.nbytes += size * has_room
+        return has_room
 
     def has_leased(self, owner: Array) -> bool:
         return id(owner) in self._leased
@@ -103,10 +112,17 @@ class Recording:
         with _recorded_by(self):
             yield
 
+    def allocate(self, size: int) -> Array | None:
+        """Give bytes of the arena. Once the recording is of no use, it gives None."""
+        lease = self.arena.lease(size) if self.is_complete else None
+        self.is_complete = lease is not None
+        return lease
+
     def add_job(self, call: bytes, arrays: Iterable[Array]) -> None:
         """Add a job's call. Its arrays are kept, but those of the arena must be free to die."""
         self.code += struct.pack("q", 1 + len(call) // 8) + call
-        self._held += [x for x in arrays if not self.arena.has_leased(_owner(x))]
+        if self.is_complete:
+            self._held += [x for x in arrays if not self.arena.has_leased(_owner(x))]
 
     def add_function(self, function: Callable[[], Any]) -> None:
         """Have a replay call a Python function at this point."""
@@ -154,7 +170,7 @@ def _owner(array: Array) -> Array:
 
 @contextmanager
 def _recorded_by(recording: Recording | None) -> Iterator[None]:
-    tokens = _CURRENT.set(recording), ALLOCATOR.set(recording.arena.lease if recording else None)
+    tokens = _CURRENT.set(recording), ALLOCATOR.set(recording.allocate if recording else None)
     try:
         yield
     finally:
@@ -182,28 +198,30 @@ def in_python(function: Callable[[], Any]) -> None:
         return
     with _recorded_by(None):
         function()
-    recording.add_function(function)
+    if recording.is_complete:
+        recording.add_function(function)
 
 
 def computed(function: Callable[[], Sequence[Array | None]]) -> Sequence[Array | None]:
     """Give the arrays that a function returns. Each replay calls it again, and refills them."""
     if (recording := _CURRENT.get()) is None:
         return function()
-    kept: list[Array | None] = []
+    with _recorded_by(None):
+        first = function()
+    size = sum(np.asarray(x).nbytes for x in first if x is not None)
+    recording.is_complete = recording.is_complete and recording.arena.reserve(size)
+    if not recording.is_complete:
+        return first
+    kept = [None if x is None else recording.know(_with_layout_of(np.asarray(x))) for x in first]
 
-    def refill() -> None:
-        results = function()
-        if not kept:
-            kept.extend(None if x is None else _with_layout_of(np.asarray(x)) for x in results)
+    def refill(results: Sequence[Array | None]) -> None:
         for array, result in zip(kept, results, strict=True):
             if array is not None:
                 array[...] = result
 
-    in_python(refill)
-    for array in kept:
-        if array is not None:
-            recording.know(array)
-    return [None if array is None else array.view() for array in kept]
+    refill(first)
+    recording.add_function(lambda: refill(function()))
+    return kept
 
 
 def _with_layout_of(x: Array) -> Array:

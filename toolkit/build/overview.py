@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolkit.backend import Backend
+from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cuda.runtime import name_of
 from toolkit.build.parts import RunParts
 from toolkit.build.sections.stages import StageConfig
@@ -62,7 +63,10 @@ def _backend(spec: RunSpec, backend: Backend) -> str:
     means = f"{backend.threads} thread(s)"
     if backend.gpu is not None:
         means = f"GPU {backend.gpu.id} ({name_of(backend.gpu)}){', TF32' * backend.tf32}"
-        means += ", bfloat16 products" * (backend.matmul == "bfloat16") + ", graph" * backend.graph
+    if backend.matmul == "bfloat16":
+        is_quick = backend.gpu is not None or (backend.fused and processor().multiplies_bfloat16)
+        means += ", bfloat16 products" + " (emulated here, and no faster)" * (not is_quick)
+    means += ", graph" * backend.graph
     if spec.backend.ranks > 1:
         means = f"{spec.backend.ranks} ranks, each with {means if backend.gpu is None else 'a GPU'}"
     path = "fused" if backend.fused else "plain"

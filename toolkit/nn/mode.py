@@ -88,12 +88,11 @@ def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array =
 
     Nothing moves if `unless`, an int64 on the device, is not 0.
     """
-    if len(parts) == 1 and (
-        unless is not None or (parts[0][1] and is_fusable(parts[0][1][0][0].data))
-    ):
+    if len(parts) == 1:
         moves = [(statistic.data, x, momentum) for statistic, x, momentum in parts[0][1]]
         is_distinct = len({statistic for statistic, _, _ in parts[0][1]}) == len(moves)
-        if is_distinct and all(_suits_kernel(running, x) for running, x, _ in moves):
+        has_kernel = unless is not None or all(is_fusable(running) for running, _, _ in moves)
+        if has_kernel and is_distinct and all(_suits_kernel(running, x) for running, x, _ in moves):
             if unless is not None:
                 move_statistics(moves, unless)
             for running, x, momentum in moves if unless is None else ():

@@ -115,7 +115,8 @@ class BatchNorm(_Affine):
     def __call__(self, x: Operand) -> Operand:
         if isinstance(statistics := self._statistics(x), BatchMoments):
             return normalize_batch(x, self.weight, self.bias, self.eps, statistics)
-        return ops.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+        mean, variance = statistics
+        return ops.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
     def then_relu(self, x: Operand, shortcut: Operand = None) -> Operand:
         """Compute relu(self(x) + shortcut), in fewer passes over memory."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from toolkit.autodiff import Differentiated, Operand, op
 from toolkit.backend import Array, namespace
-from toolkit.backend.elementwise import minus, over, plus, reshaped, times, total
+from toolkit.backend.elementwise import minus, negated, over, plus, reshaped, times, total
 from toolkit.backend.recording import launching
 
 
@@ -53,7 +53,7 @@ def subtract(a: Operand, b: Operand) -> Differentiated:
     """Compute a − b, for shapes that broadcast."""
     return minus(a, b), lambda dy: (
         _for_operand(a, lambda: dy),
-        _for_operand(b, lambda: times(dy, -1)),
+        _for_operand(b, lambda: negated(dy)),
     )
 
 
@@ -74,7 +74,7 @@ def divide(a: Operand, b: Operand) -> Differentiated:
     y = over(a, b)
     return y, lambda dy: (
         _for_operand(a, lambda: over(dy, b)),
-        _for_operand(b, lambda: over(times(times(dy, -1), y), b)),
+        _for_operand(b, lambda: over(times(negated(dy), y), b)),
     )
 
 
@@ -101,7 +101,7 @@ def power(base: Operand, exponent: Operand) -> Differentiated:
 @launching
 def negative(x: Operand) -> Differentiated:
     """Compute −x, for x of any shape."""
-    return times(x, -1), lambda dy: (times(dy, -1),)
+    return negated(x), lambda dy: (negated(dy),)
 
 
 @op

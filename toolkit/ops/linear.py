@@ -99,12 +99,12 @@ def _dense_fused(
     @placing
     def backward(dy: Array, wanted: Wanted = ALL_WANTED, outs: Outs = NO_OUTS) -> tuple[Any, ...]:
         dz = dy = contiguous(dy, dtype).reshape(shape)
-        dbias = None
+        dbias: Any = None
         if not is_identity or (bias is not None and any(wanted[2:3])):
             dz, parts = dy if is_identity else aligned_empty(shape, dtype), parts_for(z.size)
             out = outs[2] if len(outs) > 2 else None
             is_direct = is_place_for(out, (parts * len(nothing),), dtype)
-            sums = out if is_direct else aligned_empty((parts * len(nothing),), dtype)
+            sums: Array = out if is_direct else aligned_empty((parts * len(nothing),), dtype)
             jobs.backward(parts, dy.ravel(), z.ravel(), nothing, dz.ravel(), sums, False)
             dbias = sums if is_direct else lambda out: total(sums.reshape(-1, shape[1]), 0, out=out)
 

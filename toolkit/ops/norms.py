@@ -160,7 +160,8 @@ def _normalize_fused(
     if weight is None or any(each is not None and each.dtype != dtype for each in (weight, bias)):
         return None
     if axes == tuple(range(x.ndim - 1)) and centre:
-        return by_channel(x, weight, bias, *measure_channels(x)[:2], eps, of_batch=True)
+        mean, variance, _ = measure_channels(x)
+        return by_channel(x, weight, bias, mean, variance, eps, of_batch=True)
     if axes != (x.ndim - 1,):
         return None
     rows, weight, parts = contiguous(x).reshape(-1, width), contiguous(weight), parts_for(x.size)
@@ -229,7 +230,7 @@ def _normalize_batch_fused(
 ) -> Differentiated | None:
     if weight.dtype != x.dtype or bias.dtype != x.dtype:
         return None
-    return by_channel(x, weight, bias, *moments.values[:2], eps, of_batch=True)
+    return by_channel(x, weight, bias, moments.values[0], moments.values[1], eps, of_batch=True)
 
 
 @composite
@@ -243,7 +244,7 @@ def normalize_and_relu(
     if isinstance(statistics, BatchMoments):
         y = normalize_batch(x, weight, bias, eps, statistics)
     else:
-        y = batch_norm(x, *statistics, weight, bias, eps=eps)
+        y = batch_norm(x, statistics[0], statistics[1], weight, bias, eps=eps)
     return relu(y if shortcut is None else y + shortcut)
 
 

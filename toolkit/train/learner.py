@@ -77,6 +77,10 @@ class Learner:
             with waiting(False):
                 queue = self._graphs.update if self._graphs else self.queue_update
                 return queue(inputs, targets, step)
+        return self.update_now(inputs, targets, step)
+
+    def update_now(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
+        """`update` for a backend that does not run ahead."""
         return self.follow(self.gradient(inputs, targets, step), inputs, targets, step)
 
     def follow(self, loss: BatchLoss, inputs: Array, targets: Array, step: int) -> BatchLoss | None:

@@ -48,7 +48,7 @@ class _Program:
 
 
 class RecordedSteps:
-    """A learner's updates, with a program for each shape of batch. They give the eager step's bits."""
+    """A learner's updates, with a program for each shape of batch. The bits are the eager ones."""
 
     def __init__(self, learner: "Learner", store: ProgramStore) -> None:
         self._learner, self._store = learner, store
@@ -64,15 +64,15 @@ class RecordedSteps:
         if ("step", kind) not in programs:
             return [self._record(("step", kind), batches, batch, step)]
         if (program := programs["step", kind]) is None:
-            return [self._learner.update(*batch or batches.at(step), step)]
+            return [self._learner.update_now(*batch or batches.at(step), step)]
         if batch:
             program.inputs[...], program.targets[...] = batch
         if program.gradient:
             return [self._check(program, batches, step)]
         rows, has_stopped = program.steps.run(step, most)
-        losses: list[BatchLoss | None] = [*map(loss_in, rows.tolist())]
+        losses = [*map(loss_in, rows.tolist())]
         return (
-            losses + [self._take_over(program, batches, step + len(rows))]
+            [*losses, self._take_over(program, batches, step + len(rows))]
             if has_stopped
             else losses
         )
@@ -99,13 +99,14 @@ class RecordedSteps:
                 recording.check([x for _, x, _ in mode.observed])
                 recording.stop_unless_finite(results)
         if not is_seeded:
-            return learner.update(program.inputs, program.targets, step)
+            return learner.update_now(program.inputs, program.targets, step)
         if not (math.isfinite(results[0]) and self._store.may_keep(recording)):
             return learner.follow(loss_in(results.tolist()), program.inputs, program.targets, step)
         program.outputs, program.gradient = outputs, Replay(recording, results)
         with recording.active():
             self._add_update(program, recording)
-        program.steps, self._store.programs[key] = Replay(recording, results), program
+        if self._store.may_keep(recording):
+            program.steps, self._store.programs[key] = Replay(recording, results), program
         return loss_in(results.tolist())
 
     def _add_loss(
@@ -163,7 +164,7 @@ class RecordedSteps:
             tape.backward(seeds, gradient.buffers)
         if not (is_same and replayed == zlib.crc32(gradient.grads.flat)):
             self._store.give_up()
-            return self._learner.update(program.inputs, program.targets, step)
+            return self._learner.update_now(program.inputs, program.targets, step)
         program.gradient = None
         gradient.measured(len(program.inputs), mode.observed)
         return self._learner.follow(
@@ -174,6 +175,6 @@ class RecordedSteps:
         """Make the update at which a replay has stopped."""
         batch = batches.at(step) if batches.gathered_from else (program.inputs, program.targets)
         if program.is_loss_native or math.isfinite(program.results[0]):
-            return self._learner.update(*batch, step)
+            return self._learner.update_now(*batch, step)
         loss, program.results[0] = loss_in(program.results.tolist()), 0
         return self._learner.follow(loss, *batch, step)

@@ -1,4 +1,4 @@
-"""Static models: those that promise to do the same for every batch, so that a pass can be recorded."""
+"""Static models, which promise to do the same for every batch, and their recorded programs."""
 
 import warnings
 from collections.abc import Callable
@@ -11,9 +11,6 @@ from toolkit.backend import Array
 from toolkit.backend.recording import Arena, Recording, current_recording, sealed
 from toolkit.errors import KernelWarning
 from toolkit.nn.module import Module, Weights, members
-
-MOST_BYTES = 256 << 20
-"""The memory that recordings may hold. A step that needs more has no time in Python to save."""
 
 
 def changing_layers(model: Module) -> list[str]:
@@ -71,8 +68,7 @@ class ProgramStore:
         return outputs
 
     def may_keep(self, recording: Recording) -> bool:
-        """Say whether a recording is complete and small enough. If not, its memory is let go."""
-        if is_fit := recording.is_complete and self._arena.nbytes <= MOST_BYTES:
-            return is_fit
-        self._arena = Arena()
-        return False
+        """Say whether a recording is complete. If not, the memory that it took is let go."""
+        if not recording.is_complete:
+            self._arena = Arena()
+        return recording.is_complete

@@ -66,7 +66,7 @@ class NativeUpdate:
         self._table[: self._inputs] = numbers
 
     def run(self, *numbers: Any) -> list[Any]:
-        """Make one update. `numbers` are handed back as they are, since the table has the new ones."""
+        """Make one update. `numbers` come back as they are, since the table has the new ones."""
         self._read_schedules(range(1))
         if (recording := current_recording()) is not None:
             recording.preparations.append(self._read_schedules)

@@ -16,7 +16,7 @@ from toolkit.backend.compiler.symbols import Symbol, in_order
 class HostProgram(ABC):
     """The arithmetic of a traced update that follows from counts and settings.
 
-    `run(*numbers)` returns the new numbers. A subclass adds the passes, which do what `stores` says.
+    `run(*numbers)` returns the new numbers. A subclass adds the passes that do `stores`.
 
     `buffers` are the flat arrays that input symbols point into, one of them named `state`.
     `numbers` maps each input number to its new value. `source` shows what was generated.

@@ -177,7 +177,7 @@ def _eigen(gram: Array) -> tuple[Array, Array]:
 
 
 def _side_by_side(decompose: Callable[[Array], Any], squares: Sequence[Array]) -> list[Any]:
-    """Decompose each matrix. Large ones get a thread each, which gains more than LAPACK's own do."""
+    """Decompose each matrix. Large ones get a thread each, since LAPACK's own gain little."""
     threads = min(len(current_mailbox()), sum(len(each) >= _WORTH_A_THREAD for each in squares))
     if threads < 2 or namespace(squares[0]) is not np:
         return [*map(decompose, squares)]

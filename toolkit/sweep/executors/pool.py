@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolkit.backend.cpu import kernel_cache
+from toolkit.backend.threads import core_after, move_to
 from toolkit.build.inputs import InputCache
 from toolkit.data.feeding import WORKERS_ON_GPU
 from toolkit.runner.signals import SIGNALS
@@ -96,7 +97,13 @@ class Pool:
     def _start(self, place: int) -> _Worker:
         starter: Any = multiprocessing.get_context("fork" if self.forks else "spawn")
         ours, theirs = starter.Pipe()
-        arguments = theirs, self._context, self._cache, *self._device_of(place)
+        arguments = (
+            theirs,
+            self._context,
+            self._cache,
+            *self._device_of(place),
+            core_after(place + 1),
+        )
         process = starter.Process(target=_serve, args=arguments)
         # Python warns of any other thread. Ours are the idle pools of the BLAS and of Arrow.
         with (
@@ -155,6 +162,7 @@ def _serve(
     cache: InputCache | None,
     device: str | None,
     sharing: int,
+    core: int | None,
 ) -> None:
     """The main function of a worker: run each trial that comes through the pipe."""
     os.setpgid(0, 0)  # Ctrl-C goes to the sweep, which then asks each worker to stop.
@@ -163,6 +171,7 @@ def _serve(
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     os.nice(_NICENESS)
+    move_to(core)
     gc.freeze()  # What was inherited stays shared, since no collection touches it.
     gc.set_threshold(*_USUAL_COLLECTION)
     kernel_cache.compiling.clear()  # The terminal is the sweep's.

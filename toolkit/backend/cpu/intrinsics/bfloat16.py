@@ -47,11 +47,11 @@ def add_products(v: Vectors, lefts: list[Any], rights: list[Any], sums: list[lis
                 builder.store(llvm(builder, name, v.type, builder.load(total), *pairs), total)
         return
     for unpack, by in ((builder.and_, _UPPER_HALF), (builder.shl, 16)):
-        factors = [
+        from_left, from_right = [
             [builder.bitcast(unpack(_bits(v, x), v.splat(I32(by))), v.type) for x in side]
             for side in (lefts, rights)
         ]
-        v.add_products(*factors, sums)
+        v.add_products(from_left, from_right, sums)
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]

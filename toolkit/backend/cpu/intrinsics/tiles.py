@@ -90,8 +90,8 @@ def _first_sums(
     sums = [[cgutils.alloca_once_value(builder, v.zero) for _ in row] for row in targets]
     with builder.if_else(_is_set(builder, add)) as (adding, starting):
         with adding:
-            for row in zip(sums, targets, strict=True):
-                for total, target, mask in zip(*row, masks, strict=True):
+            for totals, row in zip(sums, targets, strict=True):
+                for total, target, mask in zip(totals, row, masks, strict=True):
                     builder.store(v.load(target, mask), total)
         with starting:
             for row in targets:
@@ -199,8 +199,8 @@ def pair_rows(builder: Any, upper: Any, count: Any, lower: Any, lower_count: Any
 def pair_along(builder: Any, source: Any, count: Any, to: Any) -> None:
     """Pair the neighbours in two vectors of a row, with zeros beyond `count` elements."""
     v = Vectors(builder, 4)
-    both = [v.load(v.offset(source, VECTOR_BYTES, j), v.mask(j, count)) for j in range(2)]
-    evens, odds = (v.shuffle(*both, [*range(first, 2 * v.lanes, 2)]) for first in range(2))
+    low, high = [v.load(v.offset(source, VECTOR_BYTES, j), v.mask(j, count)) for j in range(2)]
+    evens, odds = (v.shuffle(low, high, [*range(first, 2 * v.lanes, 2)]) for first in range(2))
     builder.store(bfloat16.paired(v, evens, odds), v.pointer(to), align=1)
 
 
@@ -212,7 +212,7 @@ def round_some(builder: Any, source: Any, count: Any, to: Any) -> None:
 
 
 def on_stack(size: int) -> Any:
-    """Make the function that reserves `size` bytes of its caller's stack, and gives their address."""
+    """Make the function that reserves bytes of its caller's stack, and gives their address."""
 
     @primitive(numba.int64, 1)
     def reserve(builder: Any, unused: Any) -> Any:

@@ -1,4 +1,4 @@
-"""LLVM's vector instructions, at the width of this processor. Addresses and strides are in bytes."""
+"""LLVM's vector instructions, at this processor's width. Addresses and strides are in bytes."""
 
 from typing import Any
 

@@ -72,8 +72,8 @@ def backward_terms(
 ) -> None:
     """Fill in the `terms` with which `combine` makes dx, from the `sums` of dy and x.
 
-    `gradients` is for the weight, the bias, the mean and the variance. `count` is the number of rows
-    that the statistics were measured on, or 0 if they do not depend on x.
+    `gradients` is for the weight, the bias, the mean and the variance. `count` is the number of
+    rows that the statistics were measured on, or 0 if they do not depend on x.
     """
     mean, variance, weight, eps = given
     for c in range(len(weight)):

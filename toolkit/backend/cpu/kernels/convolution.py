@@ -19,7 +19,7 @@ from toolkit.backend.products import ADD, PACKED
 
 
 @subroutine
-def pad(images: Array, examples: int, layout: Any, padded: Array, back: int) -> None:
+def pad(images: Array, examples: Any, layout: Any, padded: Array, back: Any) -> None:
     """Copy some images into the middle of `padded`, or `back` from there. Its margins stay.
 
     `layout` is (lines, their length, where the first goes, a line's stride, an example's).

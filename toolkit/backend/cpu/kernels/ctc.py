@@ -75,7 +75,7 @@ def of_logits(
     """Compute CTC on the log-softmax of logits, with the blank 0, as `kernels.losses` describes.
 
     `settings` is (the seed, whether a loss is divided by its target's length, the loss where no
-    path exists). `results` is (losses, dlogits). `scratch` also has each thread's [frames, classes].
+    path exists). `results` is (losses, dlogits). `scratch` also has [parts, frames, classes].
     """
     (seed, by_length, if_impossible), (losses, dlogits), real = settings, results, logits.dtype.type
     (_, frames, classes), logs = logits.shape, scratch[1][part]

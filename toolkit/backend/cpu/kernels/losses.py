@@ -40,7 +40,7 @@ def count_labels(
 
 
 def add_losses(losses: Array, factors: Any, results: Array, part: int, parts: int) -> None:
-    """Complete `results`, which is (the loss, its total, its count). `count_labels` has `factors`."""
+    """Complete `results`: the loss, its total and its count. `count_labels` explains `factors`."""
     whole = 0.0
     for each in losses:
         whole += each

@@ -5,9 +5,9 @@ compete with the kernels between products. Here the right operand is packed a pa
 the left one only where that pays. Each element is summed in the order of the shared axis, so the
 result is the same bits on any number of threads.
 
-A matrix is (address, stride of its rows, stride of its columns), in bytes. A `method` is the address
-of five words, which say how to multiply: the entries of a `packing` and of a `strip`, the bytes of
-an element, the factors in one packed element, and whether a's and c's strides are tables.
+A matrix is (address, stride of its rows, stride of its columns), in bytes. A `method` is the
+address of five words: the entries of a `packing` and of a `strip`, the bytes of an element, the
+factors in a packed element, and whether a's and c's strides are the addresses of tables of offsets.
 """
 
 from collections.abc import Callable
@@ -142,7 +142,7 @@ def _multiply_block(
 
 @inlined()
 def _runs(x: Any, rows: int, columns: int, size: int) -> tuple[int, int, int, int]:
-    """Describe a block as (address, the gap between its contiguous runs, their number, their bytes)."""
+    """Describe a block for prefetching: its address, and its runs' gap, number and bytes."""
     if x[2] == size:
         return x[0], x[1], rows, columns * size
     return x[0], x[2], columns if rows else 0, rows * size

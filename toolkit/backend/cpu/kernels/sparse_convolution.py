@@ -67,8 +67,8 @@ def backward(size: int) -> Any:
         """`results` is (each thread's gradient of the filters, and of the bias, dx, the filters).
 
         The filters and their gradients are [outputs, depth]. `lists`
-        is (the length of a patch's contiguous runs, the corner of each place of each pooling window,
-        and for each thread some lists of offsets, of values, and their lengths).
+        is (the length of a patch's contiguous runs, the corner of each place of each pool,
+        and for each part some lists of offsets, of values, and their lengths).
         """
         (examples, _, _, depth, outputs), (layout, _, taps, _), _ = plan
         (x, dy, bias, saved, winners), (dfilters, dbias, dx, filters) = inputs, results
@@ -127,10 +127,10 @@ def backward(size: int) -> Any:
                     for place in range(places):
                         own[place] = (p * places + place) * outputs
                     for o in range(np.uint64(outputs)):
-                        place = np.uint32(picks[o])
-                        at = np.uint64(own[place])
+                        winner = np.uint32(picks[o])
+                        at = np.uint64(own[winner])
                         offsets[at], values[at] = o * depth * size, row[o]
-                        own[place] = at + np.uint64(row[o] != 0)
+                        own[winner] = at + np.uint64(row[o] != 0)
                 for k in range(0, depth, run):
                     for p in range(windows):
                         for place in range(places):

@@ -125,7 +125,7 @@ def share(words: Any, mailbox: int, slots: int) -> None:
         line[_CALL], line[_THREADS], line[_NEXT] = call, threads, portion(parts, slot, threads)[0]
     for slot in range(1, threads):
         _swap((mailbox + slot * SLOT_BYTES, IDLE, OFFERED))
-    _take_parts(call, mailbox, np.int64(0), threads)
+    _take_parts(call, mailbox, 0, threads)
     for slot in range(1, threads):
         state, spins = mailbox + slot * SLOT_BYTES, 0
         if _swap((state, OFFERED, IDLE)) and parts == threads:
