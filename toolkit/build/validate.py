@@ -1,9 +1,10 @@
 """Validating a spec against its data, without allocating the model or the optimizer's state."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from toolkit.backend import Backend
+from toolkit.backend import Array, Backend
 from toolkit.backend.ranks import world
 from toolkit.backend.threads import threads_for
 from toolkit.build.dry_run import dry_run
@@ -20,6 +21,8 @@ from toolkit.optim.in_place import trace_update
 from toolkit.optim.traceability import require_repeatable
 from toolkit.optim.transform import first_state
 from toolkit.system.memory import within_memory
+
+_ON_MATRICES = frozenset(["muon", "soap", "shampoo"])
 
 
 def validate(spec: RunSpec, inputs: RunInputs) -> tuple[RunSpec, Chain]:
@@ -49,7 +52,8 @@ def validate(spec: RunSpec, inputs: RunInputs) -> tuple[RunSpec, Chain]:
     examples = parts.spec.examples_at_once(len(parts.data.train))
     if asked.name == "numpy":  # A GPU reports its own shortage.
         require_memory(parts, state, traced, cost, examples)
-    threads = asked.threads or threads_for(cost.multiply_adds * examples, ranks.cores)
+    work = cost.multiply_adds * examples + _optimizer_work(parts, params)
+    threads = asked.threads or threads_for(work, ranks.cores)
     # A stored count that was settled for fewer ranks would have them fight over the cores.
     crowded = ranks.size > asked.ranks and bool(spec.directory)
     settled = replace(parts.spec.backend, threads=min(threads, ranks.cores) if crowded else threads)
@@ -61,6 +65,13 @@ def validate(spec: RunSpec, inputs: RunInputs) -> tuple[RunSpec, Chain]:
     return replace(
         parts.spec, backend=settled, warnings=warnings, directions=parts.scorer.directions
     ), parts.chain
+
+
+def _optimizer_work(parts: RunParts, params: Mapping[str, Array]) -> int:
+    """The multiply-adds of matrix optimizers, at a third, as a forward pass is of its step."""
+    groups = (x for x in parts.chain.groups if _ON_MATRICES & {stage.name for stage in x.stages})
+    tensors = (params[name] for group in groups for name in group.parameters)
+    return sum(2 * x.size * min(len(x), x.size // len(x)) for x in tensors if x.ndim > 1 and x.size)
 
 
 def _warnings(parts: RunParts) -> tuple[str, ...]:

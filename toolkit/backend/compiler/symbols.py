@@ -300,7 +300,7 @@ class OfCount(NamedTuple):
 
 
 def on_count(function: Callable[[Any], float], count: Any) -> Any:
-    """Call `function(count)`. On a symbol it is called at every update, and never before."""
+    """Call `function(count)`. On a symbol it is called for every update, and not while tracing."""
     if not isinstance(count, Symbol):
         return function(count)
     return Symbol("result", (Symbol("call", (count,), payload=OfCount(function)),), payload=0)

@@ -33,7 +33,8 @@ class Replay:
         Gives a row of results for each whole step, and whether one more was stopped halfway.
         """
         recording, state = self.recording, self._state
-        steps = range(first, first + min(most, self._most))
+        # Where Python runs in each step anyway, the loop may as well look for a signal after it.
+        steps = range(first, first + (1 if recording.functions else min(most, self._most)))
         for prepare in self._preparations:
             steps = prepare(steps)
         state[:] = 0, 0, len(steps), _CYCLES, DONE, 0
