@@ -19,7 +19,7 @@ from benchmarks.workloads import CHECK_STEPS, MAX_NORM, RATE, ROWS, Row
 from toolkit import optim
 from toolkit.backend import Backend, FlatBuffer
 from toolkit.backend.cpu.jobs import generated
-from toolkit.backend.cpu.replay import Replay
+from toolkit.backend.cpu.replay import NativeLoop
 from toolkit.backend.products import product, product_entries
 from toolkit.backend.recording import IF_FINITE
 from toolkit.backend.threads import usable_cores
@@ -64,7 +64,7 @@ def share_outside_products(trainer, window: int) -> float:
                 words[place + 1 : place + 3] = empty, 1
             place += words[place]
         recording.code, times = words.tobytes(), ([], [])
-        replays = program.steps, Replay(recording, program.results)
+        replays = program.steps, NativeLoop(recording, program.results)
         state, start = copy.deepcopy(learner.rule.optimizer.state), weights.copy()
         for _ in range(30):
             weights[...], learner.rule.optimizer.state = start, state

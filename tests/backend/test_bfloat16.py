@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.backend.test_products import LAYOUTS, OWN_PRODUCTS, SIZES, laid_out
+from tests.backend.layouts import LAYOUTS, OWN_PRODUCTS, SIZES, laid_out
 from tests.ops.freezing import gradients
 from toolkit import ops
 from toolkit.backend import Backend

@@ -43,3 +43,15 @@ def test_a_part_of_one_example_does_not_pull_the_statistics_toward_0():
         norm(np.array([[9.0]]))
     update_statistics([(2, pair.observed), (1, lone.observed)])
     assert (norm.running_mean.data, norm.running_var.data) == (4, 2)
+
+
+def test_a_residual_net_calls_the_layers_that_a_user_has_put_in():
+    class Zeroing(nn.BatchNorm):
+        def __call__(self, x):
+            return 0 * x
+
+    model = nn.ResNet((4, 4, 1), 2, channels=[2])
+    model.stem, model.blocks[0].second.norm = nn.Conv2d(1, 2, padding="same"), Zeroing(2)
+    x = np.random.default_rng(0).standard_normal((3, 4, 4, 1), "f")
+    found = model.init()(x)
+    np.testing.assert_allclose(found, model.output(model.stem(x).clip(0).mean((1, 2))), 1e-6)

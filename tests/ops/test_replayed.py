@@ -8,11 +8,17 @@ from toolkit.autodiff import Tape, Tensor
 from toolkit.backend import Backend
 from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.cpu.processor import processor
-from toolkit.backend.cpu.replay import Replay
+from toolkit.backend.cpu.replay import NativeLoop
 from toolkit.backend.elementwise import copy_into
 from toolkit.backend.recording import Arena, Recording
 
 pytestmark = pytest.mark.skipif(not processor().vector_bytes, reason="this processor uses its BLAS")
+
+WITH_OTHER_ARRAYS = (
+    *("where", "index-repeated", "index-mask", "embedding", "bce", "bce-probs"),
+    *("cross_entropy", "cross_entropy-sum", "nll-probs", "ctc"),
+)
+"""The rows whose calls give their ops arrays from NumPy, which a recording must refuse."""
 
 
 def differentiated(row, inputs, probe):
@@ -23,21 +29,23 @@ def differentiated(row, inputs, probe):
     return [y.data, *buffers.values()]
 
 
-@pytest.mark.parametrize("row", [x for x in ROWS if "loss" not in x.name], ids=lambda x: x.name)
+@pytest.mark.parametrize("row", ROWS, ids=lambda x: x.name)
 def test_a_replay_gives_what_a_call_gives(row):
     inputs, others = row.inputs(0, np.float32), row.inputs(1, np.float32)
     probe, recording = row.probe(inputs), Recording(Arena(), 0, inputs)
     with Backend(threads=2).active():
         with recording.active():
             replayed = differentiated(row, inputs, probe)
+        if not recording.is_complete:
+            assert row.name in WITH_OTHER_ARRAYS
+            return
         for x, other in zip([*inputs, probe], [*others, row.probe(inputs, 1)], strict=True):
             x[...] = other
         for block in recording.arena.blocks:
             block.fill(255)
-        Replay(recording, np.zeros(1)).run(0)
+        NativeLoop(recording, np.zeros(1)).run(0)
         called = differentiated(row, others, probe)
-    same = [np.asarray(x).tobytes() for x in replayed] == [np.asarray(x).tobytes() for x in called]
-    assert same or not recording.is_complete
+    assert [np.asarray(x).tobytes() for x in replayed] == [np.asarray(x).tobytes() for x in called]
 
 
 def test_an_array_that_has_died_leaves_its_memory_to_the_next_and_a_view_does_not():

@@ -1,5 +1,8 @@
 """Recorded steps against eager ones: whole runs, with their validations and checkpoints."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -51,7 +54,7 @@ def calls_of_python(store):
     """Count the Python calls in each step that is recorded and checked. None is no program."""
     steps = [each for key, each in store.programs.items() if key[0] == "step"]
     assert steps
-    assert not any(each and each.gradient for each in steps)
+    assert all(each.is_checked for each in steps if each)
     return {each and len(each.steps.recording.functions) for each in steps}
 
 
@@ -128,9 +131,9 @@ def test_divergence_is_found_at_the_step_at_which_the_eager_run_finds_it(resolve
 
 def test_the_steps_up_to_the_next_log_take_one_native_call(resolve, monkeypatch):
     monkeypatch.setattr(replay, "_CYCLES", 1 << 60)
-    made, run = [], replay.Replay.run
+    made, run = [], replay.NativeLoop.run
     monkeypatch.setattr(
-        replay.Replay, "run", lambda self, *steps: made.append(steps) or run(self, *steps)
+        replay.NativeLoop, "run", lambda self, *steps: made.append(steps) or run(self, *steps)
     )
     fitted(resolve("experiment=bench/tiny", "trainer.steps=150", "trainer.eval_every=120"))
     assert made == [(1,), (2, 48), (50, 50), (100, 20), (120, 30)]
@@ -149,7 +152,9 @@ def test_a_step_that_would_hold_too_much_memory_stays_eager(resolve, monkeypatch
 OWN = """
 import os
 import numpy as np
+from dataclasses import dataclass
 from toolkit import losses, nn, ops
+from toolkit.autodiff import op
 
 class Net(nn.Module):
     static = True
@@ -157,15 +162,37 @@ class Net(nn.Module):
     def __init__(self, in_features, out_features):
         self.first, self.scale = nn.Linear(in_features, 6), nn.Parameter((6,), nn.init.ones)
         self.last = nn.Linear(6, out_features, initializer=nn.init.zeros)
-        self.table, self.calls = np.arange(6, dtype="f"), [0]
+        self.table, self.rows = np.arange(6, dtype="f"), np.array([0, -1])
+        self.activation = ops.tanh
 
     def __call__(self, x):
         x = ops.flatten(x)
         {body}
         return self.last(h)
 
+@op
+def overwriting(h):
+    return 2 * h, lambda dy: (np.multiply(dy, 2, out=h),)
+
+@op
+def ragged(h):
+    return h[h > 0], lambda dy: (np.zeros_like(h),)
+
+@op
+def centred(z):
+    z -= z.mean()
+    return z, lambda dy: (dy - dy.mean(),)
+
+def in_place(outputs, targets):
+    return losses.cross_entropy(centred(outputs), targets)
+
+def in_float64(outputs, targets):
+    wide = outputs * np.full(10, 0.3)
+    return losses.cross_entropy(wide + outputs * np.full(10, 0.7), targets)
+
+@dataclass
 class Counting:
-    calls = 0
+    calls: int = 0
 
     def __call__(self, outputs, targets):
         self.calls += 1
@@ -205,6 +232,13 @@ def own(write):
         ("h = self.first(x) / x.max()", None),
         ("h = self.first(x) * (x[:, :6] != 99)", None),
         ("h = self.first(x) + 2 * self.scale.data", None),
+        ("h = self.first(x) / max(99.0, float(x.max()))", None),
+        ("h = self.first(x) * (1 + (getattr(nn.mode.training_pass(), 'step', 0) > 5))", None),
+        ("h = self.first(x); self.table += 1", None),
+        ("h = self.first(x) + self.last.weight[self.rows].sum(0)", None),
+        # Ops that write to their operands, or whose shapes follow the data.
+        ("h = overwriting(self.first(x))", None),
+        ("h = self.first(x); h = h + ragged(h).sum() / 999", None),
         ("x = x.copy() if len(x) == 2 else x; x[x > 1] = 1; h = self.first(x)", None),
     ],
 )
@@ -213,13 +247,39 @@ def test_a_users_static_model_is_replayed_as_far_as_that_is_safe(resolve, own, b
 
 
 def test_a_model_that_breaks_its_promise_is_found_out_and_runs_eagerly(resolve, own):
-    found = resolve(*own("h = self.first(x) * float(x.sum())").split())
+    found = resolve(*own("h = self.first(x) * float(self.last.weight.data.sum() + 1)").split())
     with pytest.warns(KernelWarning, match="Net says `static = True`, but a replay"):
         assert fitted(found)[1] == fitted(found, is_recorded=False)[1]
 
 
-def test_a_users_loss_is_called_as_often_as_in_an_eager_run(resolve, own):
-    assert_same_bits(resolve, f"{own()} loss._target_=own.Counting", 1)
+@pytest.mark.parametrize("loss", ["Counting", "in_place", "in_float64"])
+def test_a_users_loss_is_called_as_in_an_eager_run(resolve, own, loss):
+    store, _ = assert_same_bits(resolve, f"{own()} loss._target_=own.{loss}", ...)
+    assert None not in calls_of_python(store)
+
+
+def test_a_row_beyond_a_table_raises_while_a_step_is_recorded(resolve, own):
+    trainer = resolve(
+        *own("h = self.first(x) + self.last.weight[self.rows].sum(0)").split()
+    ).build()
+    trainer.learner.model.rows[1] = 1 << 40
+    with pytest.raises(IndexError):
+        trainer.fit(Observer())
+
+
+def test_forgotten_programs_give_their_memory_back_at_once(resolve):
+    trainer = resolve(*SMALL.split(), "loss=focal").build()
+    learner, blocks = trainer.learner, []
+    gc.disable()
+    try:
+        with learner.backend.active():
+            for _ in range(3):
+                learner.programs.forget()
+                learner.advance(trainer.batches, 0)
+                blocks.append(weakref.ref(learner.programs._arena))
+        assert [each() is None for each in blocks] == [True, True, False]
+    finally:
+        gc.enable()
 
 
 def test_a_callback_may_change_the_model(resolve, own):

@@ -20,8 +20,8 @@ def called_in_python(forward: Callable[[], tuple[Array, Backward]]) -> tuple[Arr
     @selective
     def backward(dy: Array, wanted: Wanted) -> Any:
         def gradients() -> list[Array | None]:
-            own, given = latest.backward, (dy, wanted, [None] * len(wanted))
-            found = own(*given[: 1 + hasattr(own, "is_selective") + hasattr(own, "is_placing")])
+            own = latest.backward
+            found = own(dy, wanted) if hasattr(own, "is_selective") else own(dy)
             chosen = (
                 each if is_wanted else None for each, is_wanted in zip(found, wanted, strict=False)
             )

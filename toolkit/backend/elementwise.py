@@ -171,7 +171,7 @@ def is_place_for(out: Array | None, shape: Shape, dtype: Any) -> bool:
 
 
 def take_rows(table: Array, rows: Array) -> Array:
-    """Compute `table[rows]` for int64 rows. A replay stops at one that is out of range."""
+    """Compute `table[rows]` for int64 rows. A replay stops at one that is negative or too large."""
     if (recording := current_recording()) is None or not (table.size and rows.size):
         return computed(lambda: [table.take(rows, axis=0)])[0]
     y, status = aligned_empty(rows.shape + table.shape[1:], table.dtype), aligned_empty((1,), float)
@@ -180,4 +180,7 @@ def take_rows(table: Array, rows: Array) -> Array:
         parts_for(y.size), source, contiguous(rows).ravel(), Address(y), status
     )
     recording.stop_unless_finite(status)
+    if np.isnan(status[0]):  # NumPy counts a negative row from the end, and refuses one beyond it.
+        recording.is_complete = False
+        return table.take(rows, axis=0)
     return y

@@ -33,11 +33,15 @@ MOST_STEPS = 256
 """The most steps that one replay makes."""
 
 MOST_BYTES = 256 << 20
-"""The memory that recordings may hold. A step that needs more has no time in Python to save."""
+"""The memory that an arena may hold. A step that needs more has no time in Python to save."""
 
 _MOST_FED_BYTES = 1 << 22
 _CURRENT: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 current_recording = _CURRENT.get
+
+
+class OutdatedError(Exception):
+    """A replay's Python call has failed, or has given other shapes than were recorded."""
 
 
 class Arena:
@@ -101,6 +105,8 @@ class Recording:
         self.code, self.functions = bytearray(), list[Callable[[], Any]]()
         self.preparations: list[Callable[[range], range]] = []
         """Functions to call before a replay. They take its steps, and give those it may make."""
+        self.numbers: list[Any] = []
+        """The plain numbers that ops were given. A replay takes them to be constants."""
         self._held: list[Array] = []
         self._known = {id(owner): owner for owner in map(_owner, constants)}
 
@@ -157,6 +163,8 @@ class Recording:
         if isinstance(operand, np.ndarray | np.generic):
             owner = _owner(operand)
             self.is_complete &= id(owner) in self._known or self.arena.has_leased(owner)
+        elif isinstance(operand, int | float):
+            self.numbers.append(operand)
         elif isinstance(operand, tuple | list):
             for each in operand:
                 self.check(each)
@@ -214,13 +222,21 @@ def computed(function: Callable[[], Sequence[Array | None]]) -> Sequence[Array |
         return first
     kept = [None if x is None else recording.know(_with_layout_of(np.asarray(x))) for x in first]
 
-    def refill(results: Sequence[Array | None]) -> None:
+    def refill(results: Sequence[Any]) -> None:
         for array, result in zip(kept, results, strict=True):
             if array is not None:
+                if np.shape(result) != array.shape:
+                    raise OutdatedError
                 array[...] = result
 
+    def again() -> None:
+        try:
+            refill(function())
+        except Exception as error:
+            raise OutdatedError from error
+
     refill(first)
-    recording.add_function(lambda: refill(function()))
+    recording.add_function(again)
     return kept
 
 

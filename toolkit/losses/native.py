@@ -27,7 +27,9 @@ def native_loss(
     """Compute a run's loss and give its gradient, or give None if no job suits these terms."""
     if len(terms) != 1 or type(term := terms[0]) is not TargetLoss or term.unscale:
         return None
-    if (work := _WORK.get(term.function)) is None or not is_fusable(outputs) or outputs.ndim < 2:
+    # By identity, since a user's loss need not be hashable.
+    work = next((each for loss, each in _WORK.items() if loss is term.function), None)
+    if work is None or not is_fusable(outputs) or outputs.ndim < 2:
         return None
     members = term.members(outputs) or 1
     shape = (len(outputs), outputs.shape[2]) if term.members(outputs) else outputs.shape

@@ -123,8 +123,8 @@ class ResidualBlock(Module):
         self.shortcut = None if keeps_shape else _Normed(in_channels, out_channels, 1, stride)
 
     def __call__(self, x: Operand) -> Operand:
-        inner = self.first.then_relu(x)
-        return self.second.then_relu(inner, self.shortcut(x) if self.shortcut else x)
+        inner = _relu_after(self.first, x)
+        return _relu_after(self.second, inner, self.shortcut(x) if self.shortcut else x)
 
 
 class _Normed(Module):
@@ -147,8 +147,12 @@ class _Normed(Module):
     def __call__(self, x: Operand) -> Operand:
         return self.norm(self.conv(x))
 
-    def then_relu(self, x: Operand, shortcut: Operand = None) -> Operand:
-        return self.norm.then_relu(self.conv(x), shortcut)
+
+def _relu_after(layer: Module, x: Operand, shortcut: Operand = None) -> Operand:
+    """Compute relu(layer(x) + shortcut), within the batch norm unless a user has replaced that."""
+    if type(layer) is _Normed and type(layer.norm) is BatchNorm:
+        return layer.norm.then_relu(layer.conv(x), shortcut)
+    return ops.relu(layer(x) if shortcut is None else layer(x) + shortcut)
 
 
 def _image(input_shape: Sequence[int]) -> Sequence[int]:
@@ -258,7 +262,7 @@ class ResNet(Module):
         self.output = Linear(channels[-1], out_features)
 
     def __call__(self, x: Operand) -> Operand:
-        x = self.stem.then_relu(x)
+        x = _relu_after(self.stem, x)
         for block in self.blocks:
             x = block(x)
         return self.output(ops.global_avg_pool(x))

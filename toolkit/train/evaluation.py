@@ -11,9 +11,9 @@ import numpy as np
 
 from toolkit.autodiff import Tape, Tensor, value_of
 from toolkit.backend import Array, Backend
-from toolkit.backend.cpu.replay import Replay
+from toolkit.backend.cpu.replay import NativeLoop
 from toolkit.backend.ranks import ALONE, Ranks
-from toolkit.backend.recording import sealed
+from toolkit.backend.recording import OutdatedError, sealed
 from toolkit.data.dataset import Split
 from toolkit.losses.native import finite_loss, native_loss
 from toolkit.losses.objective import Tally, Term
@@ -86,7 +86,7 @@ class _Pass:
     inputs: Array
     targets: Array
     outputs: Array
-    replay: Replay
+    replay: NativeLoop
     is_checked: bool = False
 
 
@@ -118,14 +118,18 @@ def _replayed(
             if isinstance(outputs := value_of(store.outputs_of(given[0])), np.ndarray):
                 native_loss(terms, outputs, given[1], results)
         if not isinstance(outputs, np.ndarray):
-            return model(inputs), None
+            outputs, recording.is_complete = None, False
         if store.may_keep(recording):
-            store.programs[key] = _Pass(given[0], given[1], outputs, Replay(recording, results))
-        return outputs.copy(), results.tolist()
+            store.programs[key] = _Pass(given[0], given[1], outputs, NativeLoop(recording, results))
+        return (outputs.copy(), results.tolist()) if outputs is not None else (model(inputs), None)
     if (recorded := store.programs[key]) is None:
         return _by_ops(model, inputs), None
     recorded.inputs[...], recorded.targets[...] = inputs, targets
-    rows, has_stopped = recorded.replay.run(0)
+    try:
+        rows, has_stopped = recorded.replay.run(0)
+    except OutdatedError:
+        store.programs[key] = None
+        return _by_ops(model, inputs), None
     if has_stopped or not recorded.is_checked:
         outputs = _by_ops(model, inputs)
         recorded.is_checked = np.array_equal(outputs, recorded.outputs, equal_nan=True)

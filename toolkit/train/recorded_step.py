@@ -7,16 +7,18 @@ at a loss that is not finite, before it has changed anything, and leaves that st
 import math
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from toolkit.autodiff import Tape, Tensor
 from toolkit.backend import Array
-from toolkit.backend.cpu.replay import Replay
+from toolkit.backend.cpu.replay import NativeLoop
 from toolkit.backend.elementwise import take_rows
-from toolkit.backend.recording import Recording, in_python
+from toolkit.backend.recording import OutdatedError, Recording, computed, in_python
 from toolkit.data.batches import Batches
 from toolkit.losses.native import native_loss
 from toolkit.losses.objective import WeightPenalty
@@ -33,18 +35,18 @@ if TYPE_CHECKING:
 class _Program:
     """The step for batches of one shape, and the arrays in which a replay leaves its values.
 
-    `gradient` replays it as far as the backward pass, until it has been checked. The whole of it is
-    in `steps`.
+    `steps` replays all of it, and `gradient` only the part up to the end of the backward pass.
     """
 
     inputs: Array
     targets: Array
     results: Array
-    outputs: Array = None
+    outputs: Any = None
     seeds: Any = None
+    gradient: Any = None
+    steps: Any = None
     is_loss_native: bool = False
-    gradient: Replay | None = None
-    steps: Replay | None = None
+    is_checked: bool = False
 
 
 class RecordedSteps:
@@ -57,81 +59,116 @@ class RecordedSteps:
         """Make from 1 to `most` updates. None is the last, if training has diverged."""
         if batches.gathered_from is None:
             batch, most = batches.at(step), 1
-            kind: Any = tuple((x.shape, x.dtype) for x in batch)
+            key: Any = "step", *((x.shape, x.dtype) for x in batch)
         else:
-            batch, kind, most = None, len(batches.rows(step)), min(most, batches.alike_from(step))
-        programs = self._store.programs
-        if ("step", kind) not in programs:
-            return [self._record(("step", kind), batches, batch, step)]
-        if (program := programs["step", kind]) is None:
-            return [self._learner.update_now(*batch or batches.at(step), step)]
-        if batch:
-            program.inputs[...], program.targets[...] = batch
-        if program.gradient:
-            return [self._check(program, batches, step)]
+            batch, most = None, min(most, batches.alike_from(step))
+            key = "step", len(batches.rows(step))
+        programs, losses = self._store.programs, None
+        if key not in programs:
+            losses = self._record(key, batches, batch, step)
+        elif program := programs[key]:
+            if batch:
+                program.inputs[...], program.targets[...] = batch
+            try:
+                losses = (
+                    self._replay(program, step, most)
+                    if program.is_checked
+                    else self._check(program, step)
+                )
+            except OutdatedError:
+                programs[key] = None
+        return losses or [self._learner.update_now(*batch or batches.at(step), step)]
+
+    def _replay(self, program: _Program, step: int, most: int) -> list[BatchLoss | None]:
+        """Make some updates. It makes none if the first must be made eagerly."""
+        program.results[0] = 0
         rows, has_stopped = program.steps.run(step, most)
-        losses = [*map(loss_in, rows.tolist())]
-        return (
-            [*losses, self._take_over(program, batches, step + len(rows))]
-            if has_stopped
-            else losses
+        return [*map(loss_in, rows.tolist())] or (
+            self._after_stop(program, step) if has_stopped else []
         )
 
-    def _record(self, key: Any, batches: Batches, batch: Any, step: int) -> BatchLoss | None:
-        """Make one update, and keep it as a program if a replay would miss none of its work."""
-        learner, recording = self._learner, self._store.start(key, step)
-        gradient, results = learner.gradient, np.zeros(1 + 2 * len(learner.terms))
+    def _after_stop(self, program: _Program, step: int) -> list[BatchLoss | None]:
+        """Go on from a loss in Python that is not finite, without calling it a second time."""
+        if program.is_loss_native or math.isfinite(program.results[0]):
+            return []
+        return [self._follow(program, step)]
+
+    def _follow(self, program: _Program, step: int) -> BatchLoss | None:
+        """Make the update from the gradient that is in its buffers."""
+        loss = loss_in(program.results.tolist())
+        return self._learner.follow(loss, program.inputs, program.targets, step)
+
+    def _record(self, key: Any, batches: Batches, batch: Any, step: int) -> list[BatchLoss | None]:
+        """Make one update, and keep it as a program if a replay would miss none of its work.
+
+        It makes none if the batch or the user's code needs the eager step.
+        """
+        recording, results = (
+            self._store.start(key, step),
+            np.zeros(1 + 2 * len(self._learner.terms)),
+        )
         with recording.active():
             if split := batches.gathered_from:
                 rows = recording.of_steps(lambda steps: [*map(batches.rows, steps)], np.int64)
                 given = [take_rows(x, rows) for x in (split.inputs, split.targets)]
             else:
                 given = [recording.know(np.array(x, order="C")) for x in batch]
-            program = _Program(given[0], given[1], results)
-            with Tape() as tape, TrainingPass(gradient.seed, step) as mode:
-                outputs = self._store.outputs_of(program.inputs)
-                is_seeded = isinstance(outputs, Tensor) and self._add_loss(
-                    program, outputs, mode, recording
-                )
-            if is_seeded:
-                tape.backward(program.seeds, gradient.buffers)
-                gradient.measured(len(program.inputs), mode.observed)
-                recording.check([x for _, x, _ in mode.observed])
-                recording.stop_unless_finite(results)
-        if not is_seeded:
-            return learner.update_now(program.inputs, program.targets, step)
-        if not (math.isfinite(results[0]) and self._store.may_keep(recording)):
-            return learner.follow(loss_in(results.tolist()), program.inputs, program.targets, step)
-        program.outputs, program.gradient = outputs, Replay(recording, results)
+            program, has_gradient = _Program(given[0], given[1], results), False
+            with suppress(Exception):  # An op may write to its operand. A real error comes again.
+                has_gradient = self._add_gradient(program, recording)
+        recording.is_complete &= has_gradient and math.isfinite(results[0])
+        if not self._store.may_keep(recording):
+            return [self._follow(program, step)] if has_gradient else []
+        program.gradient = NativeLoop(recording, results)
         with recording.active():
             self._add_update(program, recording)
         if self._store.may_keep(recording):
-            program.steps, self._store.programs[key] = Replay(recording, results), program
-        return loss_in(results.tolist())
+            program.steps, self._store.programs[key] = NativeLoop(recording, results), program
+        return [loss_in(results.tolist())]
 
-    def _add_loss(
-        self, program: _Program, outputs: Tensor, mode: TrainingPass, recording: Recording
-    ) -> bool:
-        """Record the loss, and set the program's seeds. False leaves a strange batch to Python."""
-        gradient, results, targets = self._learner.gradient, program.results, program.targets
-        if (native := native_loss(gradient.terms, outputs.data, targets, results)) is not None:
+    def _add_gradient(self, program: _Program, recording: Recording) -> bool:
+        """Record the forward pass, the loss and the backward pass. Says whether it got that far."""
+        gradient, results = self._learner.gradient, program.results
+        with Tape() as tape, TrainingPass(gradient.seed, recording.step) as mode:
+            program.outputs = outputs = self._store.outputs_of(program.inputs)
+        if not isinstance(outputs, Tensor):
+            return False
+        if (native := native_loss(gradient.terms, outputs.data, program.targets, results)) is None:
+            program.seeds = self._add_loss_in_python(program, mode, recording)
+        elif math.isfinite(results[0]):
             recording.stop_unless_finite(results)
             program.seeds, program.is_loss_native = {outputs: native}, True
-            return math.isfinite(results[0])
-        penalties = (term for term in gradient.terms if isinstance(term, WeightPenalty))
-        penalised = [x for term in penalties for x in term.parameters if x in gradient.buffers]
-        program.seeds = seeds = {x: np.empty(x.shape, x.dtype) for x in (outputs, *penalised)}
-
-        def add_up() -> None:
-            total = LossSum(gradient.terms, targets, gradient.grads.flat)
-            with Tape() as tape, mode.again_at(recording.step):
-                starts = gradient.add_terms(outputs, targets, len(targets), total)
-            tape.backward(starts, seeds)
-            loss = total.result()
-            results[:] = loss.value, *loss.totals, *loss.counts
-
-        in_python(add_up)
+        else:
+            return False
+        tape.backward(program.seeds, gradient.buffers)
+        gradient.measured(len(program.inputs), mode.observed)
+        recording.check([x for _, x, _ in mode.observed])
+        recording.stop_unless_finite(results)
         return True
+
+    def _add_loss_in_python(
+        self, program: _Program, mode: TrainingPass, recording: Recording
+    ) -> dict[Tensor, Array]:
+        """Record a call of the general loss, and give its gradients by tensor."""
+        gradient, outputs, targets = self._learner.gradient, program.outputs, program.targets
+        penalties = (term for term in gradient.terms if isinstance(term, WeightPenalty))
+        weights = {x: None for term in penalties for x in term.parameters if x in gradient.buffers}
+
+        def differentiate() -> list[Array]:
+            total, found = LossSum(gradient.terms, targets, gradient.grads.flat), list[Array]()
+            buffers = {x: np.empty(x.shape, x.dtype) for x in (outputs, *weights)}
+            with Tape() as tape, mode.again_at(recording.step):
+                # This op notes the outputs' gradient, in whatever precision the loss gives it.
+                own = tape.record(
+                    np.copy, [outputs], {}, np.copy(outputs.data), partial(_noted, found)
+                )
+                starts = gradient.add_terms(own, targets, len(targets), total)
+            tape.backward(starts, buffers)
+            loss = total.result()
+            program.results[:] = loss.value, *loss.totals, *loss.counts
+            return [found[0] if found else buffers[outputs], *(buffers[x] for x in weights)]
+
+        return dict(zip([outputs, *weights], computed(differentiate), strict=True))
 
     def _add_update(self, program: _Program, recording: Recording) -> None:
         rule, gradient = self._learner.rule, self._learner.gradient
@@ -145,36 +182,25 @@ class RecordedSteps:
         else:
             in_python(lambda: rule.step(float(program.results[0]), closure))
 
-    def _check(self, program: _Program, batches: Batches, step: int) -> BatchLoss | None:
-        """Make one update from a replayed gradient, if the model's own code gives the same.
-
-        The loss is not called twice, since a user's may count its calls.
-        """
-        gradient, replay = self._learner.gradient, program.gradient
-        assert replay
-        program.results[0] = 0
-        if replay.run(step)[1]:
-            return self._take_over(program, batches, step)
+    def _check(self, program: _Program, step: int) -> list[BatchLoss | None]:
+        """Make one update from a replayed gradient, if the model's own code gives the same."""
+        gradient, program.results[0] = self._learner.gradient, 0
+        if program.gradient.run(step)[1]:
+            return self._after_stop(program, step)
         replayed = zlib.crc32(gradient.grads.flat)
         with Tape() as tape, TrainingPass(gradient.seed, step) as mode:
             outputs = gradient.model(program.inputs.copy())
         seeds = {outputs if x is program.outputs else x: seed for x, seed in program.seeds.items()}
-        is_same = np.array_equal(outputs.data, program.outputs.data, equal_nan=True)
-        if is_same:
+        if is_same := np.array_equal(outputs.data, program.outputs.data, equal_nan=True):
             tape.backward(seeds, gradient.buffers)
         if not (is_same and replayed == zlib.crc32(gradient.grads.flat)):
             self._store.give_up()
-            return self._learner.update_now(program.inputs, program.targets, step)
-        program.gradient = None
+            return []
+        program.is_checked = True
         gradient.measured(len(program.inputs), mode.observed)
-        return self._learner.follow(
-            loss_in(program.results.tolist()), program.inputs, program.targets, step
-        )
+        return [self._follow(program, step)]
 
-    def _take_over(self, program: _Program, batches: Batches, step: int) -> BatchLoss | None:
-        """Make the update at which a replay has stopped."""
-        batch = batches.at(step) if batches.gathered_from else (program.inputs, program.targets)
-        if program.is_loss_native or math.isfinite(program.results[0]):
-            return self._learner.update_now(*batch, step)
-        loss, program.results[0] = loss_in(program.results.tolist()), 0
-        return self._learner.follow(loss, *batch, step)
+
+def _noted(found: list[Array], dy: Array) -> tuple[()]:
+    found.append(dy)
+    return ()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from toolkit.backend.compiler.formulas import FORMULAS
 from toolkit.backend.compiler.statements import activation_inputs, assignments
 from toolkit.backend.compiler.symbols import Symbol, in_order
-from toolkit.backend.cpu.jobs import Job, generated
+from toolkit.backend.cpu.jobs import CompiledJob, generated
 
 _SOURCE = """
 def forward(xs, bias, ys, part, parts):
@@ -78,10 +78,10 @@ class ActivationJobs(NamedTuple):
     The gated ones are for activation(u[:, 0])·u[:, 1]. They take (u, y) and (dy, u, du).
     """
 
-    forward: Job
-    backward: Job
-    gated_forward: Job
-    gated_backward: Job
+    forward: CompiledJob
+    backward: CompiledJob
+    gated_forward: CompiledJob
+    gated_backward: CompiledJob
     saves_output: bool
 
 

@@ -26,7 +26,7 @@ _FORMATS |= dict.fromkeys([float, np.float32, np.float64], "d")
 _engines: list[Any] = []
 
 
-class Job:
+class CompiledJob:
     """The function `name` of a module of `kernels`, or of generated source.
 
     `job(parts, *arguments)` shares its `parts` among the active backend's threads. It is
@@ -37,7 +37,7 @@ class Job:
     def __init__(self, origin: str, name: str, options: tuple[Any, ...] | None = None) -> None:
         self._recipe = origin, name, options
         self._compiled: dict[tuple[Any, ...], tuple[int, struct.Struct]] = {}
-        self.of = functools.cache(lambda *options: Job(origin, name, options))
+        self.of = functools.cache(lambda *options: CompiledJob(origin, name, options))
 
     def __call__(self, parts: int, *arguments: Any) -> None:
         launch(*self.bound(parts, *arguments))
@@ -164,12 +164,12 @@ class _Names:
         return vars(self).setdefault(name, self._make(name))
 
 
-kernels: Any = _Names(lambda module: _Names(functools.partial(Job, module)))
+kernels: Any = _Names(lambda module: _Names(functools.partial(CompiledJob, module)))
 """Every job of the package `kernels`, as `kernels.<module>.<function>`."""
 
 
 @functools.cache
-def generated(source: str, name: str, dtype: str) -> Job:
+def generated(source: str, name: str, dtype: str) -> CompiledJob:
     """Make a job of a function in generated source, in which `real` is `dtype`."""
     header = (
         "import numpy as np\n"
@@ -179,4 +179,4 @@ def generated(source: str, name: str, dtype: str) -> Job:
         f"real = np.{dtype}\n"
         "TINY = np.finfo(real).tiny\n"
     )
-    return Job(header + source, name)
+    return CompiledJob(header + source, name)

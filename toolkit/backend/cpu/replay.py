@@ -11,15 +11,16 @@ from toolkit.backend.threads import current_mailbox
 _CYCLES = 1 << 26
 
 
-class Replay:
+class NativeLoop:
     """The instructions that a recording has so far, bound to the active backend's threads.
 
     `results` is the float64 array in which a step leaves what is to be kept of it.
     """
 
     def __init__(self, recording: Recording, results: Array) -> None:
+        assert recording.is_complete, "it has not kept its arrays"
         self.recording, self._most = recording, MOST_STEPS
-        self._preparations = list(recording.preparations)
+        self._prepared = len(recording.preparations)
         self._kept, self._state = np.zeros((MOST_STEPS, len(results))), np.zeros(6, np.int64)
         code = np.frombuffer(bytes(recording.code), np.int64)
         sharing = kernels.threads.share.entry(...)
@@ -35,8 +36,9 @@ class Replay:
         recording, state = self.recording, self._state
         # Where Python runs in each step anyway, the loop may as well look for a signal after it.
         steps = range(first, first + (1 if recording.functions else min(most, self._most)))
-        for prepare in self._preparations:
+        for prepare in recording.preparations[: self._prepared]:
             steps = prepare(steps)
+        # The place in the code, the steps done and wanted, the cycles, the outcome, the function.
         state[:] = 0, 0, len(steps), _CYCLES, DONE, 0
         while True:
             self._go_on()

@@ -19,7 +19,7 @@ _REST = numba.types.CPointer(numba.int64)
 
 
 def compile_job(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
-    """Compile a job for arguments of the types that `jobs.Job` has found."""
+    """Compile a job for arguments of the types that `jobs.CompiledJob` has found."""
     options = OPTIONS | {"no_cfunc_wrapper": False, "pipeline_class": _Pipeline}
     signature = (*map(_numba_type, kinds), numba.int64, numba.int64)
     compiled = numba.njit(_nrt=False, **options)(function)
