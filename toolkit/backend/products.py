@@ -62,8 +62,13 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
     b = b if size in b.strides[-2:] else contiguous(b)
     (entry, method), sizes = product_entries(c.dtype), (*c.shape[-2:], a.shape[-1])
     parts = parts_for(c.size * sizes[2] // _PRODUCTS_PER_ELEMENT)
-    if parts > 1 and c.ndim == 2 and not flags & LOWER:
-        parts = min(parts, _most_parts(sizes[0], sizes[1], is_flipped=a.strides[1] != size))
+    if parts > 1 and c.ndim == 2:
+        parts = min(
+            parts,
+            _most_parts(
+                sizes[0], sizes[1], favours_rows=a.strides[1] != size or bool(flags & LOWER)
+            ),
+        )
     call = _CALL.pack(
         *(entry, parts, method, address_of(a), *a.strides[-2:], address_of(b), *b.strides[-2:]),
         *(address_of(c), *c.strides[-2:], *(_NO_STACK if c.ndim == 2 else _stack_of(a, b, c))),
@@ -73,9 +78,9 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
     return c
 
 
-def _most_parts(rows: int, columns: int, is_flipped: bool) -> int:
+def _most_parts(rows: int, columns: int, favours_rows: bool) -> int:
     """Limit a product's parts. Each packs one operand anew, which the other's length must repay."""
-    threads, slack = len(current_mailbox()), 4 if is_flipped else 1
+    threads, slack = len(current_mailbox()), 4 if favours_rows else 1
     worth = rows // _FEWEST_ROWS if rows * slack > columns else columns // (_FEWEST_COLUMNS * slack)
     return threads * max(1, worth // threads)
 

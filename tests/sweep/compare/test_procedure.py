@@ -72,5 +72,28 @@ def test_simulated_studies_are_seldom_wrong(count, studies, budget):
         assert max(found[:2]) <= stats.binom.ppf(0.95, studies, 0.05)
 
 
+def test_no_split_waits_for_the_last_wave_of_another():
+    events = []
+
+    class Watched(SimulatedRuns):
+        def start(self, jobs):
+            events.extend({("start", job.stage, job.split) for job in jobs})
+
+        def tune(self, jobs):
+            events.extend({("wait", job.stage, job.split) for job in jobs})
+            return super().tune(jobs)
+
+    compare(plan_for("ab"), Watched({"a": 0, "b": 0}, np.random.default_rng(0), 0))
+    first_waves = [("start", "tune", split) for split in range(4)]
+    assert events[:7] == [
+        *first_waves,
+        ("wait", "tune", 0),
+        ("start", "tune", 0),
+        ("wait", "tune", 1),
+    ]
+    last_wait = max(k for k, event in enumerate(events) if event[0] == "wait")
+    assert sum(event[:2] == ("start", "confirm") for event in events[:last_wait]) == 3
+
+
 def test_a_large_gap_is_found():
     assert np.mean([study(2, 4, False, seed)[2] for seed in range(30)]) > 0.8

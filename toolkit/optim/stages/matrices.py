@@ -21,7 +21,7 @@ Iterations = Annotated[
     int, Range("a whole number from 1 to 1,000,000", lambda x: 1 <= x <= 10**6 and x % 1 == 0)
 ]
 
-_OBLONG, _STEPS_AT_ONCE = 1.25, 2
+_OBLONG, _STEPS_AT_ONCE = 1.25, 3
 
 
 @stage

@@ -54,9 +54,9 @@ def multiply_stacks(
         own_a = a[0] + p * stack[2] + q * stack[3], a[1], a[2]
         own_b = b[0] + p * stack[4] + q * stack[5], b[1], b[2]
         own_c = c[0] + p * stack[6] + q * stack[7], c[1], c[2]
-        (top, lowest), (begin, end), step = portion(m, way, ways), portion(panels, 0, 1), 1
-        if flags & LOWER:  # Later panels of a triangle have fewer rows, so parts take turns.
-            top, lowest, begin, step = 0, m, way, ways
+        (top, lowest), (begin, end) = portion(m, way, ways), portion(panels, 0, 1)
+        if flags & LOWER:  # These bands of a triangle have equal areas.
+            top, lowest = int(m * np.sqrt(way / ways)), int(m * np.sqrt((way + 1) / ways))
         elif by_panel:
             top, lowest, (begin, end) = 0, m, portion(panels, way, ways)
         start = 0
@@ -64,7 +64,8 @@ def multiply_stacks(
             bottom = top + _evenly(lowest - top, BLOCK, ROWS)
             stop = start + _evenly(k - start, DEPTH * how[3], 2 * BYTES // how[2])
             following = (top, stop) if stop < k else (bottom, 0)
-            ranges = (top, bottom, lowest), (begin, end, step), (start, stop)
+            reach = (bottom * how[2] + PITCH - 1) // PITCH if flags & LOWER else end
+            ranges = (top, bottom, lowest), (begin, reach), (start, stop)
             _multiply_block(
                 how, (own_a, own_b, own_c), sizes, ranges, following, flags, bias, spaces
             )
@@ -95,9 +96,9 @@ def _multiply_block(
     `ranges` has those of the rows (and where this part's end), of the panels and of the depth.
     """
     (a, b, c), (m, n, k), (block, space) = matrices, sizes, spaces
-    (top, bottom, lowest), (begin, end, step), (start, stop) = ranges
+    (top, bottom, lowest), (begin, end), (start, stop) = ranges
     pack, size, fold, by_table = how[0], how[2], how[3], how[4]
-    across, depth, count = PITCH // size, stop - start, (end - begin + step - 1) // step
+    across, depth, count = PITCH // size, stop - start, end - begin
     lefts = a[0] + top * a[1] + start * a[2], a[1], a[2]
     if by_table:
         lefts = a[0], a[1] + 8 * top, a[2] + 8 * start
@@ -110,20 +111,16 @@ def _multiply_block(
     rows = 0 if by_table or m * k * size <= _CACHED_BYTES else min(BLOCK, lowest - following[0])
     next_block = _runs((corner, a[1], a[2]), rows, min(DEPTH * fold, k - following[1]), size)
     for turn in range(count):
-        left = (begin + turn * step) * across
+        left = (begin + turn) * across
         columns, high = min(across, n - left), max(top, left) if flags & LOWER else top
         panel = source = b[0] + start * b[1] + left * b[2]
-        if high >= bottom:
-            break
         if flags & PACKED:
             panel = b[0] + left * b[1] + start // fold * PITCH
         elif fold > 1 or b[2] != size or b[1] != PITCH or columns != across:
             panel = space
             call(pack, (source, b[1], b[2], depth, columns, panel, PITCH, 0))
         is_cold = panel == space and turn + 1 < count and k * n * size > _CACHED_BYTES
-        next_panel = _runs(
-            (source + step * across * b[2], b[1], b[2]), depth * is_cold, across, size
-        )
+        next_panel = _runs((source + across * b[2], b[1], b[2]), depth * is_cold, across, size)
         first, last = portion(next_block[2], turn, count)
         of_block = next_block[0] + first * next_block[1], next_block[1], last - first, next_block[3]
         operand = lefts[0] + (high - top) * lefts[1], lefts[1], lefts[2]
