@@ -77,7 +77,11 @@ Found = tuple[Array, Array, float] | None
 
 def _cross_entropy(term: TargetLoss, given: _Given) -> Found:
     settings, labels, dtype = term.settings, given.targets, given.outputs.dtype
-    if labels.dtype != np.int64 or labels.shape != given.shape[:-1] or settings["label_smoothing"]:
+    if (
+        labels.dtype != np.int64
+        or labels.shape != given.shape[:-1]
+        or settings.get("label_smoothing")
+    ):
         return None
     weights = (
         np.zeros(0, dtype) if settings["weight"] is None else np.array(settings["weight"], dtype)
@@ -99,7 +103,7 @@ def _of_residuals(term: TargetLoss, given: _Given) -> Found:
         return None
     targets = contiguous(targets).reshape(len(targets), -1)
     rows, each = given.outputs.reshape(-1, targets.shape[1]), 1 if term.summed else targets.shape[1]
-    options = _OF_RESIDUALS.index(term.function), given.members, real(term.settings.get("delta", 0))
+    options = _OF_RESIDUALS.index(term.function), given.members, real(term.settings.get("delta", 1))
     seed, results = real(given.seed_by_example() / each), given.for_results(rows)
     kernels.losses.of_residuals(parts_for(4 * rows.size), rows, targets, options, seed, *results)
     return *results, given.factors[2] / each
@@ -109,7 +113,7 @@ def _ctc(term: TargetLoss, given: _Given) -> Found:
     logits, targets, real = given.outputs, given.targets, given.outputs.dtype.type
     if logits.ndim != 3 or targets.dtype != np.int64 or targets.shape[:-1] != logits.shape[:1]:
         return None
-    if_impossible = 0.0 if term.settings["zero_infinity"] else np.inf
+    if_impossible = 0.0 if term.settings.get("zero_infinity") else np.inf
     options, results = (
         (real(given.seed_by_example()), not term.summed, if_impossible),
         given.for_results(logits),

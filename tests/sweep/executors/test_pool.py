@@ -49,10 +49,10 @@ def test_a_trial_that_raises_diverges_or_is_killed_does_not_stop_the_rest(study,
 
 AS_ON_A_MAC = """
 import sys, types
-from toolkit.backend.cpu import tiles
+from toolkit.backend.cpu.processor import processor
 from toolkit.cli.main import program
 from toolkit.sweep.executors import pool
-assert tiles.VECTOR_BYTES == 0
+assert processor().vector_bytes == 0
 pool.sys = types.SimpleNamespace(platform="darwin")
 del pool.os.fork
 sys.exit(program())
@@ -74,7 +74,7 @@ def test_a_sweep_without_fork_and_x86_kernels_agrees_with_the_plain_code(study, 
 
 def test_ctrl_c_while_workers_start_afresh_prints_no_traceback(here):
     words = ["-m", *SMALL.split(), QUIET, "trainer.steps=999999", "seed=0,1", "hydra.sweep.dir=s"]
-    script = AS_ON_A_MAC.replace("assert tiles.VECTOR_BYTES == 0", "")
+    script = AS_ON_A_MAC.replace("assert processor().vector_bytes == 0", "")
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, "-c", script, *words], process_group=0, **pipes
