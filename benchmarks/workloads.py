@@ -34,7 +34,7 @@ ROWS = {
     "tiny": Row("tiny", 200),
     "tiny_dropout": Row("tiny", 200, dropout=0.1),
     "mlp": Row("mlp", 50),
-    "cnn": Row("cnn", 10),
+    "cnn": Row("cnn", 10, (TORCH, COMPILED, JAX)),  # Under scan, XLA's convolutions are far slower.
     "lm": Row("lm", 5),
     "resnet": Row("resnet", 3, (TORCH, COMPILED)),
     "lstm": Row("lstm", 10, (TORCH, JAX)),

@@ -39,7 +39,8 @@ def core_after(count: int) -> int | None:
 def move_to(core: int | None) -> None:
     """Move this thread to a core, from which it is then free to go elsewhere.
 
-    Linux starts a thread or a process on its parent's core, and may leave it there for a second.
+    In a virtual machine, Linux may start or wake a thread on a busy core while another is idle, and
+    leave it there for a second.
     """
     if core is not None:
         with suppress(OSError):

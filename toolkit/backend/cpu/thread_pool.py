@@ -12,7 +12,7 @@ import numpy as np
 
 from toolkit.backend.arrays import Array, address_of
 from toolkit.backend.cpu.jobs import kernels
-from toolkit.backend.threads import DISMISSED, IDLE, core_after, current_mailbox, move_to
+from toolkit.backend.threads import DISMISSED, IDLE, affinity, core_after, current_mailbox, move_to
 
 ELEMENTS_PER_THREAD = 32_768
 """Less than this of elementwise work is not worth sending to another core."""
@@ -34,14 +34,10 @@ def parts_for(elements: int) -> int:
 @contextmanager
 def running(mailbox: Array) -> Iterator[None]:
     """Keep a worker thread on each slot but the first, which is the calling thread's."""
-    workers = [
-        threading.Thread(
-            target=_work,
-            args=(kernels.threads.serve.here(address_of(mailbox), slot), core_after(slot)),
-            daemon=True,
-        )
-        for slot in range(1, len(mailbox))
-    ]
+    may_move, workers = len(mailbox) <= len(affinity()), []
+    for slot in range(1, len(mailbox)):
+        serve = kernels.threads.serve.here(address_of(mailbox), slot, may_move)
+        workers.append(threading.Thread(target=_work, args=(serve, mailbox, slot), daemon=True))
     try:
         for worker in workers:
             worker.start()
@@ -53,9 +49,12 @@ def running(mailbox: Array) -> Iterator[None]:
         mailbox[:, 0] = IDLE
 
 
-def _work(serve: Callable[[], None], core: int | None) -> None:
-    move_to(core)
+def _work(serve: Callable[[], None], mailbox: Array, slot: int) -> None:
+    """Serve a slot, and leave the caller's core whenever the system has put this thread there."""
     serve()
+    while mailbox[slot, 0] != DISMISSED:
+        move_to(core_after(slot))
+        serve()
 
 
 @contextmanager

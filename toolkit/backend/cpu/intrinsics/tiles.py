@@ -55,9 +55,10 @@ def column_of_tiles(itemsize: int, width: int, height: int, by_table: bool, in_p
                 for place in places
             ]
             sums = _first_sums(v, targets, masks, add)
-            starts = [along(a, a_row, place) for place in places]
+            starts = [_opaque(builder, along(a, a_row, place)) for place in places]
             with _loop(builder, I64(0), depth) as k:
-                line, column = v.offset(panel, PITCH, k), along(I64(0), a_column, k)
+                line = v.offset(panel, PITCH, k)
+                column = _opaque(builder, along(I64(0), a_column, k))
                 rights = [v.load_all(v.offset(line, VECTOR_BYTES, j)) for j in range(width)]
                 lefts = [
                     v.splat(builder.load(v.pointer(builder.add(start, column), v.scalar)))
@@ -76,6 +77,11 @@ def column_of_tiles(itemsize: int, width: int, height: int, by_table: bool, in_p
 def _loop(builder: Any, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
     with cgutils.for_range_slice(builder, start, stop, I64(step), I64) as (index, _):
         yield index
+
+
+def _opaque(builder: Any, value: Any) -> Any:
+    """Hide a value's origin, or LLVM counts up each row's address, and runs out of registers."""
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [value], False)
 
 
 def _is_set(builder: Any, value: Any) -> Any:

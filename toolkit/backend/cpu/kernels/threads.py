@@ -7,6 +7,7 @@ entry, the number of its parts, and its arguments.
 """
 
 import platform
+import sys
 from typing import Any
 
 import numba
@@ -39,7 +40,7 @@ from toolkit.backend.recording import (
 from toolkit.backend.threads import DISMISSED, IDLE, OFFERED, SLOT_BYTES, TAKEN
 
 # A slot's words, after the first, which is its state.
-_CALL, _THREADS, _NEXT = 1, 2, 3
+_CALL, _THREADS, _NEXT, _CORE = 1, 2, 3, 4
 _SPINS_BEFORE_NAPS, _NAP_MICROSECONDS = 100_000, 200
 _FLUSH_RESULTS_AND_INPUTS = 0x8040
 
@@ -73,6 +74,14 @@ def _rest(builder: Any, spins: Any) -> None:
 
 
 @primitive(numba.int64, 1)
+def _core(builder: Any, unused: Any) -> Any:
+    """Give the number of this thread's core, plus 1. It is 0 where the system does not tell."""
+    if sys.platform != "linux":
+        return I64(0)
+    return builder.add(builder.sext(llvm(builder, "sched_getcpu", I32), I64), I64(1))
+
+
+@primitive(numba.int64, 1)
 def _cycles(builder: Any, unused: Any) -> Any:
     """Read the processor's clock."""
     return llvm(builder, "llvm.readcyclecounter", I64)
@@ -94,16 +103,18 @@ def _take_parts(call: int, mailbox: int, slot: int, threads: int) -> None:
             enter((function, call + 16, part, parts))
 
 
-def serve(mailbox: int, slot: int, part: int, parts: int) -> None:
+def serve(mailbox: int, slot: int, may_move: int, part: int, parts: int) -> None:
     """Work on what is offered in one slot until dismissed: a worker thread's main loop.
 
-    After a few idle milliseconds it naps between looks.
+    After a few idle milliseconds it naps between looks. If it `may_move`, it returns when it finds
+    itself on the caller's core.
     """
     state, idle = mailbox + slot * SLOT_BYTES, 0
     line = pointer(state, np.int64)
     while True:
         seen, idle = _read((state,)), idle + 1
-        if seen == DISMISSED:
+        if seen == DISMISSED or (may_move and line[_CORE] == _core((0,)) > 0):
+            line[_CORE] = 0
             return
         if seen == OFFERED and _swap((state, OFFERED, TAKEN)):
             _take_parts(line[_CALL], mailbox, slot, line[_THREADS])
@@ -120,8 +131,10 @@ def share(words: Any, mailbox: int, slots: int) -> None:
         for part in range(parts):
             enter((words[0], call + 16, part, parts))
         return
+    core = _core((0,))
     for slot in range(threads):
         line = pointer(mailbox + slot * SLOT_BYTES, np.int64)
+        line[_CORE] = core
         line[_CALL], line[_THREADS], line[_NEXT] = call, threads, portion(parts, slot, threads)[0]
     for slot in range(1, threads):
         _swap((mailbox + slot * SLOT_BYTES, IDLE, OFFERED))
