@@ -2,10 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from benchmarks.gpu.with_toolkit import Training, backend_for
 from benchmarks.gpu.workloads import WORKLOADS
+from toolkit import losses, ops
+from toolkit.autodiff import Tape, Tensor
 from toolkit.backend.cuda import registry
 from toolkit.optim import in_place
 
@@ -72,3 +75,20 @@ def test_no_product_has_a_long_sum_and_few_results(operations_of, name):
     for each in (x for x in done if x.kind == "product" and x.k * x.batch >= 8192):
         assert -(-each.m // 64) * -(-each.n // 64) * each.batch >= MULTIPROCESSORS / 2, each
     assert not any(each.name.startswith("cupy_copy") for each in done if name in ("cnn", "lm"))
+
+
+@pytest.mark.parametrize(
+    "function", [ops.layer_norm, ops.log_softmax, lambda x: losses.cross_entropy(x, np.arange(2))]
+)
+def test_two_rows_of_a_million_values_have_a_block_for_every_multiprocessor(
+    operations_of, substitute, function
+):
+    backend = backend_for(graph=False)
+    with substitute.dry(), backend.active():
+        x = Tensor(backend.xp.empty((2, 1_000_000), np.float32))
+        with substitute.counting() as done:
+            with Tape() as tape:
+                y = function(x)
+            tape.backward({y: backend.xp.empty_like(y.data)}, {x: backend.xp.empty_like(x.data)})
+    blocks = [x.blocks for x in done if x.name.startswith(("normalize", "log_softmax", "cross_"))]
+    assert min(blocks) >= MULTIPROCESSORS

@@ -362,3 +362,21 @@ def test_a_table_model_with_categories_trains_as_on_the_cpu(gpu, here, model):
     line = f"data=table data.path=t.csv data.target=kind model={model} model.hidden=[4]"
     on_cpu = trained(f"{line} backend.fused=false", BASE)
     assert_alike(trained(f"{line} backend=cupy", BASE), on_cpu)
+
+
+def test_a_graph_is_captured_again_after_a_callback_has_changed_the_model(gpu, here, write):
+    write(
+        "own.py",
+        "from toolkit import nn, ops\n"
+        "class Scaled(nn.Module):\n"
+        "    static = True\n"
+        "    def __init__(self):\n"
+        "        self.layer, self.gain = nn.Linear(64, 10), 1.0\n"
+        "    def __call__(self, x):\n"
+        "        return self.layer(ops.flatten(x)) * self.gain\n"
+        "def sharpen(validation):\n"
+        "    validation.model.gain *= 2\n",
+    )
+    line = "model._target_=own.Scaled trainer.callbacks.sharpen._target_=own.sharpen"
+    line += " backend=cupy trainer.steps=12 trainer.eval_every=6"
+    assert_alike(*(trained(f"{line} backend.graph={x}", BASE) for x in ("true", "false")), 0)

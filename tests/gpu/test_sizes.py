@@ -8,7 +8,7 @@ from toolkit import losses, ops
 from toolkit.autodiff import Tape, Tensor
 from toolkit.backend import Backend, to_host
 from toolkit.backend.arrays import waiting
-from toolkit.ops.decoder import attend_within
+from toolkit.ops.decoder import attend_within, attention_weights
 from toolkit.ops.gpu import recurrence
 from toolkit.ops.recurrence import gru_steps, lstm_steps
 
@@ -130,3 +130,19 @@ def test_sums_and_means(gpu, shape, axis, dtype):
 )
 def test_layers_whose_sums_span_several_blocks(gpu, function, shapes, dtype):
     assert_as_on_the_cpu(function, shapes, dtype, scale=0.3)
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    "function",
+    [
+        ops.layer_norm,
+        ops.rms_norm,
+        ops.log_softmax,
+        lambda x: attention_weights(x, 0.7, 1, True),
+        lambda x: losses.cross_entropy(x, np.array([16_500, 4, 0]), ignore_index=4),
+        lambda x: ops.group_norm(ops.reshape(x, (3, 1, -1, 1)), 1),
+    ],
+)
+def test_a_few_long_rows_that_several_blocks_share(gpu, function, dtype):
+    assert_as_on_the_cpu(function, [(3, 17_001)], dtype)

@@ -2,7 +2,7 @@
 
 Code that is being recorded runs as usual. It allocates with `aligned_empty`, does its work through
 jobs, and hands whatever must stay in Python to `computed`. What changes from step to step, such as
-a dropout key, it asks for with `of_steps`.
+a dropout key, it asks for with `of_step`.
 
 A program is a list of instructions in 64-bit words. Each starts with its length. Then comes a
 job's call, or one of these kinds with its operands:
@@ -139,14 +139,15 @@ class Recording:
         """Have a replay stop at this point, if the first value of a float64 array is not finite."""
         self.add_job(struct.pack("qq", IF_FINITE, address_of(number)), [number])
 
-    def of_steps(self, function: Callable[[range], Any], dtype: Any) -> Array:
-        """Give an array that changes with the step. `function` lists its values for some steps."""
-        now = np.array(function(range(self.step, self.step + 1))[0], dtype)
+    def of_step(self, function: Callable[[int], Any], dtype: Any) -> Array:
+        """Give an array that holds `function(step)` in each replay, as `CudaGraph.of_step` does."""
+        now = np.array(function(self.step), dtype)
         rows = max(1, min(MOST_STEPS, _MOST_FED_BYTES // now.nbytes))
         table = np.empty((rows, *now.shape), dtype)
 
         def fill(steps: range) -> range:
-            table[: len(steps)] = function(steps := steps[:rows])
+            steps = steps[:rows]
+            table[: len(steps)] = [*map(function, steps)]
             return steps
 
         self.preparations.append(fill)

@@ -57,12 +57,8 @@ class TrainingPass:
         """
         self._draws += 1
         seed, draw = self.seed, self._draws
-        if graph := being_captured():
-            return graph.of_step(lambda step: random.key(seed, purpose, step, draw), np.uint64)
-        if recording := current_recording():
-            return recording.of_steps(
-                lambda steps: [random.key(seed, purpose, step, draw) for step in steps], np.uint64
-            )
+        if program := being_captured() or current_recording():
+            return program.of_step(lambda step: random.key(seed, purpose, step, draw), np.uint64)
         return random.key(seed, purpose, self.step, draw)
 
 

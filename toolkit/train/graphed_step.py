@@ -46,6 +46,10 @@ class GraphedSteps:
 
     def __init__(self, learner: "Learner") -> None:
         self._learner, self._is_off = learner, False
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop all graphs, since the model may have been changed."""
         self._seen: Counter[Any] = Counter()
         self._graphs: dict[Any, _Captured] = {}
 

@@ -71,6 +71,11 @@ class Learner:
             return RecordedSteps(self, store).update(batches, step, most)
         return [self.update(*batches.at(step), step)]
 
+    def forget_recordings(self) -> None:
+        """Record the next steps anew, on the CPU or as graphs, since the model may be changed."""
+        for keeper in filter(None, (self.programs, self._graphs)):
+            keeper.forget()
+
     def update(self, inputs: Array, targets: Array, step: int) -> Unread:
         """Learn from one batch. None means that training has diverged."""
         if self.runs_ahead:

@@ -256,8 +256,7 @@ class Trainer:
     def _call_back(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Call the user's callbacks, with the validated weights in the model."""
         learner, place = self.learner, (self.step, metrics["epoch"])
-        if learner.programs:
-            learner.programs.forget()
+        learner.forget_recordings()
         with learner.holding(learner.rule.averaged()):
             validation = partial(Validation, *place, model=learner.model, data=self.data)
             return finite(self.callbacks.call(validation, metrics, learner.gradient.ranks))

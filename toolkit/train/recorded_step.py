@@ -109,7 +109,7 @@ class RecordedSteps:
         )
         with recording.active():
             if split := batches.gathered_from:
-                rows = recording.of_steps(lambda steps: [*map(batches.rows, steps)], np.int64)
+                rows = recording.of_step(batches.rows, np.int64)
                 given = [take_rows(x, rows) for x in (split.inputs, split.targets)]
             else:
                 given = [recording.know(np.array(x, order="C")) for x in batch]

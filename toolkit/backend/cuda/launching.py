@@ -58,14 +58,29 @@ def columns_of(rows: int, width: int, neighbours: int = 0, threads: int = 0) -> 
     return Columns(rows, width, lanes, parts, threads)
 
 
-def groups_for(rows: int, width: int) -> tuple[int, int, int]:
-    """Give the blocks of a kernel that works by rows, their threads, and the threads of a row.
+class RowGroups(NamedTuple):
+    """How threads share the rows of a matrix, `size` to a row. See `ThreadGroup` in the prelude."""
 
-    The last follow from the width alone, and so do the bits of a row's sums.
-    """
+    blocks: int
+    threads: int
+    size: int
+
+    def turns(self, loops: int) -> list[tuple[Any, ...]]:
+        """Give a kernel's `GROUPS` for each launch. It has up to `loops` loops along a row."""
+        if self.size <= self.threads:
+            return [(self.size, 0, None)]
+        shares = import_cupy().empty(2 * self.blocks)
+        return [(self.size, turn, shares) for turn in range(loops)]
+
+
+def groups_for(rows: int, width: int) -> RowGroups:
+    """Plan a kernel that works by rows. A few very long rows get several blocks each."""
+    if width > _VERY_WIDE and 0 < rows < _BUSY_BLOCKS // 2:
+        pieces = min(-(-_BUSY_BLOCKS // rows), width // (4 * THREADS))
+        return RowGroups(rows * pieces, THREADS, pieces * THREADS)
     size = WARP if width <= MOST_THREADS else THREADS if width <= _VERY_WIDE else MOST_THREADS
     threads = max(size, THREADS)
-    return min(-(-rows * size // threads), _MOST_BLOCKS), threads, size
+    return RowGroups(min(-(-rows * size // threads), _MOST_BLOCKS), threads, size)
 
 
 class Kernels:
@@ -86,8 +101,9 @@ class Kernels:
 
     def over_rows(self, name: str, rows: int, width: int, *arguments: Any) -> None:
         """Launch a kernel with a thread group for each row. Its last arguments are the sizes."""
-        blocks, threads, group = groups_for(rows, width)
-        self.launch(name, blocks, threads, *arguments, rows, width, group)
+        groups = groups_for(rows, width)
+        for turn in groups.turns(loops=3):
+            self.launch(name, groups.blocks, groups.threads, *arguments, rows, width, *turn)
 
     def over_columns(self, name: str, columns: Columns, *arguments: Any) -> None:
         """Launch a kernel that sums down columns. Its last arguments are `COLUMNS`."""

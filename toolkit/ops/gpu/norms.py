@@ -21,6 +21,7 @@ from toolkit.ops.arithmetic import sum_to
 
 def _norms(draw: Draw) -> Iterator[tuple[Any, ...]]:
     yield draw(2, 1030), draw(1030), None, (1,), 1e-6, False
+    yield draw(1, 16400), None, None, (1,), 1e-6, True
     yield draw(2, 41, 37), draw(37), draw(1, 37)[0], (2,), 1e-5, True
     yield draw(5, 3, 7), draw(7), draw(1, 7)[0], (0, 1), 1e-5, True
     yield draw(3, 5, 2, 3), draw(2, 3), None, (1, 3), 1e-5, True
@@ -67,14 +68,19 @@ def _by_row(
 
     @placing
     def backward(dy: Array, wanted: Wanted = ALL_WANTED, outs: Outs = NO_OUTS) -> list[Array]:
-        blocks, threads, group = groups_for(*sizes)
-        columns = columns_of(*sizes, threads=threads)
+        groups = groups_for(*sizes)
+        columns = columns_of(*sizes, threads=groups.threads)
         own = _parameter_gradients((weight, bias), wanted, outs)
         summing = columns.blocks * any(each is not None for each in own)
         gradients = [empty(x) if wanted[0] else None, *own]
-        given = packed(dy, x), x, weight, offset, moments, centre, *gradients, summing, group
+        given = packed(dy, x), x, weight, offset, moments, centre, *gradients
         layout = columns.arguments(namespace(x))
-        kernels.launch("normalize_back", summing + blocks * wanted[0], threads, *given, *layout)
+        for turn in groups.turns(loops=2):
+            blocks = summing + groups.blocks * wanted[0]
+            kernels.launch(
+                "normalize_back", blocks, groups.threads, *given, summing, *turn, *layout
+            )
+            summing = 0
         return gradients
 
     return y, backward

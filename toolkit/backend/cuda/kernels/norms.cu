@@ -2,8 +2,8 @@
 // of its spread. The factor is `offset` + weight. The weight and the bias may be null.
 
 KERNEL normalize(const real* xs, const real* weight, const real* bias, double offset, double eps,
-                 int64 centre, real* ys, real* moments, int64 rows, int64 width, int64 group_size) {
-    const ThreadGroup group(group_size);
+                 int64 centre, real* ys, real* moments, int64 rows, int64 width, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real* x = xs + i * width;
         double total = 0, squares = 0;
@@ -23,7 +23,7 @@ KERNEL normalize(const real* xs, const real* weight, const real* bias, double of
 // x.
 KERNEL normalize_back(const real* dys, const real* xs, const real* weight, double offset,
                       const real* moments, int64 centre, real* dxs, real* dweight, real* dbias,
-                      int64 summing, int64 group_size, COLUMNS) {
+                      int64 summing, GROUPS, COLUMNS) {
     if (blockIdx.x < summing) {
         return THE_COLUMNS.sum<2>(
             [&](int64 i, int64 j, double* totals) {
@@ -36,7 +36,7 @@ KERNEL normalize_back(const real* dys, const real* xs, const real* weight, doubl
                 if (dbias) dbias[j] = totals[1];
             });
     }
-    const ThreadGroup group(group_size, summing);
+    const ThreadGroup group(group_size, turn, shares, summing);
     ROWS(group, i, rows) {
         const real *dy = dys + i * width, *x = xs + i * width;
         const real mean = moments[2 * i], scale = moments[2 * i + 1];

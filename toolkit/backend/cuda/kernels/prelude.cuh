@@ -46,31 +46,50 @@ __device__ T block_reduce(T value) {
     return value;
 }
 
-// The threads that work on one row: a warp, or a whole block. The first `skipped` blocks of the
-// grid have other work.
+// The threads that work on one row: a warp, a block, or several blocks. The first `skipped` blocks
+// of the grid have other work.
+//
+// Blocks cannot wait for each other. So where several share a row, the kernel is launched once for
+// each of its ALONG loops, and runs only the loop whose `turn` it is. The blocks leave their parts
+// of each sum in `shares`, [rows, 2, blocks of a row], for the later turns.
 struct ThreadGroup {
-    int64 size, rank, first_row, groups;
+    int64 size, turn, rank, first_row, groups;
+    double* shares;
+    mutable int loops = 0, sums = 0;
 
-    __device__ ThreadGroup(int64 size, int64 skipped = 0)
-        : size(size), rank(threadIdx.x % unsigned(size)),
-          first_row((blockIdx.x - skipped) * (blockDim.x / unsigned(size))
-                    + threadIdx.x / unsigned(size)),
-          groups((gridDim.x - skipped) * (blockDim.x / unsigned(size))) {}
+    __device__ ThreadGroup(int64 size, int64 turn, double* shares, unsigned skipped = 0)
+        : size(size), turn(turn), shares(shares) {
+        const unsigned thread = (blockIdx.x - skipped) * blockDim.x + threadIdx.x;
+        rank = thread % unsigned(size), first_row = thread / unsigned(size);
+        groups = (gridDim.x - skipped) * blockDim.x / unsigned(size);
+    }
+
+    __device__ int64 start(int64 count) const { return !shares || loops++ == turn ? rank : count; }
 
     template <typename T>
-    __device__ T sum(T value) const {
-        return size == WARP ? warp_reduce<false>(value) : block_reduce<false>(value);
-    }
+    __device__ T sum(T value) const { return reduce<false>(value); }
 
     // A NaN may lose to another value here. It still reaches the sum that follows.
     template <typename T>
-    __device__ T max(T value) const {
-        return size == WARP ? warp_reduce<true>(value) : block_reduce<true>(value);
+    __device__ T max(T value) const { return reduce<true>(value); }
+
+    template <bool greatest, typename T>
+    __device__ T reduce(T value) const {
+        if (size == WARP) return warp_reduce<greatest>(value);
+        if (!shares) return block_reduce<greatest>(value);
+        const int64 blocks = size / blockDim.x;
+        double* own = shares + (2 * first_row + sums++) * blocks;
+        if (loops <= turn) value = threadIdx.x < blocks ? own[threadIdx.x] : greatest ? -INF : 0;
+        value = block_reduce<greatest>(value);
+        if (loops == turn + 1 && threadIdx.x == 0) own[rank / blockDim.x] = value;
+        return value;
     }
 };
 
+#define GROUPS int64 group_size, int64 turn, double* shares
+#define THE_GROUP (ThreadGroup(group_size, turn, shares))
 #define ROWS(group, i, count) for (int64 i = group.first_row; i < (count); i += group.groups)
-#define ALONG(group, j, count) for (int64 j = group.rank; j < (count); j += group.size)
+#define ALONG(group, j, count) for (int64 j = group.start(count); j < (count); j += group.size)
 
 // True in the last of `blocks` blocks to get here, which can then read, with __ldcg, what all have
 // written. So a sum over many blocks takes one launch. A ticket is 0 again after it.

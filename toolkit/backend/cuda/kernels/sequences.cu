@@ -32,8 +32,8 @@ constexpr int STRETCH = 4;
 
 KERNEL add_rows(const real* __restrict__ rows, const int64* __restrict__ indices, int64 count,
                 int64 length, int64 width, int64 parts, real* __restrict__ table,
-                int64 stretches, int64 lanes, int64 group_size) {
-    const ThreadGroup group(group_size);
+                int64 stretches, int64 lanes, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     const int64 across = stretches / parts / length, share = (count + parts - 1) / parts;
     ROWS(group, i, stretches) {
         const int64 own = i / across % length, first = i % across * STRETCH * lanes + group.rank;

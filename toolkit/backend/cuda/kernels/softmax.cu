@@ -13,9 +13,8 @@ __device__ inline void peak_and_total(const ThreadGroup& group, const real* z, i
 // Each row's loss and its gradient for the logits, and their `sum` unless that is null.
 // A label that is out of range is noted, and gives NaN.
 KERNEL cross_entropy(const real* logits, const int64* labels, int64 ignored, uint64* note,
-                     int64 code, real* losses, real* dlogits, real* sum, int64 rows, int64 classes,
-                     int64 group_size) {
-    const ThreadGroup group(group_size);
+                     int64 code, real* losses, real* dlogits, real* sum, int64 rows, int64 classes, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real* z = logits + i * classes;
         real* dz = dlogits + i * classes;
@@ -40,8 +39,8 @@ KERNEL cross_entropy(const real* logits, const int64* labels, int64 ignored, uin
     }
 }
 
-KERNEL log_softmax(const real* xs, real* ys, int64 rows, int64 width, int64 group_size) {
-    const ThreadGroup group(group_size);
+KERNEL log_softmax(const real* xs, real* ys, int64 rows, int64 width, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real* x = xs + i * width;
         real peak, total;
@@ -50,9 +49,8 @@ KERNEL log_softmax(const real* xs, real* ys, int64 rows, int64 width, int64 grou
     }
 }
 
-KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, int64 width,
-                        int64 group_size) {
-    const ThreadGroup group(group_size);
+KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, int64 width, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real *dy = dys + i * width, *y = ys + i * width;
         real total = 0;
@@ -65,8 +63,8 @@ KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, 
 // The softmax of attention scores.
 // They are matrices of `height` rows, in which each query has `repeats` rows in a run.
 KERNEL weigh(const real* scores, double scale, int64 height, int64 repeats, int64 causal,
-             real* weights, int64 rows, int64 keys, int64 group_size) {
-    const ThreadGroup group(group_size);
+             real* weights, int64 rows, int64 keys, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real* z = scores + i * keys;
         const int64 seen = causal ? i % height / repeats + keys - height / repeats + 1 : keys;
@@ -80,8 +78,8 @@ KERNEL weigh(const real* scores, double scale, int64 height, int64 repeats, int6
 
 // The scores' gradient, from that of the weights.
 KERNEL weigh_back(const real* dweights, const real* weights, double scale, real* gradients,
-                  int64 rows, int64 keys, int64 group_size) {
-    const ThreadGroup group(group_size);
+                  int64 rows, int64 keys, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real *dy = dweights + i * keys, *y = weights + i * keys;
         real along = 0;
@@ -93,8 +91,8 @@ KERNEL weigh_back(const real* dweights, const real* weights, double scale, real*
 
 // For attention's backward pass: the product of each query's result with its gradient.
 KERNEL attention_delta(const real* dresult, const real* result, real* deltas, int64 rows,
-                       int64 width, int64 group_size) {
-    const ThreadGroup group(group_size);
+                       int64 width, GROUPS) {
+    const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         real total = 0;
         ALONG(group, j, width) total += dresult[i * width + j] * result[i * width + j];
