@@ -15,11 +15,11 @@ import numpy as np
 from toolkit.config.schema import StudySettings
 from toolkit.data.splits import BLOCKS
 from toolkit.storage.sweep_records import ComparisonDesign, ComparisonState
-from toolkit.sweep.compare.decision import Decision, Evidence
+from toolkit.sweep.compare.analysis.decision import Decision, Evidence
+from toolkit.sweep.compare.analysis.uncertainty import Scores
 from toolkit.sweep.compare.plan import Plan
 from toolkit.sweep.compare.procedure import compare, expected_jobs
-from toolkit.sweep.compare.uncertainty import Scores
-from toolkit.sweep.space import RATE, Interval
+from toolkit.sweep.search.space import RATE, Interval
 
 RATES = Interval(1e-4, 0.1, log=True)
 SPLITS = 4

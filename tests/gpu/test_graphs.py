@@ -10,7 +10,8 @@ from toolkit.backend import Backend, namespace
 from toolkit.backend.cuda import program
 from toolkit.errors import KernelWarning
 from toolkit.nn.mode import noise, training_pass
-from toolkit.train import batch_loss, self_check
+from toolkit.train import batch_loss
+from toolkit.train.diagnostics import self_check
 from toolkit.train.update_rules import UpdateRule
 
 pytestmark = pytest.mark.filterwarnings("error::toolkit.errors.KernelWarning")

@@ -20,7 +20,7 @@ from toolkit.backend.cuda import launching, printing
 from toolkit.backend.cuda.registry import CUDA_KERNELS, KernelWarning, fault_in
 from toolkit.backend.cuda.steps import step_kernels
 from toolkit.ops.gpu import windows
-from toolkit.train.self_check import kernel_faults
+from toolkit.train.diagnostics.self_check import kernel_faults
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 FILES = sorted(Path(launching.__file__).parent.glob("kernels/*.cu"))

@@ -15,7 +15,7 @@ from toolkit.data.augmentation import Augmentation, Augmenter
 from toolkit.data.batches import Batches
 from toolkit.data.dataset import Split
 from toolkit.data.numeric.dataset import from_arrays
-from toolkit.train import self_check
+from toolkit.train.diagnostics import self_check
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 FUSED = pytest.mark.parametrize("fused", [True, False], ids=["fused", "plain"])

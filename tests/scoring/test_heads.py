@@ -10,7 +10,7 @@ import toolkit
 from tests.export.runtime import Runtime
 from tests.inference.shops import PLAIN, shop
 from toolkit.storage import RunFolder
-from toolkit.tracking.model import save_model
+from toolkit.tracking.model.saving import save_model
 
 OWN = """
 import numpy as np

@@ -13,7 +13,7 @@ from toolkit.data.given import DataFile, write_data
 from toolkit.errors import UserError
 from toolkit.storage import Folder, claim_folder
 from toolkit.storage.given_data import GIVEN_DATA, named_by_content
-from toolkit.sweep.space import as_interval
+from toolkit.sweep.search.space import as_interval
 from toolkit.system.files import shown
 
 

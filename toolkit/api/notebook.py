@@ -12,10 +12,10 @@ import jinja2
 from toolkit.storage import Result, RunFolder, Summary, SweepRecord, Trial
 from toolkit.sweep.report.paper_tables import TextTable, tables_of
 from toolkit.sweep.report.scales import figure
-from toolkit.sweep.summary import baseline_rows
+from toolkit.sweep.results.summary import baseline_rows
 from toolkit.system.files import shown
 from toolkit.tracking.dashboard.links import link_of
-from toolkit.tracking.plot_files import plot_files
+from toolkit.tracking.plots.files import plot_files
 from toolkit.train.observer import Observer
 
 _REFRESH_SECONDS = 0.25

@@ -11,8 +11,8 @@ from toolkit.api.load import load
 from toolkit.config.overrides import is_literal
 from toolkit.storage import Result, Summary, SweepFolder
 from toolkit.storage.journal import journal_lines
-from toolkit.sweep.results import result_of
-from toolkit.sweep.summary import flat_row
+from toolkit.sweep.results.scores import result_of
+from toolkit.sweep.results.summary import flat_row
 from toolkit.tracking.lookup import find_run
 
 if TYPE_CHECKING:

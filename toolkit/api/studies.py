@@ -13,7 +13,7 @@ from toolkit.errors import UserError
 from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.sweep.benchmark.summary import summarise_benchmark
 from toolkit.sweep.driver import start_sweep
-from toolkit.sweep.summary import summarise
+from toolkit.sweep.results.summary import summarise
 from toolkit.tracking.lookup import find_folder
 from toolkit.tracking.recovery import recovering
 from toolkit.tracking.uploader import Uploader

@@ -13,8 +13,8 @@ from toolkit.errors import under
 from toolkit.nn.module import Weights, members
 from toolkit.nn.tabular import ColumnEmbedding
 from toolkit.optim.in_place import Optimizer
+from toolkit.train.diagnostics.layer_metrics import LayerMetrics
 from toolkit.train.evaluation import evaluation_size
-from toolkit.train.layer_metrics import LayerMetrics
 from toolkit.train.learner import Learner
 from toolkit.train.loop import Scored, Trainer
 from toolkit.train.step import GradientStep

@@ -31,7 +31,7 @@ def single_run(lines: Sequence[str], composer: Composer, uploader: Uploader) -> 
 
 def _layer_plot(result: Result) -> str:
     """Draw the run's plots, which are otherwise only drawn for MLflow, and name that of layers."""
-    from toolkit.tracking.plot_files import plot_files
+    from toolkit.tracking.plots.files import plot_files
 
     is_drawn = "layers.png" in plot_files(RunFolder(result.path))
     return shown(result.path / "plots" / "layers.png") if is_drawn else "none were logged"

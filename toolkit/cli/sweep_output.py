@@ -10,7 +10,7 @@ from toolkit.cli.terminal import SECONDS_BETWEEN_LINES, Terminal
 from toolkit.storage import Result, SweepFolder
 from toolkit.storage.sweep_records import SweepRecord, Trial
 from toolkit.sweep.execution import sweep_resume_command
-from toolkit.sweep.results import cause_of
+from toolkit.sweep.results.scores import cause_of
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
 

@@ -18,7 +18,7 @@ from toolkit.sweep.compare.recommendation import RECOMMENDED, cheapest
 from toolkit.sweep.compare.wording import bound, rounded
 from toolkit.sweep.execution import sweep_resume_command
 from toolkit.sweep.report.paper_tables import overall_table, verdict_table
-from toolkit.sweep.summary import baseline_rows, command_of, rankings_of
+from toolkit.sweep.results.summary import baseline_rows, command_of, rankings_of
 from toolkit.system.files import quoted, shown
 
 _SHOWN_SETTINGS = 20

@@ -9,7 +9,7 @@ from toolkit.backend.cuda.registry import has_cuda_kernel
 from toolkit.backend.products import owns_products, product, rounds_factors
 from toolkit.errors import UserError
 from toolkit.ops.activations import ActivationName, activation_named, bias_and_activate
-from toolkit.ops.fused_convolution import FusedConvolution
+from toolkit.ops.cpu.fused_convolution import FusedConvolution
 from toolkit.ops.pooling import pooling_windows, window_max
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Padding, Size, Windows, take_patches, windows_over

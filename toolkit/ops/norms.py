@@ -19,7 +19,7 @@ from toolkit.backend.elementwise import (
 from toolkit.errors import UserError
 from toolkit.ops.activations import no_bias, relu
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
-from toolkit.ops.channels import AfterNorm, by_channel, measure_channels
+from toolkit.ops.cpu.channels import AfterNorm, by_channel, measure_channels
 
 
 def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:

@@ -16,7 +16,7 @@ from toolkit.backend.elementwise import (
 )
 from toolkit.errors import UserError
 from toolkit.ops import reductions
-from toolkit.ops.patches import pooling_of
+from toolkit.ops.cpu.patches import pooling_of
 from toolkit.ops.shapes import expand_dims, squeeze
 from toolkit.ops.windows import Size, Windows, windows_over
 

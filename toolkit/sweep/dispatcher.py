@@ -19,7 +19,7 @@ from toolkit.runner.signals import StopRequest
 from toolkit.storage import ENDED, Result, SweepRecord, Trial
 from toolkit.sweep.executors.worker import Progress, SweepContext, load_trial
 from toolkit.sweep.numbering import needs_numbering, numbered
-from toolkit.sweep.results import result_of
+from toolkit.sweep.results.scores import result_of
 from toolkit.sweep.trials import TrialFactory, with_baselines, with_threads
 from toolkit.tracking.store import Store
 from toolkit.tracking.uploader import Uploader

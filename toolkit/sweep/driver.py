@@ -37,7 +37,7 @@ from toolkit.sweep.execution import (
 from toolkit.sweep.extension import extend, key_of
 from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
-from toolkit.sweep.summary import summarise
+from toolkit.sweep.results.summary import summarise
 from toolkit.sweep.trials import TrialFactory
 from toolkit.tracking.lookup import store_of
 from toolkit.tracking.uploader import Uploader

@@ -29,8 +29,8 @@ from toolkit.sweep.executors.pool import Pool
 from toolkit.sweep.executors.worker import SweepContext, load_trial
 from toolkit.sweep.grid import drive_grid
 from toolkit.sweep.planning import worker_gpus
-from toolkit.sweep.results import result_of
-from toolkit.sweep.summary import summarise, write_summary
+from toolkit.sweep.results.scores import result_of
+from toolkit.sweep.results.summary import summarise, write_summary
 from toolkit.sweep.tune import drive_tuning
 from toolkit.system.files import shown
 from toolkit.tracking.recovery import leave_note, remove_note

@@ -18,7 +18,7 @@ from toolkit.sweep.design import command_line, usual_name
 from toolkit.sweep.dispatcher import OpenSweep
 from toolkit.sweep.executors.worker import SweepContext
 from toolkit.sweep.request import JUDGING, Request, as_list, require_size
-from toolkit.sweep.search import require_all_unchanged
+from toolkit.sweep.search.points import require_all_unchanged
 from toolkit.sweep.trials import TrialFactory, require_no_interpolation
 
 _GROWING = {"tune": ("study.trials",), "compare": ("study.seeds", "study.trials", "study.budget")}

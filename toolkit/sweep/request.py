@@ -16,7 +16,7 @@ from toolkit.config.schema import StudySettings, SweepSettings
 from toolkit.errors import UserError, under
 from toolkit.settings import dotted, spelled
 from toolkit.sweep.compare.metrics import TO_TARGET
-from toolkit.sweep.space import Choice, Interval, Space, as_interval
+from toolkit.sweep.search.space import Choice, Interval, Space, as_interval
 
 REPLICATES = ("seed", "data.fold", "data.split_seed", "data.test_folds", "data.test_fold")
 """Trials that differ only in these repeat one setting, and are averaged."""

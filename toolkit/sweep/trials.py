@@ -17,7 +17,7 @@ from toolkit.runner.resolve import Resolution, Resolver
 from toolkit.scoring.calibration import NORMAL_LEVELS
 from toolkit.storage import Trial, checksum, to_yaml
 from toolkit.sweep.request import REPLICATES
-from toolkit.sweep.space import Point
+from toolkit.sweep.search.space import Point
 
 # Any resolver but `hydra`, `now` and `calc`, or one whose name is itself an interpolation.
 _RESOLVER = re.compile(r"\$\{(?!hydra:|now:|calc:)[^:}]*[:$]")

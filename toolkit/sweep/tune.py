@@ -13,14 +13,21 @@ from typing import Any
 
 from toolkit.errors import UserError
 from toolkit.storage import Result, RunFolder, SweepRecord, journal_lines
-from toolkit.sweep import search
 from toolkit.sweep.design import Design
 from toolkit.sweep.dispatcher import Dispatcher
 from toolkit.sweep.numbering import overrides_at
 from toolkit.sweep.request import Request, choice_of, require_size
-from toolkit.sweep.results import score
-from toolkit.sweep.search import StudyTrials
-from toolkit.sweep.space import (
+from toolkit.sweep.results.scores import score
+from toolkit.sweep.search.points import (
+    StudyTrials,
+    given_space,
+    later_trials,
+    on_one_metric,
+    require_unchanged,
+    tuning_repeats,
+    usual_space,
+)
+from toolkit.sweep.search.space import (
     Choice,
     Interval,
     Point,
@@ -41,18 +48,18 @@ def design_tuning(request: Request, factory: TrialFactory) -> Design:
     study = request.study
     if not study.trials:
         raise UserError("expected at least 1.", "study.trials")
-    space = search.given_space(request, factory)
+    space = given_space(request, factory)
     space |= {axis[0].key: choice_of(axis) for axis in request.varied}
-    space = space or search.usual_space(factory.resolve(request.fixed)[0].draft, request, factory)
+    space = space or usual_space(factory.resolve(request.fixed)[0].draft, request, factory)
     if not space:
         raise UserError(
             "there is nothing to search. Add a range, as in "
             "'optimizer.lr=tag(log,interval(1e-4,0.1))'."
         )
     samples = StudyTrials(factory, request.fixed_lines).try_out(space)
-    request, metric = search.on_one_metric(request, factory, samples)
+    request, metric = on_one_metric(request, factory, samples)
     maker = StudyTrials(factory, request.fixed_lines)
-    repeats = search.tuning_repeats(request, samples[0].config["seed"])
+    repeats = tuning_repeats(request, samples[0].config["seed"])
     require_size(study.trials * len(repeats), "this search")
     is_known = study.sampler == "quasi_random" and not study.prune
     count = study.trials if is_known else min(study.trials, _FIRST_WAVE)
@@ -70,9 +77,9 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
     if record.asked == study.trials:
         dispatcher.run(dispatcher.trials)
         return
-    search.require_unchanged(dispatcher, dispatcher.trials[0])
+    require_unchanged(dispatcher, dispatcher.trials[0])
     sampler = _Sampler(record)
-    with search.later_trials(dispatcher) as maker:  # A later release may give other identities.
+    with later_trials(dispatcher) as maker:  # A later release may give other identities.
         again = [maker.factory.make(overrides_at(x, 0), x.stage, (), "") for x in dispatcher.trials]
     known = {now.identity: trial for now, trial in zip(again, dispatcher.trials, strict=True)}
     curves: list[list[float]] = []
@@ -81,7 +88,7 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
     is_known = study.sampler == "quasi_random" and not study.prune
     later = range(record.asked, study.trials, study.trials if is_known else record.wave)
     for start, stop in itertools.pairwise([0, *later, study.trials]):
-        with search.later_trials(dispatcher) as maker:
+        with later_trials(dispatcher) as maker:
             wave = [maker.at("tune", x, record.repeats) for x in sampler.ask(start, stop)]
         new = [x for x in distinct(itertools.chain(*wave)) if x.identity not in known]
         if study.prune and len(curves) >= _FEWEST_TO_PRUNE_BY:

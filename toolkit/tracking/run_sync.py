@@ -21,7 +21,7 @@ from toolkit.storage.folders import sweep_around
 from toolkit.storage.journal import NOT_METRICS, journal_lines, read_journal
 from toolkit.tracking import system_metrics
 from toolkit.tracking.datasets import dataset_input
-from toolkit.tracking.logged_model import ModelUpload
+from toolkit.tracking.model.logged import ModelUpload
 from toolkit.tracking.naming import (
     DIRECTION_TAG,
     TUNING_TAG,
@@ -31,7 +31,7 @@ from toolkit.tracking.naming import (
     provenance_tags,
     run_params,
 )
-from toolkit.tracking.plot_files import plot_files
+from toolkit.tracking.plots.files import plot_files
 from toolkit.tracking.store import Store
 from toolkit.tracking.sweep_sync import parent_run, sweep_identity
 from toolkit.tracking.sync import FinalState, FolderSync, RunHeader

@@ -17,7 +17,7 @@ from toolkit.config.schema import DEFAULT_WAIT
 from toolkit.errors import UserError, listing, redacted
 from toolkit.storage import RunFolder, last_line
 from toolkit.system.files import PACKAGE, shown
-from toolkit.tracking.plot_files import plot_files
+from toolkit.tracking.plots.files import plot_files
 from toolkit.tracking.store import IMPATIENT, MLFLOW_ENVIRONMENT, Store
 
 _START = (

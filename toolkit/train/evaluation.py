@@ -19,7 +19,7 @@ from toolkit.losses.native import finite_loss, native_loss
 from toolkit.losses.objective import Tally, Term
 from toolkit.nn import Module
 from toolkit.scoring.scorer import Predictions, Scorer
-from toolkit.train.static_models import ProgramStore
+from toolkit.train.programs.static_models import ProgramStore
 
 
 class Evaluation(NamedTuple):

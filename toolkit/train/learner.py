@@ -29,9 +29,9 @@ from toolkit.train.batch_loss import (
     unused_rows,
 )
 from toolkit.train.evaluation import Evaluation, evaluate
-from toolkit.train.graphed_step import GraphedSteps
-from toolkit.train.recorded_step import RecordedSteps
-from toolkit.train.static_models import ProgramStore, changing_layers
+from toolkit.train.programs.graphed_step import GraphedSteps
+from toolkit.train.programs.recorded_step import RecordedSteps
+from toolkit.train.programs.static_models import ProgramStore, changing_layers
 from toolkit.train.step import GradientStep
 from toolkit.train.update_rules import UpdateRule
 

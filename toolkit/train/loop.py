@@ -20,8 +20,8 @@ from toolkit.storage import finite
 from toolkit.storage.checkpoint import Checkpoint
 from toolkit.storage.records import Result
 from toolkit.train.callbacks import Callbacks, Validation
-from toolkit.train.gradcheck import check_on_batches
-from toolkit.train.layer_metrics import LayerMetrics
+from toolkit.train.diagnostics.gradcheck import check_on_batches
+from toolkit.train.diagnostics.layer_metrics import LayerMetrics
 from toolkit.train.learner import Learner, Unread
 from toolkit.train.monitor import Monitor
 from toolkit.train.observer import Observer

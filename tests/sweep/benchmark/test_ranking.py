@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from toolkit.sweep.benchmark.ranking import overall_of
-from toolkit.sweep.compare.decision import Decision, Evidence
-from toolkit.sweep.compare.standings import standings_of
-from toolkit.sweep.compare.uncertainty import Scores
+from toolkit.sweep.compare.analysis.decision import Decision, Evidence
+from toolkit.sweep.compare.analysis.standings import standings_of
+from toolkit.sweep.compare.analysis.uncertainty import Scores
 
 
 def verdict(sign, **runs):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from toolkit.data.splits import BLOCKS
-from toolkit.sweep.compare.decision import Decision, Evidence
-from toolkit.sweep.compare.uncertainty import Scores
+from toolkit.sweep.compare.analysis.decision import Decision, Evidence
+from toolkit.sweep.compare.analysis.uncertainty import Scores
 
 
 def scores(values, rows=0.0, seed=0):

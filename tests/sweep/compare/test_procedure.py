@@ -8,7 +8,7 @@ from scipy import stats
 
 from benchmarks.verdicts import RATES, SimulatedRuns, plan_for, study
 from toolkit.sweep.compare.procedure import compare, expected_jobs
-from toolkit.sweep.space import RATE
+from toolkit.sweep.search.space import RATE
 
 
 def carried_out(truths, peak=0.5, runs=0, **settings):

@@ -19,7 +19,7 @@ from toolkit.errors import UserError, listing
 from toolkit.system.files import cache_folder
 from toolkit.system.memory import amount, free_bytes
 from toolkit.system.version import __version__
-from toolkit.train.self_check import MODELS, kernel_faults, training_fault
+from toolkit.train.diagnostics.self_check import MODELS, kernel_faults, training_fault
 
 _NEEDED = ("numpy", "numba", "hydra-core", "mlflow", "safetensors", "scipy", "pandas", "optuna")
 _MPI_SECONDS = 30

@@ -10,7 +10,7 @@ from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse
 from toolkit.runner.resolve import Resolver
 from toolkit.settings import Count, Natural, conform
-from toolkit.train.gradcheck import TOLERANCES, GradientCheck, check_on_batches
+from toolkit.train.diagnostics.gradcheck import TOLERANCES, GradientCheck, check_on_batches
 from toolkit.train.loop import Trainer
 
 

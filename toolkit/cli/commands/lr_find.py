@@ -16,9 +16,9 @@ from toolkit.runner.resolve import Resolver
 from toolkit.runner.run import Run
 from toolkit.settings import Config, Positive, conform
 from toolkit.storage import Result, RunFolder
-from toolkit.tracking.plot_files import plot_files
+from toolkit.tracking.plots.files import plot_files
 from toolkit.tracking.uploader import Uploader
-from toolkit.train.range_test import range_test
+from toolkit.train.diagnostics.range_test import range_test
 
 _DECIDED_HERE = ("scheduler", "trainer.epochs", "trainer.steps")
 _FEWEST_STEPS = 20

@@ -49,7 +49,7 @@ from toolkit.sweep.extension import (
 )
 from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
-from toolkit.sweep.search import require_all_unchanged
+from toolkit.sweep.search.points import require_all_unchanged
 from toolkit.sweep.trials import TrialFactory, require_no_interpolation
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from toolkit.storage import Summary, SweepFolder, SweepRecord
 from toolkit.sweep.benchmark.ranking import overall_of
-from toolkit.sweep.summary import write_summary
+from toolkit.sweep.results.summary import write_summary
 
 
 def write_benchmark_results(folder: SweepFolder, tasks: Mapping[str, Summary]) -> Summary:

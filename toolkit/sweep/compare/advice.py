@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from toolkit.storage.sweep_records import Advice, ComparisonDesign
-from toolkit.sweep.compare.decision import Decision
+from toolkit.sweep.compare.analysis.decision import Decision
+from toolkit.sweep.compare.analysis.uncertainty import Uncertainty
 from toolkit.sweep.compare.metrics import TO_TARGET
-from toolkit.sweep.compare.uncertainty import Uncertainty
 from toolkit.sweep.compare.wording import rounded
 
 _MORE_RUNS = (1.5, 2, 3, 4, 6, 10)

@@ -9,17 +9,16 @@ from toolkit.errors import UserError
 from toolkit.settings import dotted, spelled
 from toolkit.storage import SweepRecord, Trial
 from toolkit.storage.sweep_records import ComparisonDesign
-from toolkit.sweep import search
+from toolkit.sweep.compare.analysis.standings import baseline_named
 from toolkit.sweep.compare.fairness import one_sided
 from toolkit.sweep.compare.metrics import TO_TARGET, is_counted
 from toolkit.sweep.compare.plan import Job, Plan
 from toolkit.sweep.compare.procedure import expected_jobs, opening_jobs
 from toolkit.sweep.compare.splits import outer_splits, require_one_data_set
-from toolkit.sweep.compare.standings import baseline_named
 from toolkit.sweep.design import Design
 from toolkit.sweep.request import Request, combinations, require_size
-from toolkit.sweep.search import StudyTrials
-from toolkit.sweep.space import Interval, Point, Space, space_from_json, space_to_json
+from toolkit.sweep.search.points import StudyTrials, given_space, on_one_metric, texts, usual_space
+from toolkit.sweep.search.space import Interval, Point, Space, space_from_json, space_to_json
 from toolkit.sweep.trials import TrialFactory, distinct
 
 MAX_CANDIDATES = 30
@@ -41,7 +40,7 @@ def settle_comparison(request: Request, factory: TrialFactory) -> Design:
     """The design of a comparison, without its trials."""
     request = with_candidates(request)
     candidates, spaces, samples = _candidates(request, factory)
-    request, metric = search.on_one_metric(request, factory, samples)
+    request, metric = on_one_metric(request, factory, samples)
     maker = StudyTrials(factory, request.fixed_lines)
     plain = {name: maker.at("tune", {}, [()], own)[0] for name, own in candidates.items()}
     first = next(iter(candidates.values()))
@@ -52,7 +51,7 @@ def settle_comparison(request: Request, factory: TrialFactory) -> Design:
         defaults={name: _defaults(spaces[name], trial) for name, trial in plain.items()},
     )
     stored = {name: space_to_json(space) for name, space in spaces.items()}
-    folds = [search.texts(each) for each in combinations(request.repeated)]
+    folds = [texts(each) for each in combinations(request.repeated)]
     study = replace(request.study, metric=_measure(request.study.metric, plain.values()))
     study = replace(study, baseline=study.baseline and baseline_named(study.baseline, candidates))
     design = Design([], 0, metric, study, maker.fixed, candidates, stored, folds, 0, comparison)
@@ -134,12 +133,12 @@ def _candidates(
     request: Request, factory: TrialFactory
 ) -> tuple[dict[str, list[str]], dict[str, Space], list[Trial]]:
     """The overrides and the space of each candidate, by name, and some valid trials."""
-    maker, given = StudyTrials(factory, request.fixed_lines), search.given_space(request, factory)
+    maker, given = StudyTrials(factory, request.fixed_lines), given_space(request, factory)
     candidates: dict[str, list[str]] = {}
     spaces, samples, data, drafts = {}, [], {}, {}
     for chosen in combinations(request.varied):
         found, own = factory.resolve([*request.fixed, *chosen])
-        lines = search.texts(each for each in chosen if each.key not in found.unused)
+        lines = texts(each for each in chosen if each.key not in found.unused)
         if (name := " ".join(lines)) in candidates:
             continue
         if len(candidates) == MAX_CANDIDATES:
@@ -149,7 +148,7 @@ def _candidates(
             )
         space: Space = {}
         if request.study.trials:
-            space = search.usual_space(found.draft, request, factory) | given
+            space = usual_space(found.draft, request, factory) | given
         tried = maker.try_out(space, lines)
         used = {key for trial in tried for key in trial.point}
         candidates[name], data[name], drafts[name] = lines, (found.spec.data, own), found.draft

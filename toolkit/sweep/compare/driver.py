@@ -12,9 +12,8 @@ from toolkit.errors import DamagedFileError, UserError
 from toolkit.settings import seconds_of
 from toolkit.storage import Result, RunFolder, RunRecord, Trial
 from toolkit.storage.sweep_records import ComparisonState
-from toolkit.sweep import search
 from toolkit.sweep.compare import wording
-from toolkit.sweep.compare.decision import Decision, Evidence
+from toolkit.sweep.compare.analysis.decision import Decision, Evidence
 from toolkit.sweep.compare.design import plan_of, repeats_of, trials_of
 from toolkit.sweep.compare.evidence import effort_of, evidence_of, has_arrived
 from toolkit.sweep.compare.metrics import TO_TARGET
@@ -22,8 +21,9 @@ from toolkit.sweep.compare.plan import Job, Rank
 from toolkit.sweep.compare.procedure import compare
 from toolkit.sweep.compare.version_0_1.driver import drive as drive_as_version_0_1
 from toolkit.sweep.dispatcher import Dispatcher
-from toolkit.sweep.results import result_of, score
-from toolkit.sweep.space import Point
+from toolkit.sweep.results.scores import result_of, score
+from toolkit.sweep.search.points import later_trials, require_all_unchanged
+from toolkit.sweep.search.space import Point
 from toolkit.sweep.trials import distinct
 
 _Key: TypeAlias = tuple[str, str, frozenset[tuple[str, str]], frozenset[str]]
@@ -100,7 +100,7 @@ class StoredJobs:
     def allows(self, candidate: str, point: Point) -> bool:
         self._require_unchanged()
         try:
-            with search.later_trials(self._dispatcher) as maker:
+            with later_trials(self._dispatcher) as maker:
                 maker.at("tune", point, [()], self._record.candidates[candidate])
         except UserError:
             return False
@@ -149,7 +149,7 @@ class StoredJobs:
         if not jobs:
             return
         self._require_unchanged()
-        with search.later_trials(self._dispatcher) as maker:
+        with later_trials(self._dispatcher) as maker:
             made = {
                 key: trial
                 for job in jobs
@@ -164,7 +164,7 @@ class StoredJobs:
 
     def _require_unchanged(self) -> None:
         if not self._is_checked:
-            search.require_all_unchanged(self._dispatcher)
+            require_all_unchanged(self._dispatcher)
         self._is_checked = True
 
     def _rank(self, trials: Sequence[Trial]) -> Rank:

@@ -18,11 +18,11 @@ from toolkit.storage import Result, RunFolder, SweepRecord, Trial
 from toolkit.storage.folders import sweep_around
 from toolkit.storage.held_out import OWN, HeldOut
 from toolkit.storage.stored_run import StoredRun
-from toolkit.sweep.compare.decision import Evidence
+from toolkit.sweep.compare.analysis.decision import Evidence
+from toolkit.sweep.compare.analysis.uncertainty import Scores
 from toolkit.sweep.compare.metrics import TO_TARGET, held_out_metric, is_counted
-from toolkit.sweep.compare.uncertainty import Scores
-from toolkit.sweep.results import Runs, TrialResult
-from toolkit.sweep.timing import seconds_trained
+from toolkit.sweep.results.scores import Runs, TrialResult
+from toolkit.sweep.results.timing import seconds_trained
 from toolkit.sweep.trials import RELATIVE_METRICS, split_of
 from toolkit.system.files import quoted, shown
 from toolkit.train.monitor import reaches

@@ -6,7 +6,7 @@ from toolkit.config.compose import Composer
 from toolkit.config.draft import Draft
 from toolkit.config.overrides import parse
 from toolkit.errors import listing
-from toolkit.sweep.space import Space
+from toolkit.sweep.search.space import Space
 
 
 def one_sided(

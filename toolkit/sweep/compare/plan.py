@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from toolkit.config.schema import StudySettings
 from toolkit.storage.sweep_records import ComparisonDesign, ComparisonState
-from toolkit.sweep.compare.decision import Decision, Evidence
-from toolkit.sweep.space import Point, Space
+from toolkit.sweep.compare.analysis.decision import Decision, Evidence
+from toolkit.sweep.search.space import Point, Space
 
 Rank: TypeAlias = tuple[float, ...]
 """The merit of a tuning run. Higher is better, and later entries break ties.

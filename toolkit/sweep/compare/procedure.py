@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeAlias
 
 from toolkit.config.overrides import MAX_TRIALS
-from toolkit.sweep.compare.decision import Decision
+from toolkit.sweep.compare.analysis.decision import Decision
 from toolkit.sweep.compare.plan import Job, JobRunner, Plan
 from toolkit.sweep.compare.tuning import LEADERS, Search, first_jobs, is_affordable, tune
-from toolkit.sweep.space import Interval, edge_warning
+from toolkit.sweep.search.space import Interval, edge_warning
 
 Sizes: TypeAlias = dict[str, list[int]]
 """Each candidate's number of splits, and of confirming seeds on each."""

@@ -9,7 +9,7 @@ from toolkit.errors import DamagedFileError, inert
 from toolkit.storage import Summary, SweepFolder, SweepRecord, to_yaml
 from toolkit.storage.formats import FORMAT
 from toolkit.sweep.compare.wording import joined, rounded
-from toolkit.sweep.timing import seconds_trained
+from toolkit.sweep.results.timing import seconds_trained
 from toolkit.sweep.trials import split_of
 from toolkit.system.files import write_atomically
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolkit.sweep.compare.plan import Job, JobRunner, Plan, Rank
-from toolkit.sweep.space import EDGE, Interval, Point, Space, even_point
+from toolkit.sweep.search.space import EDGE, Interval, Point, Space, even_point
 
 LEADERS = 3
 _WIDENINGS = 4

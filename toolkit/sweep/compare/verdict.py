@@ -10,13 +10,13 @@ import numpy as np
 from toolkit.storage.sweep_records import CandidateRow, ComparisonState, SweepRecord, Trial, Verdict
 from toolkit.sweep.compare import wording
 from toolkit.sweep.compare.advice import advice_of
-from toolkit.sweep.compare.decision import Decision, outcome_of
+from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
+from toolkit.sweep.compare.analysis.factors import factors_of
+from toolkit.sweep.compare.analysis.standings import against_baseline, baseline_named, standings_of
+from toolkit.sweep.compare.analysis.uncertainty import Scores, Uncertainty, weighted_sum
 from toolkit.sweep.compare.evidence import Confirming, evidence_of
-from toolkit.sweep.compare.factors import factors_of
-from toolkit.sweep.compare.standings import against_baseline, baseline_named, standings_of
-from toolkit.sweep.compare.uncertainty import Scores, Uncertainty, weighted_sum
-from toolkit.sweep.results import Runs
-from toolkit.sweep.space import Point, central_point, space_from_json
+from toolkit.sweep.results.scores import Runs
+from toolkit.sweep.search.space import Point, central_point, space_from_json
 from toolkit.sweep.statistics import mean_and_interval, share_of_wins
 
 

@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from toolkit.storage.sweep_records import SweepRecord
-from toolkit.sweep.compare.decision import Decision
+from toolkit.sweep.compare.analysis.decision import Decision
 from toolkit.sweep.compare.metrics import TO_TARGET
 
 _BASELINES = {"constant": "a constant", "linear": "a linear model", "trees": "boosted trees"}

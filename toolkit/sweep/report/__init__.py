@@ -9,7 +9,7 @@ from toolkit.sweep.report.paper_tables import score_table, verdict_table
 from toolkit.sweep.report.scales import figure
 from toolkit.sweep.report.study import Study
 from toolkit.sweep.report.table import table_of
-from toolkit.sweep.summary import baseline_rows
+from toolkit.sweep.results.summary import baseline_rows
 from toolkit.system.files import write_atomically
 
 

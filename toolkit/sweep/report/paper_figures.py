@@ -17,8 +17,8 @@ from toolkit.sweep.report.benchmark import charts_of
 from toolkit.sweep.report.charts import Chart, Forest
 from toolkit.sweep.report.rankings import differences, rankings
 from toolkit.sweep.report.study import Study
-from toolkit.tracking.fonts import fonts_for
-from toolkit.tracking.plots import STYLE, log_scale
+from toolkit.tracking.plots.drawing import STYLE, log_scale
+from toolkit.tracking.plots.fonts import fonts_for
 
 # Those of templates/style.css. On paper without colours, the dashes tell the lines apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

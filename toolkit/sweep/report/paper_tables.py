@@ -7,7 +7,7 @@ from toolkit.storage.sweep_records import Estimate, Overall, SettingRow, Summary
 from toolkit.sweep.benchmark.ranking import percent
 from toolkit.sweep.compare.wording import bound, rounded
 from toolkit.sweep.report.scales import figure
-from toolkit.sweep.summary import rankings_of
+from toolkit.sweep.results.summary import rankings_of
 
 _ARROWS = {"max": "↑", "min": "↓"}
 

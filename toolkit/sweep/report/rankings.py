@@ -8,7 +8,7 @@ from toolkit.sweep.compare.wording import bound
 from toolkit.sweep.report.charts import Forest, ForestRow, extent, spread_out
 from toolkit.sweep.report.scales import Scale, figure, without_outliers
 from toolkit.sweep.report.study import MOST_SETTINGS, Study, mishaps, name_of
-from toolkit.sweep.summary import rankings_of
+from toolkit.sweep.results.summary import rankings_of
 
 _MOST_PAIRS = 45
 _MOST_DOTS = 50

@@ -10,7 +10,7 @@ from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.report.charts import Chart, Mark, Series, Shape, spread_out
 from toolkit.sweep.report.scales import Scale, figure, without_outliers
 from toolkit.sweep.report.study import UNDONE, Study, name_of
-from toolkit.sweep.space import RATE
+from toolkit.sweep.search.space import RATE
 
 _MOST_FAMILIES = 5
 _MOST_MARKS = 400

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from toolkit.storage.sweep_records import SettingRow, Summary, SweepRecord, TrialRow, Verdict
-from toolkit.sweep.summary import command_of, rankings_of
+from toolkit.sweep.results.summary import command_of, rankings_of
 
 UNDONE = ("pending", "running", "interrupted")
 

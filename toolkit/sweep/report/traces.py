@@ -10,7 +10,7 @@ from toolkit.backend import Array
 from toolkit.errors import DamagedFileError
 from toolkit.storage import RunFolder, journal_lines
 from toolkit.sweep.report.charts import spread_out
-from toolkit.sweep.timing import starts_of, training_seconds
+from toolkit.sweep.results.timing import starts_of, training_seconds
 
 MOST_POINTS = 120
 

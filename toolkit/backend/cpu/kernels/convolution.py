@@ -1,9 +1,9 @@
 """Convolution with its bias, activation and pooling, a few examples at a time, in the cache.
 
 No patch is ever copied: the product reads padded images through tables of offsets, which
-`toolkit.ops.patches` makes. Arrays are flat. `entries` has the addresses of that product, of its
-method, of the activation, and of the rounding to bfloat16 or 0. `sizes` is (examples, examples at
-a time, windows of one, depth, outputs). `scratch` is [parts, 4, length].
+`toolkit.ops.cpu.patches` makes. Arrays are flat. `entries` has the addresses of that product, of
+its method, of the activation, and of the rounding to bfloat16 or 0. `sizes` is (examples, examples
+at a time, windows of one, depth, outputs). `scratch` is [parts, 4, length].
 """
 
 from typing import Any

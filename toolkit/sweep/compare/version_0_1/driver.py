@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from toolkit.storage import Result, Trial
-from toolkit.sweep import search
 from toolkit.sweep.dispatcher import Dispatcher
-from toolkit.sweep.results import by_setting, score
-from toolkit.sweep.search import StudyTrials
-from toolkit.sweep.space import Point
+from toolkit.sweep.results.scores import by_setting, score
+from toolkit.sweep.search.points import StudyTrials, later_trials, require_unchanged
+from toolkit.sweep.search.space import Point
 
 
 def drive(dispatcher: Dispatcher) -> None:
@@ -20,9 +19,9 @@ def drive(dispatcher: Dispatcher) -> None:
     if not is_chosen:
         best = _best_trials(tuning, results, record.metric, record.direction)
         for trial in best.values():
-            search.require_unchanged(dispatcher, trial)
+            require_unchanged(dispatcher, trial)
         points = {name: trial.point for name, trial in best.items()}
-        with search.later_trials(dispatcher) as maker:
+        with later_trials(dispatcher) as maker:
             confirming = _confirming(maker, record.candidates, points, record.repeats)
         dispatcher.add(confirming)
     dispatcher.run(dispatcher.trials[len(tuning) :])

@@ -14,7 +14,7 @@ from toolkit.sweep.compare.metrics import held_out_metric, usual_margin
 from toolkit.sweep.compare.version_0_1 import statistics
 from toolkit.sweep.compare.version_0_1.statistics import Pair
 from toolkit.sweep.compare.wording import rounded
-from toolkit.sweep.results import Runs, by_setting, score
+from toolkit.sweep.results.scores import Runs, by_setting, score
 from toolkit.sweep.statistics import mean_and_interval
 from toolkit.sweep.trials import split_of
 

@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from toolkit.storage import RunFolder
-from toolkit.tracking.model import NAME, save_model
+from toolkit.tracking.model.saving import NAME, save_model
 
 _REGISTERED_TAG = "toolkit.registered"
 

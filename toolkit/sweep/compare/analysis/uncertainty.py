@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from toolkit.backend import Array
-from toolkit.sweep.compare.sequential import critical_value
+from toolkit.sweep.compare.analysis.sequential import critical_value
 
 
 class Scores(NamedTuple):

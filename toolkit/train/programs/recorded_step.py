@@ -24,7 +24,7 @@ from toolkit.losses.native import native_loss
 from toolkit.losses.objective import WeightPenalty
 from toolkit.nn.mode import TrainingPass
 from toolkit.train.batch_loss import BatchLoss, LossSum, loss_in
-from toolkit.train.static_models import ProgramStore
+from toolkit.train.programs.static_models import ProgramStore
 from toolkit.train.update_rules import UpdateRule
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from scipy import stats
 
 from tests.sweep.compare.made_up import scores
 from toolkit.data.splits import BLOCKS
-from toolkit.sweep.compare.uncertainty import Scores, Uncertainty, weighted_sum
+from toolkit.sweep.compare.analysis.uncertainty import Scores, Uncertainty, weighted_sum
 
 
 def test_with_seeds_alone_it_is_students_test():

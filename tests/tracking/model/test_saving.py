@@ -23,7 +23,7 @@ import toolkit
 from tests.inference.shops import shop
 from toolkit.cli.main import main
 from toolkit.storage.folders import RunFolder
-from toolkit.tracking.model import save_model
+from toolkit.tracking.model.saving import save_model
 
 pytestmark = pytest.mark.slow
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from toolkit.errors import shortened
 from toolkit.storage import RunFolder, journal_lines
-from toolkit.tracking.fonts import fonts_for
+from toolkit.tracking.plots.fonts import fonts_for
 
 _MOST_POINTS = 4000
 _LABELS = {"confusion": "classes", "two_classes": "classes", "residuals": "columns"}

@@ -14,7 +14,7 @@ from toolkit.backend.cpu import replay
 from toolkit.backend.cpu.processor import processor
 from toolkit.errors import KernelWarning, UserError
 from toolkit.train.observer import Observer
-from toolkit.train.static_models import changing_layers
+from toolkit.train.programs.static_models import changing_layers
 
 pytestmark = pytest.mark.skipif(not processor().vector_bytes, reason="this processor uses its BLAS")
 

@@ -15,7 +15,7 @@ def plot_files(folder: RunFolder) -> dict[str, bytes]:
         files = [] if place.is_symlink() else [x for x in place.glob("*.png") if not x.is_symlink()]
         if files and (place / ".drawn").exists():
             return {file.name: file.read_bytes() for file in files}
-        from toolkit.tracking.plots import draw_plots
+        from toolkit.tracking.plots.drawing import draw_plots
 
         images = draw_plots(folder)
         if not place.is_symlink():

@@ -7,7 +7,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from toolkit.storage import RunFolder
-from toolkit.tracking.plots import draw_plots
+from toolkit.tracking.plots.drawing import draw_plots
 
 
 def font_of(characters, path):

@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 
 from toolkit.backend import Array
+from toolkit.sweep.compare.analysis.uncertainty import Scores, Uncertainty, weighted_sum
 from toolkit.sweep.compare.metrics import usual_margin
-from toolkit.sweep.compare.uncertainty import Scores, Uncertainty, weighted_sum
 
 Outcome = Literal["better", "equivalent", "cannot tell"]
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from toolkit.storage.sweep_records import Factor
-from toolkit.sweep.compare.decision import Decision, outcome_of
-from toolkit.sweep.compare.uncertainty import weighted_sum
+from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
+from toolkit.sweep.compare.analysis.uncertainty import weighted_sum
 from toolkit.sweep.compare.wording import bound, joined, rounded
 
 Cells: TypeAlias = Mapping[str, Mapping[str, str]]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from toolkit.sweep.compare.sequential import _chance_of_crossing, critical_value
+from toolkit.sweep.compare.analysis.sequential import _chance_of_crossing, critical_value
 
 
 @pytest.mark.parametrize(("looks", "boundary"), [(2, 2.178), (5, 2.413), (10, 2.555)])

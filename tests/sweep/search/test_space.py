@@ -1,6 +1,6 @@
 import numpy as np
 
-from toolkit.sweep.space import Choice, Interval, as_interval, central_point, even_point
+from toolkit.sweep.search.space import Choice, Interval, as_interval, central_point, even_point
 
 
 def test_candidates_get_the_same_points_each_in_its_own_range():

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from toolkit.errors import UserError, suggest
 from toolkit.storage.sweep_records import Standing
-from toolkit.sweep.compare.decision import Decision, outcome_of
+from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
 from toolkit.sweep.compare.wording import joined
 
 

@@ -8,7 +8,7 @@ from tests.sweep.studies import TINY
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse
 from toolkit.settings import dotted
-from toolkit.sweep.ranges import optimizer_ranges
+from toolkit.sweep.search.ranges import optimizer_ranges
 
 COMPOSER = Composer()
 SGD, ADAM = "tag(log, interval(1e-3, 1.0))", "tag(log, interval(1e-4, 0.1))"

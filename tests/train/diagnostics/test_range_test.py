@@ -1,4 +1,4 @@
-from toolkit.train.range_test import has_diverged, suggest_rate
+from toolkit.train.diagnostics.range_test import has_diverged, suggest_rate
 
 
 def test_divergence_is_a_climb_of_twice_the_fall():

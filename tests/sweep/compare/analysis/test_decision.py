@@ -7,7 +7,7 @@ from tests.sweep.compare.made_up import decide, noisy, scores
 from toolkit.storage.sweep_records import ComparisonDesign
 from toolkit.sweep.compare import wording
 from toolkit.sweep.compare.advice import advice_of
-from toolkit.sweep.compare.factors import factors_of, interaction_warnings
+from toolkit.sweep.compare.analysis.factors import factors_of, interaction_warnings
 
 DESIGN = ComparisonDesign([[]], None, 1000, 0, "", {})
 CROSSED = {f"{x} {y}": [f"loss={x}", f"scheduler={y}"] for x in "ab" for y in ("cos", "flat")}

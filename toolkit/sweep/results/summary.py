@@ -21,10 +21,10 @@ from toolkit.storage.sweep_records import (
     TrialRow,
     Verdict,
 )
-from toolkit.sweep.cautions import warnings_of
 from toolkit.sweep.compare.verdict import confirming_runs, point_of, verdict_of
 from toolkit.sweep.compare.version_0_1 import verdict as version_0_1
-from toolkit.sweep.results import Runs, by_setting, cause_of, result_of, score
+from toolkit.sweep.results.cautions import warnings_of
+from toolkit.sweep.results.scores import Runs, by_setting, cause_of, result_of, score
 from toolkit.sweep.statistics import mean_and_interval
 from toolkit.sweep.trials import RELATIVE_METRICS
 from toolkit.system.files import write_atomically

@@ -15,7 +15,7 @@ from toolkit.backend.cuda.runtime import is_out_of_memory
 from toolkit.errors import KernelWarning, UserError
 from toolkit.optim import self_check
 from toolkit.train.batch_loss import PendingLoss, scratch_row
-from toolkit.train.static_models import changing_layers
+from toolkit.train.programs.static_models import changing_layers
 from toolkit.train.update_rules import UpdateRule
 
 if TYPE_CHECKING:

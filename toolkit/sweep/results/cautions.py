@@ -7,12 +7,12 @@ from toolkit.errors import DamagedFileError
 from toolkit.settings import seconds_of
 from toolkit.storage import Result, RunFolder
 from toolkit.storage.sweep_records import ComparisonState, SweepRecord, Trial, Verdict
-from toolkit.sweep.compare.factors import interaction_warnings
+from toolkit.sweep.compare.analysis.factors import interaction_warnings
 from toolkit.sweep.compare.metrics import TO_TARGET
 from toolkit.sweep.compare.version_0_1.verdict import small_differences
-from toolkit.sweep.results import Runs
-from toolkit.sweep.space import EDGE, Interval, Point, edge_warning, space_from_json
-from toolkit.sweep.timing import seconds_trained
+from toolkit.sweep.results.scores import Runs
+from toolkit.sweep.results.timing import seconds_trained
+from toolkit.sweep.search.space import EDGE, Interval, Point, edge_warning, space_from_json
 
 _MOST_OF_THE_TIME = 0.7
 

@@ -22,7 +22,7 @@ from toolkit.backend.elementwise import (
 )
 from toolkit.backend.products import packed, product_entries, rounds_factors
 from toolkit.ops.activations import no_bias
-from toolkit.ops.patches import NO_POOLING, patches_of, pooling_of
+from toolkit.ops.cpu.patches import NO_POOLING, patches_of, pooling_of
 from toolkit.ops.windows import Windows
 
 # Adding up the winners' rows pays if they are a small share of the pixels, and are this long.

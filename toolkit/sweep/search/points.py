@@ -13,9 +13,9 @@ from toolkit.errors import NotWholeNumberError, UserError, listing
 from toolkit.settings import differences
 from toolkit.storage import Trial
 from toolkit.sweep.dispatcher import OpenSweep
-from toolkit.sweep.ranges import optimizer_ranges
 from toolkit.sweep.request import REPLICATES, Request, combinations, read_space, require_size
-from toolkit.sweep.space import Point, Space
+from toolkit.sweep.search.ranges import optimizer_ranges
+from toolkit.sweep.search.space import Point, Space
 from toolkit.sweep.trials import TrialFactory, with_threads
 
 # A little off, since the very middle of an interval may happen to be a whole number.

@@ -1,0 +1,1 @@
+"""What a sweep's trials have found: their scores, times, summary and warnings."""

@@ -1,0 +1,1 @@
+"""A run's best checkpoint as an MLflow model, logged and registered."""
