@@ -6,13 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from toolkit.api.overrides import key_and_text, lines_of
+from toolkit.api.overrides import lines_of
 from toolkit.config.compose import Composer
 from toolkit.config.overrides import Override, parse_sweep
 from toolkit.data.given import DataFile, write_data
 from toolkit.errors import UserError
 from toolkit.storage import Folder, claim_folder
 from toolkit.storage.given_data import GIVEN_DATA, named_by_content
+from toolkit.sweep.override_lines import key_and_text, key_of
 from toolkit.sweep.search.space import as_interval
 from toolkit.system.files import shown
 
@@ -28,7 +29,7 @@ def with_data(lines: Sequence[str], data: Any, key: str, composer: Composer) -> 
         raise UserError("names a file, and data= gives other data. Leave one out.", "data.path")
     with _new_folder(composer.draft(_fixed(lines, composer)).folder(key), key) as folder:
         own = _settings(write_data(data, folder / GIVEN_DATA), given)
-        others = [line for line in lines if key_and_text(line)[0] not in (key, "data")]
+        others = [line for line in lines if key_of(line) not in (key, "data")]
         yield [*lines_of(own), *others, *lines_of({key: _as_path(folder)})]
 
 
@@ -55,7 +56,7 @@ def _new_folder(name: str, key: str) -> Iterator[Path]:
 
 def _fixed(lines: Sequence[str], composer: Composer) -> list[Override]:
     """The overrides that have one value, which are all that a folder's name can depend on."""
-    of_runs = (x for x in lines if not key_and_text(x)[0].startswith("study."))
+    of_runs = (x for x in lines if not key_of(x).startswith("study."))
     axes = (parse_sweep(x, composer) for x in of_runs if not as_interval(*key_and_text(x)))
     return [axis[0] for axis in axes if len(axis) == 1]
 

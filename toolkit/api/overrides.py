@@ -48,12 +48,6 @@ def lines_of(overrides: Overrides, sweeping: Composer | None = None) -> list[str
     return lines
 
 
-def key_and_text(line: str) -> tuple[str, str]:
-    """Split an override at its equals sign."""
-    key, _, text = line.lstrip("+").partition("=")
-    return key, text
-
-
 def _is_several(value: Any) -> bool:
     """Say whether a value is a list, an array, a Series, a set or the like."""
     is_one = isinstance(value, str | bytes | Mapping | type) or getattr(value, "ndim", 1) not in (

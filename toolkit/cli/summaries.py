@@ -60,5 +60,4 @@ def dashboard(path: Path) -> Rows:
 
 def overview(store: Store) -> str:
     """The command that lists the best runs in a store."""
-    usual = store == Store.named(None)
-    return "toolkit ui" if usual else f"toolkit ui {shlex.quote(f'tracking.uri={store}')}"
+    return shlex.join(["toolkit", "ui", *store.as_overrides()])

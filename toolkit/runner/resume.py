@@ -40,7 +40,7 @@ from toolkit.tracking.lookup import named_store
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
 
-_LENGTHS = ("trainer.epochs", "trainer.steps")
+LENGTH_KEYS = ("trainer.epochs", "trainer.steps")
 _IDLE_SHARE = 0.01
 
 
@@ -50,7 +50,7 @@ def resume(
     """Finish a run, or with a greater length in `overrides`, extend it as a new run."""
     folder = stored.folder
     folder.require_idle()
-    lengths = [each for each in overrides if each.key in _LENGTHS]
+    lengths = [each for each in overrides if each.key in LENGTH_KEYS]
     require_only(overrides, RUN_DIR)
     folders = [each for each in overrides if each.key == RUN_DIR]
     spec, inputs = reopen(stored, [x for x in overrides if x not in lengths and not x.is_hydras])

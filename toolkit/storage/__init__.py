@@ -9,4 +9,4 @@ from toolkit.storage.formats import FORMAT, checksum
 from toolkit.storage.journal import NOT_METRICS, Journal, LossLog, finite, journal_lines, last_line
 from toolkit.storage.locks import locked
 from toolkit.storage.records import ENDED, DataRecord, Invocation, Result, RunRecord, UploadRecord
-from toolkit.storage.sweep_records import Summary, SweepRecord, SweepState, Trial, Verdict
+from toolkit.storage.sweep_records import Summary, SweepRecord, SweepState, Trial

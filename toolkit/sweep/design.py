@@ -43,11 +43,8 @@ def sweep_record(
     request: Request, lines: Sequence[str], design: Design, factory: TrialFactory, **rest: Any
 ) -> SweepRecord:
     """The record of a new sweep. `rest` has its provenance, its workers and its threads."""
-    spec, data, composer = (
-        factory.first.spec,
-        design.data or factory.data,
-        factory.resolver.composer,
-    )
+    spec, composer = factory.first.spec, factory.resolver.composer
+    data = design.data or factory.data
     lines = [redacted(line) for line in lines]
     study = replace(
         design.study, space=None, candidates=None, tasks=None, baselines=request.study.baselines
@@ -56,7 +53,7 @@ def sweep_record(
     return SweepRecord(
         id=uuid.uuid4().hex,
         kind=request.kind,
-        name=_shared_name(spec.tracking.name, design.trials) or usual_name(request.kind, lines),
+        name=_shared_name(spec.tracking.name, design.trials) or sweep_name(request.kind, lines),
         command=command_line(request.kind, lines, composer.config_dir, composer.primary),
         overrides=lines,
         directory=str(Path.cwd()),
@@ -83,11 +80,6 @@ def _shared_name(name: str | None, trials: Sequence[Trial]) -> str | None:
     """The first trial's `tracking.name`, unless each trial has its own, as from `${seed}`."""
     others = (each.config["tracking"].get("name") for each in (*trials[1:2], *trials[-1:]))
     return name if name and all(each == name for each in others) else None
-
-
-def usual_name(kind: str, lines: Sequence[str]) -> str:
-    """The name of a sweep with these overrides, unless `tracking.name` gives one."""
-    return sweep_name(kind, lines)
 
 
 def command_line(kind: str, lines: Sequence[str], config_dir: str | None, primary: str) -> str:

@@ -81,7 +81,7 @@ class OpenSweep:
 
     @contextmanager
     def factory(self) -> Iterator[TrialFactory]:
-        """The maker of further trials, with the sweep's trust and directory."""
+        """A factory for further trials. The block runs with the sweep's code and directory."""
         context = self.context
         with context.code.scope(), from_where_it_started(context.spec_of(self.trials[0])):
             yield TrialFactory(self.how.resolver, context.trusted)

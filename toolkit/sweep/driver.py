@@ -17,12 +17,7 @@ from toolkit.config.schema import SweepSettings, TrackingSettings
 from toolkit.errors import UserError
 from toolkit.runner.resolve import Resolver
 from toolkit.settings import spelled
-from toolkit.storage import (
-    Result,
-    Summary,
-    SweepFolder,
-    SweepRecord,
-)
+from toolkit.storage import Result, Summary, SweepFolder, SweepRecord
 from toolkit.sweep.benchmark.driver import drive_benchmark, extend_benchmark, start_benchmark
 from toolkit.sweep.benchmark.summary import write_benchmark_results
 from toolkit.sweep.benchmark.tasks import in_task, tasks_of
@@ -34,7 +29,8 @@ from toolkit.sweep.execution import (
     require_runnable,
     rewrite_results,
 )
-from toolkit.sweep.extension import extend, key_of
+from toolkit.sweep.extension import extend
+from toolkit.sweep.override_lines import key_of
 from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
 from toolkit.sweep.results.summary import summarise

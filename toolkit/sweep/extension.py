@@ -3,29 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolkit.build.inputs import from_where_it_started
 from toolkit.config.components import read_section
 from toolkit.config.hydra_keys.modes import require_shared
 from toolkit.config.hydra_keys.rules import CONTROL_KEYS, SWEEP_KEYS
 from toolkit.config.overrides import is_under, parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import UserError
-from toolkit.runner.resolve import Resolver
+from toolkit.runner.run_names import sweep_name
 from toolkit.storage import SweepFolder, SweepRecord
 from toolkit.storage.sweep_records import ComparisonState
-from toolkit.sweep.compare.design import expected_trials, settle_comparison, with_candidates
-from toolkit.sweep.design import command_line, usual_name
+from toolkit.sweep.compare.design import candidate_lists, expected_trials, settle_comparison
+from toolkit.sweep.design import command_line
 from toolkit.sweep.dispatcher import OpenSweep
-from toolkit.sweep.executors.worker import SweepContext
-from toolkit.sweep.request import JUDGING, Request, as_list, require_size
+from toolkit.sweep.override_lines import key_of, merged_lines
+from toolkit.sweep.request import JUDGING, Request, require_size
 from toolkit.sweep.search.points import require_all_unchanged
-from toolkit.sweep.trials import TrialFactory, require_no_interpolation
+from toolkit.sweep.trials import require_no_interpolation
 
 _GROWING = {"tune": ("study.trials",), "compare": ("study.seeds", "study.trials", "study.budget")}
-
-
-def key_of(line: str) -> str:
-    return line.lstrip("+").partition("=")[0]
 
 
 def for_trials(lines: Sequence[str]) -> list[str]:
@@ -48,7 +43,7 @@ def store_extended(folder: SweepFolder, record: SweepRecord) -> None:
 
 def extended(lines: Sequence[str], sweep: OpenSweep) -> SweepRecord:
     """The record that a study would have with these overrides. It refuses those that cannot be."""
-    record, context, resolver = sweep.record, sweep.context, sweep.how.resolver
+    record = sweep.record
     for line in lines:
         _require_extending(record, key_of(line))
     require_all_unchanged(sweep)
@@ -57,15 +52,16 @@ def extended(lines: Sequence[str], sweep: OpenSweep) -> SweepRecord:
     for name in ("seeds", "trials"):
         if getattr(study, name) < (had := getattr(record.study, name)):
             raise UserError(f"can only grow, and this study has {had}.", f"study.{name}")
-    earlier, larger = overrides_of(record), replace(record, study=study)
+    larger = replace(record, study=study)
     if record.kind == "tune":
         expected = record.expected + (study.trials - record.study.trials) * len(record.repeats)
         require_size(expected, "this search")
     else:
         if not all(map(_is_setting, lines)) or (study.trials and not record.study.trials):
-            larger = _settled_anew(larger, earlier, lines, context, resolver)
+            larger = _settled_anew(larger, lines, sweep)
         expected = expected_trials(larger)
-    return with_extension(replace(larger, expected=expected), lines, resolver.composer.primary)
+    primary = sweep.how.resolver.composer.primary
+    return with_extension(replace(larger, expected=expected), lines, primary)
 
 
 def overrides_of(record: SweepRecord, *more: Sequence[str]) -> list[str]:
@@ -76,22 +72,17 @@ def overrides_of(record: SweepRecord, *more: Sequence[str]) -> list[str]:
 def with_extension(record: SweepRecord, lines: Sequence[str], primary: str) -> SweepRecord:
     """The record with one more extension, and with the name and the command that follow."""
     now = overrides_of(record, lines)
-    is_named = record.name != usual_name(record.kind, overrides_of(record))
+    is_named = record.name != sweep_name(record.kind, overrides_of(record))
     return replace(
         record,
         extensions=[*(record.extensions or ()), list(lines)],
-        name=record.name if is_named else usual_name(record.kind, now),
+        name=record.name if is_named else sweep_name(record.kind, now),
         command=command_line(record.kind, now, record.config_dir, primary),
     )
 
 
 def _is_setting(line: str) -> bool:
     return key_of(line).startswith("study.")
-
-
-def merged_lines(*commands: Sequence[str]) -> list[str]:
-    """The overrides of several commands. A later one takes an earlier one's place."""
-    return list({key_of(line): line for lines in commands for line in lines}.values())
 
 
 def _require_extending(record: SweepRecord, key: str) -> None:
@@ -111,26 +102,16 @@ def _require_extending(record: SweepRecord, key: str) -> None:
         )
 
 
-def _settled_anew(
-    record: SweepRecord,
-    earlier: Sequence[str],
-    lines: Sequence[str],
-    context: SweepContext,
-    resolver: Resolver,
-) -> SweepRecord:
+def _settled_anew(record: SweepRecord, lines: Sequence[str], sweep: OpenSweep) -> SweepRecord:
     """The record with its new candidates and their spaces. All else must come out as before."""
-    stored = for_trials(earlier)
-    if not context.trusted:
+    stored, composer = for_trials(overrides_of(record)), sweep.how.resolver.composer
+    if not sweep.context.trusted:
         require_no_interpolation(stored)
-    first = context.spec_of(context.folder.read_trial(0))
-    with context.code.scope(), from_where_it_started(first):
+    with sweep.factory() as factory:
         # Lists that an experiment file gave count as if the command had held them.
-        lists = map(
-            as_list, with_candidates(Request.read("compare", stored, resolver.composer)).varied
-        )
-        request = Request.read("compare", merged_lines([*lists], stored, lines), resolver.composer)
-        _require_listed(record, request)
-        design = settle_comparison(request, factory := TrialFactory(resolver, context.trusted))
+        merged = merged_lines(candidate_lists(stored, composer), stored, lines)
+        _require_listed(record, request := Request.read("compare", merged, composer))
+        design = settle_comparison(request, factory)
         require_shared(request.draft, factory.drafts.values(), SWEEP_KEYS)
     before, now = record.comparison, design.comparison
     assert before

@@ -16,6 +16,7 @@ from toolkit.config.schema import StudySettings, SweepSettings
 from toolkit.errors import UserError, under
 from toolkit.settings import dotted, spelled
 from toolkit.sweep.compare.metrics import TO_TARGET
+from toolkit.sweep.override_lines import key_and_text
 from toolkit.sweep.search.space import Choice, Interval, Space, as_interval
 
 REPLICATES = ("seed", "data.fold", "data.split_seed", "data.test_folds", "data.test_fold")
@@ -64,7 +65,7 @@ class Request:
         axes: dict[str, list[Override]] = {}
         intervals, controls = {}, []
         for line in lines:
-            key, _, text = line.lstrip("+").partition("=")
+            key, text = key_and_text(line)
             if key.startswith("study.space."):
                 controls.append(Override(key, text, line))
             elif not is_hydras(key) and (interval := as_interval(key, text)):
@@ -153,11 +154,6 @@ def read_space(
 
 def choice_of(axis: Sequence[Override]) -> Choice:
     return Choice(tuple(each.text.partition("=")[2] for each in axis))
-
-
-def as_list(axis: Sequence[Override]) -> str:
-    """The comma list that stands for an axis."""
-    return f"{axis[0].key}={','.join(choice_of(axis).options)}"
 
 
 def combinations(axes: Sequence[Sequence[Override]]) -> Iterator[tuple[Override, ...]]:

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from toolkit.config.schema import StudySettings
 from toolkit.errors import UserError
 from toolkit.storage import Result, RunFolder, SweepRecord, journal_lines
 from toolkit.sweep.design import Design
@@ -61,8 +62,7 @@ def design_tuning(request: Request, factory: TrialFactory) -> Design:
     maker = StudyTrials(factory, request.fixed_lines)
     repeats = tuning_repeats(request, samples[0].config["seed"])
     require_size(study.trials * len(repeats), "this search")
-    is_known = study.sampler == "quasi_random" and not study.prune
-    count = study.trials if is_known else min(study.trials, _FIRST_WAVE)
+    count = study.trials if _is_one_wave(study) else min(study.trials, _FIRST_WAVE)
     points = even_points(space, count, study.search_seed)
     trials = distinct(x for point in points for x in maker.at("tune", point, repeats))
     factory.require_used()
@@ -84,9 +84,7 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
     known = {now.identity: trial for now, trial in zip(again, dispatcher.trials, strict=True)}
     curves: list[list[float]] = []
     results: dict[int, Result] = {}
-    # Where no trial follows from the results of others, none waits for them.
-    is_known = study.sampler == "quasi_random" and not study.prune
-    later = range(record.asked, study.trials, study.trials if is_known else record.wave)
+    later = range(record.asked, study.trials, study.trials if _is_one_wave(study) else record.wave)
     for start, stop in itertools.pairwise([0, *later, study.trials]):
         with later_trials(dispatcher) as maker:
             wave = [maker.at("tune", x, record.repeats) for x in sampler.ask(start, stop)]
@@ -103,6 +101,11 @@ def drive_tuning(dispatcher: Dispatcher) -> None:
             if study.prune and result.status == "finished":
                 curves.append(_curve(result, record.metric))
         sampler.tell([[results[known[x.identity].number] for x in repeats] for repeats in wave])
+
+
+def _is_one_wave(study: StudySettings) -> bool:
+    """Whether no trial depends on the results of others, so that none need wait."""
+    return study.sampler == "quasi_random" and not study.prune
 
 
 def thresholds(curves: Sequence[Sequence[float]]) -> list[float | None]:

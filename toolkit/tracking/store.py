@@ -80,6 +80,10 @@ class Store:
         """The file in the user's cache which says that they have used this store."""
         return cache_folder() / "stores" / hashlib.sha256(ascii(str(self)).encode()).hexdigest()
 
+    def as_overrides(self) -> list[str]:
+        """The override that makes a command use this store. The default store needs none."""
+        return [] if self == Store.named(None) else [f"tracking.uri={self}"]
+
     def __repr__(self) -> str:
         return self.uri if self.file else redacted(self.uri)
 

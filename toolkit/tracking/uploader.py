@@ -150,8 +150,8 @@ def _unsent_warning(statuses: list[UploadStatus], otherwise: str) -> str:
             last = last_line(RunFolder(first.folder).journal)[0]
         steps = f"steps {first.step + 1:,} to {last:,} and " if last > first.step else ""
         what = f"{steps}the result of {paths[0]}"
-    words = [shown(Path(os.path.commonpath([each.folder for each in statuses])))]
-    words += [] if first.store == Store.named(None) else [f"tracking.uri={first.store}"]
+    parent = Path(os.path.commonpath([each.folder for each in statuses]))
+    words = [shown(parent), *first.store.as_overrides()]
     return (
         f"not yet in {first.store}: {what}. The cause: {(first.problem or otherwise).rstrip('.')}. "
         f"Nothing is lost. Send it with: toolkit sync {shlex.join(words)}"

@@ -16,6 +16,7 @@ from toolkit.config.hydra_keys.settings import MultirunSettings
 from toolkit.config.overrides import parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import Stopped, UserError, listing, redacted
+from toolkit.runner.run_names import sweep_name
 from toolkit.runner.signals import stopping_gently
 from toolkit.storage import Result, Summary, SweepFolder, SweepRecord, SweepState
 from toolkit.storage.sweep_records import TaskPlace
@@ -28,7 +29,7 @@ from toolkit.sweep.benchmark.tasks import (
     is_task_list,
     tasks_of,
 )
-from toolkit.sweep.design import command_line, usual_name
+from toolkit.sweep.design import command_line
 from toolkit.sweep.dispatcher import Execution, OpenSweep
 from toolkit.sweep.execution import (
     begin,
@@ -41,12 +42,11 @@ from toolkit.sweep.execution import (
 from toolkit.sweep.extension import (
     extended,
     for_trials,
-    key_of,
-    merged_lines,
     overrides_of,
     store_extended,
     with_extension,
 )
+from toolkit.sweep.override_lines import key_of, merged_lines
 from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
 from toolkit.sweep.search.points import require_all_unchanged
@@ -64,9 +64,7 @@ def start_benchmark(
     planned = _planned(tasks, lines, how)
     first, composer = next(iter(planned.values())), how.resolver.composer
     _require_candidates(planned, first.design.candidates)
-    idle = set.intersection(*(each.factory.idle for each in planned.values())) & {
-        *map(key_of, lines)
-    }
+    idle = {*map(key_of, lines)}.intersection(*(each.factory.idle for each in planned.values()))
     how.resolver.refuse_unused(
         [first.factory.unused[x] for x in sorted(idle)], first.factory.first.used
     )
@@ -84,7 +82,7 @@ def start_benchmark(
             replace(
                 record,
                 id=identity,
-                name=spec.tracking.name or usual_name("compare", lines),
+                name=spec.tracking.name or sweep_name("compare", lines),
                 command=command_line("compare", lines, composer.config_dir, composer.primary),
                 overrides=lines,
                 study=replace(record.study, budget=budget),

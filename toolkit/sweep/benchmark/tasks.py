@@ -9,11 +9,12 @@ from toolkit.config.compose import Composer
 from toolkit.config.overrides import Override
 from toolkit.errors import UserError, suggest
 from toolkit.runner.resolve import Resolver
+from toolkit.runner.resume import LENGTH_KEYS
 from toolkit.settings import Config, dotted, seconds_of, spelled
-from toolkit.sweep.compare.design import with_candidates
+from toolkit.sweep.compare.design import candidate_lists
 from toolkit.sweep.compare.splits import are_different
-from toolkit.sweep.extension import key_of, merged_lines
-from toolkit.sweep.request import Request, as_list, combinations
+from toolkit.sweep.override_lines import key_of, merged_lines
+from toolkit.sweep.request import Request, combinations
 from toolkit.sweep.trials import TrialFactory
 
 Tasks: TypeAlias = dict[str, list[str]]
@@ -21,8 +22,6 @@ Tasks: TypeAlias = dict[str, list[str]]
 
 DATA_KEYS = ("data", "data.path", "data.target", "data._target_", "experiment")
 """A comma list for one of these is a list of tasks, if its values are different data sets."""
-
-_LENGTHS = ("trainer.epochs", "trainer.steps")
 
 
 def tasks_of(lines: Sequence[str], resolver: Resolver) -> Tasks:
@@ -41,8 +40,7 @@ def tasks_of(lines: Sequence[str], resolver: Resolver) -> Tasks:
     own_keys = {axis[0].key for axis in axes}
     common = [x for x in lines if key_of(x) not in own_keys and not is_task_list(x)]
     # An experiment's candidates count as if the command had held them, so no task has others.
-    lists = map(as_list, with_candidates(Request.read("compare", common, resolver.composer)).varied)
-    common = merged_lines(common, [*lists])
+    common = merged_lines(common, candidate_lists(common, resolver.composer))
     last = ["study.tasks=null", *budget_share(request.study.budget, len(listed))]
     return {name: merged_lines(_combined(common, own), last) for name, own in listed.items()}
 
@@ -128,6 +126,6 @@ def _combined(common: Sequence[str], own: Sequence[str]) -> list[str]:
     """
     both = [x.partition("=")[2] for x in (*common, *own) if key_of(x) == "experiment"]
     layered = [f"experiment=[{','.join(x.strip('[]') for x in both)}]"] if len(both) > 1 else []
-    if any(key_of(x) in _LENGTHS and not x.endswith("=null") for x in common):
-        own = [x for x in own if key_of(x) not in _LENGTHS]
+    if any(key_of(x) in LENGTH_KEYS and not x.endswith("=null") for x in common):
+        own = [x for x in own if key_of(x) not in LENGTH_KEYS]
     return merged_lines(own, common, [x for x in own if key_of(x) in DATA_KEYS], layered)

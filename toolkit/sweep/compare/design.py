@@ -1,9 +1,10 @@
 """Settling a comparison: its candidates, their spaces, its splits, and its first trials."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from toolkit.config.compose import Composer
 from toolkit.config.overrides import parse
 from toolkit.errors import UserError
 from toolkit.settings import dotted, spelled
@@ -16,7 +17,7 @@ from toolkit.sweep.compare.plan import Job, Plan
 from toolkit.sweep.compare.procedure import expected_jobs, opening_jobs
 from toolkit.sweep.compare.splits import outer_splits, require_one_data_set
 from toolkit.sweep.design import Design
-from toolkit.sweep.request import Request, combinations, require_size
+from toolkit.sweep.request import Request, choice_of, combinations, require_size
 from toolkit.sweep.search.points import StudyTrials, given_space, on_one_metric, texts, usual_space
 from toolkit.sweep.search.space import Interval, Point, Space, space_from_json, space_to_json
 from toolkit.sweep.trials import TrialFactory, distinct
@@ -127,6 +128,12 @@ def with_candidates(request: Request) -> Request:
     if request.intervals and not request.study.trials:
         raise UserError("cannot be searched with study.trials=0.", min(request.intervals))
     return request
+
+
+def candidate_lists(lines: Sequence[str], composer: Composer) -> list[str]:
+    """The comma lists that give a comparison's candidates, whether in `lines` or the experiment."""
+    varied = with_candidates(Request.read("compare", lines, composer)).varied
+    return [f"{axis[0].key}={','.join(choice_of(axis).options)}" for axis in varied]
 
 
 def _candidates(

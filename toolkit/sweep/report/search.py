@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolkit.storage.sweep_records import SettingRow
+from toolkit.sweep.override_lines import key_of
 from toolkit.sweep.report.charts import Chart, Mark, Series, Shape, spread_out
 from toolkit.sweep.report.scales import Scale, figure, without_outliers
 from toolkit.sweep.report.study import UNDONE, Study, name_of
@@ -113,7 +114,7 @@ def _families(study: Study, attempts: Sequence[Attempt]) -> dict[str, tuple[str,
     found: dict[str, list[Attempt]] = {}
     for each in attempts:
         words = each.setting["setting"].split(" ")
-        name = " ".join(x for x in words if x.lstrip("+").partition("=")[0] != RATE)
+        name = " ".join(x for x in words if key_of(x) != RATE)
         found.setdefault(name, []).append(each)
     if len(found) > _MOST_FAMILIES:
         return {"": ("f0", list(attempts))}

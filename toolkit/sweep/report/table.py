@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from toolkit.storage.sweep_records import TrialRow
+from toolkit.sweep.override_lines import key_and_text
 from toolkit.sweep.report.study import Study
 from toolkit.sweep.request import REPLICATES
 
@@ -18,7 +19,7 @@ class Table:
 
 def table_of(study: Study) -> Table:
     rows = [row for setting in study.summary["settings"] for row in study.runs(setting)]
-    given = [_given(row) for row in rows]
+    given = [dict(map(key_and_text, row["overrides"])) for row in rows]
     named = dict.fromkeys(key for own in given for key in own)
     varied = (key for key in named if len({own.get(key) for own in given}) > 1)
     keys = sorted(varied, key=lambda key: key in REPLICATES)
@@ -27,7 +28,3 @@ def table_of(study: Study) -> Table:
     metrics = [name for name in wanted if any(name in row["metrics"] for row in rows)]
     values = ([own.get(key, "") for key in keys] for own in given)
     return Table(keys, metrics, list(zip(rows, values, strict=True)))
-
-
-def _given(row: TrialRow) -> dict[str, str]:
-    return dict(text.lstrip("+").partition("=")[::2] for text in row["overrides"])

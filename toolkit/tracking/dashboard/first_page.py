@@ -42,8 +42,7 @@ def first_page(
 
 
 def _unsent(folder: Folder, store: Store) -> UserError:
-    other = "" if store == Store.named(None) else f" {shlex.quote(f'tracking.uri={store}')}"
+    words = [quoted(folder.path), *map(shlex.quote, store.as_overrides())]
     return UserError(
-        f"{shown(folder.path)} is not in {store} yet. Send it with: toolkit sync "
-        f"{quoted(folder.path)}{other}"
+        f"{shown(folder.path)} is not in {store} yet. Send it with: toolkit sync {' '.join(words)}"
     )

@@ -1,7 +1,6 @@
 """The pages that the dashboard opens on, with the saved views that they need."""
 
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -30,7 +29,7 @@ _OVERVIEW = "toolkit"
 # As many runs as the dashboard lists at first are enough to tell what varies.
 _SAMPLE = 100
 _MONITOR = "trainer.monitor"
-_RISING = re.compile(r"(accuracy|f1|auc|precision|recall|mcc|top_k|r2|coverage|exact_match)$")
+_MAXIMISED_IN_0_1 = ("accuracy", "f1", "auc", "r2", "exact_match")
 
 
 def overview_page(store: Store, chosen: ChosenExperiment, warn: Callable[[str], None]) -> str:
@@ -121,7 +120,7 @@ def _trained(client: MlflowClient, experiment: str, query: str) -> list[Run]:
 
 
 def _direction(run: Run) -> str:
-    """Which way a run's monitor is better. Earlier versions did not tag that."""
+    """Whether a run's monitor is minimised or maximised. Version 0.1 did not tag that."""
     if DIRECTION_TAG in run.data.tags:
         return str(run.data.tags[DIRECTION_TAG])
-    return "max" if _RISING.search(run.data.params[_MONITOR]) else "min"
+    return "max" if run.data.params[_MONITOR].endswith(_MAXIMISED_IN_0_1) else "min"

@@ -10,6 +10,7 @@ from toolkit.storage.sweep_records import Factor
 from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
 from toolkit.sweep.compare.analysis.uncertainty import weighted_sum
 from toolkit.sweep.compare.wording import bound, joined, rounded
+from toolkit.sweep.override_lines import key_and_text
 
 Cells: TypeAlias = Mapping[str, Mapping[str, str]]
 """The value that each candidate has for each factor."""
@@ -17,10 +18,7 @@ Cells: TypeAlias = Mapping[str, Mapping[str, str]]
 
 def factors_of(decision: Decision, candidates: Mapping[str, list[str]]) -> dict[str, Factor]:
     """An answer for each key, if the candidates are all combinations of several keys' values."""
-    cells = {
-        name: dict(line.lstrip("+").partition("=")[::2] for line in lines)
-        for name, lines in candidates.items()
-    }
+    cells = {name: dict(map(key_and_text, lines)) for name, lines in candidates.items()}
     keys = dict.fromkeys(key for cell in cells.values() for key in cell)
     if decision.recommended is None or any(len(cell) < len(keys) for cell in cells.values()):
         return {}

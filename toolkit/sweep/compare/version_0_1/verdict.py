@@ -18,7 +18,7 @@ from toolkit.sweep.results.scores import Runs, by_setting, score
 from toolkit.sweep.statistics import mean_and_interval
 from toolkit.sweep.trials import split_of
 
-_SHARES = ("accuracy", "macro_f1", "auc", "exact_match", "cer", "top_k", "coverage")
+_SHARES = ("accuracy", "macro_f1", "auc", "exact_match", "cer")
 
 
 def verdict_of(record: SweepRecord, runs: Runs) -> Verdict | None:
