@@ -11,7 +11,7 @@ import jinja2
 
 from toolkit.storage import Result, RunFolder, Summary, SweepRecord, Trial
 from toolkit.sweep.report.paper_tables import TextTable, tables_of
-from toolkit.sweep.report.scales import figure
+from toolkit.sweep.report.scales import number_text
 from toolkit.sweep.results.summary import baseline_rows
 from toolkit.system.files import shown
 from toolkit.tracking.dashboard.links import link_of
@@ -50,7 +50,7 @@ def run_as_html(result: Result) -> str:
 
 def _of_split(metrics: Mapping[str, float], split: str) -> dict[str, str]:
     parts = ((key.partition("/"), value) for key, value in metrics.items())
-    return {name: figure(value) for (own, _, name), value in parts if own == split}
+    return {name: number_text(value) for (own, _, name), value in parts if own == split}
 
 
 def study_as_html(path: Path, status: str, summary: Summary) -> str:
@@ -65,7 +65,7 @@ def study_as_html(path: Path, status: str, summary: Summary) -> str:
     if verdict and (advice := verdict.get("advice")):
         more.insert(0, advice["statement"])
     metrics, baselines = baseline_rows(summary)
-    if rows := [[name, *map(figure, values)] for name, values in baselines.items()]:
+    if rows := [[name, *map(number_text, values)] for name, values in baselines.items()]:
         tables.append(TextTable("Other models on the same rows.", ["baseline", *metrics], rows))
     failed = [x for x in summary["trials"] if x["status"] == "failed"][:_MOST_ROWS]
     warnings = [*(f"trial {x['trial']} failed: {x['error']}" for x in failed), *summary["warnings"]]
@@ -101,7 +101,7 @@ class NotebookProgress(Observer):
 
     def logged(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._monitor in metrics:
-            self._about = f", {self._monitor} {figure(metrics[self._monitor])}"
+            self._about = f", {self._monitor} {number_text(metrics[self._monitor])}"
 
     def progressed(self, step: int, loss: float) -> None:
         self._show(step / self._total, f"step {step:,} of {self._total:,}{self._about}")

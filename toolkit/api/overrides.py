@@ -50,10 +50,8 @@ def lines_of(overrides: Overrides, sweeping: Composer | None = None) -> list[str
 
 def _is_several(value: Any) -> bool:
     """Say whether a value is a list, an array, a Series, a set or the like."""
-    is_one = isinstance(value, str | bytes | Mapping | type) or getattr(value, "ndim", 1) not in (
-        1,
-        2,
-    )
+    has_items = getattr(value, "ndim", 1) in (1, 2)
+    is_one = isinstance(value, str | bytes | Mapping | type) or not has_items
     return isinstance(value, Collection) and not is_one and not hasattr(value, "columns")
 
 

@@ -16,7 +16,10 @@ from toolkit.storage.stored_run import StoredRun
 from toolkit.system.files import shown
 from toolkit.tracking.lookup import find_folder, find_run
 
-_PLACES = {"backend": ("backend", Literal["numpy", "cupy"]), "backend.device": ("device", Natural)}
+_BACKEND_KEYS = {
+    "backend": ("backend", Literal["numpy", "cupy"]),
+    "backend.device": ("device", Natural),
+}
 
 
 def run_parser(command: str, description: str, checkpoint: bool = False) -> Parser:
@@ -67,11 +70,11 @@ def chosen_run(name: str) -> RunFolder:
 
 def take_backend(flags: argparse.Namespace) -> None:
     """Move `backend=cupy` and `backend.device=1` out of the overrides, for `open_model`."""
-    own = [x for x in flags.overrides if x.partition("=")[0] in (*_PLACES, "backend.name")]
+    own = [x for x in flags.overrides if x.partition("=")[0] in (*_BACKEND_KEYS, "backend.name")]
     flags.overrides = [line for line in flags.overrides if line not in own]
     flags.place = {}
     for each in map(parse, own):
-        name, kind = _PLACES[each.key.removesuffix(".name")]
+        name, kind = _BACKEND_KEYS[each.key.removesuffix(".name")]
         flags.place[name] = conform(each.value, kind, each.key)
 
 

@@ -57,8 +57,8 @@ class SweepTerminal(Terminal):
         self.rows([("verdict", statement)])
         self.line("")
 
-    def looked(self, state: str) -> None:
-        self.rows([("so far", state)])
+    def looked(self, message: str) -> None:
+        self.rows([("so far", message)])
 
     def trial_progressed(self, trial: Trial, share: float) -> None:
         self._running[trial.number] = share

@@ -16,7 +16,7 @@ from toolkit.errors import Stopped, UserError
 from toolkit.runner.distributed import lead
 from toolkit.runner.resume import changes_since
 from toolkit.runner.run import Run
-from toolkit.runner.signals import StopRequest, stopping_gently
+from toolkit.runner.signals import StopRequest, graceful_stop
 from toolkit.storage import ENDED, Result
 from toolkit.storage.journal import (
     NOT_METRICS,
@@ -120,7 +120,7 @@ def replay(stored: StoredRun, overrides: Sequence[Override], observer: Observer)
     # Callbacks would write into the run's folder.
     run = Run(replace(spec, hydra=replace(spec.hydra, callbacks={})), inputs, observer)
     run.announce()
-    with stopping_gently(observer.aborted) as comparison.stop:
+    with graceful_stop(observer.aborted) as comparison.stop:
         again = lead(Trainer.fit, spec, inputs, run.trainer, comparison)
     if comparison.stop.number:
         raise Stopped(comparison.stop.number)

@@ -110,8 +110,8 @@ class Resolver:
         spec = self._sized(draft)
         spec = replace(spec, data=data_source(spec).config, choices=self._choices(spec))
         spec, chain = validate(spec, self.inputs.load(spec))
-        idle = _idle(overrides, spec, chain)
-        used = [each for each in overrides if each.key not in idle]
+        unused = _unused_overrides(overrides, spec, chain)
+        used = [each for each in overrides if each.key not in unused]
         spec = replace(spec, name=run_name(spec, used), overrides=tuple(each.text for each in used))
         if (
             spec.choices["data"] == "table"
@@ -119,7 +119,7 @@ class Resolver:
             and spec.choices["model"] == "mlp"
         ):
             spec = replace(spec, hint=_RECIPE)
-        return Resolution(spec, draft, used, idle)
+        return Resolution(spec, draft, used, unused)
 
     def _sized(self, draft: Draft) -> RunSpec:
         """The draft's spec for the size of its data. Initial weights settle the model's sizes."""
@@ -215,13 +215,15 @@ def _for_model(spec: RunSpec, overrides: Sequence[Override]) -> Config:
     return data | {"one_hot": False} | ({"max_levels": MAX_LEVELS} if is_usual else {})
 
 
-def _idle(overrides: Sequence[Override], spec: RunSpec, chain: Chain) -> dict[str, UnusedKeyError]:
+def _unused_overrides(
+    overrides: Sequence[Override], spec: RunSpec, chain: Chain
+) -> dict[str, UnusedKeyError]:
     """The overrides for optimizer stages that are in no chain, and for a share that is replaced."""
-    keys, idle = chain.keys, {}
+    keys, unused = chain.keys, {}
     for each in overrides:
         if each.key == "scheduler.warmup" and spec.scheduler.get("warmup_steps"):
             problem = "no run uses this setting, since scheduler.warmup_steps takes its place."
-            idle[each.key] = UnusedKeyError(f"{problem} Set that to null.", each.key)
+            unused[each.key] = UnusedKeyError(f"{problem} Set that to null.", each.key)
         related = (each.is_under(key) or key.startswith(f"{each.key}.") for key in keys)
         removes_group = each.is_under("optimizer.groups") and each.value is None
         if each.key.startswith("optimizer.") and not removes_group and not any(related):
@@ -234,5 +236,5 @@ def _idle(overrides: Sequence[Override], spec: RunSpec, chain: Chain) -> dict[st
                 else f"{stage} is not in the chain [{','.join(x.name for x in group.listed)}]. "
                 f"Add it to {group.key}.chain, or choose another optimizer."
             )
-            idle[each.key] = UnusedKeyError(f"no run uses this setting, since {reason}", each.key)
-    return idle
+            unused[each.key] = UnusedKeyError(f"no run uses this setting, since {reason}", each.key)
+    return unused

@@ -20,7 +20,7 @@ from toolkit.errors import Stopped, redacted
 from toolkit.runner.distributed import Work, lead
 from toolkit.runner.held_out import baseline_metrics, fit_baselines, held_out
 from toolkit.runner.recorder import Recorder, profiled, write_records
-from toolkit.runner.signals import StopRequest, stopping_gently
+from toolkit.runner.signals import StopRequest, graceful_stop
 from toolkit.scoring.constant import level_with_constant
 from toolkit.storage import (
     ENDED,
@@ -84,7 +84,7 @@ class Run:
         spec, uploader = self.spec, self._uploader
         has_own_code = bool({*targets_in(spec.to_config())} - built_in_targets())
         again = resume_command(folder.path, has_own_code or spec.hydra.needs_trust)
-        with stopping_gently(self.observer.aborted) as stop:
+        with graceful_stop(self.observer.aborted) as stop:
             if uploader:
                 leave_note(folder.path, spec.store)
                 uploader.afterwards(lambda: remove_note(folder.path))
@@ -94,7 +94,7 @@ class Run:
                 uploader.wait = spec.tracking.wait
                 uploader.watch(folder.path, spec.store, new, spec.code.trusted)
             try:
-                with _room_kept(folder):
+                with _disk_space_reserved(folder):
                     result = self._record_work(folder, stop)
                 result = replace(result, metrics=finite(result.metrics), last=finite(result.last))
                 result = replace(result, path=folder.path, ended=time.time())
@@ -107,7 +107,7 @@ class Run:
             advice = f"at step {result.steps:,}. Go on with: {again}"
             raise Stopped(stop.number, advice if result.status == "interrupted" else "")
         if uploader:
-            uploader.hurry(folder.path)
+            uploader.sync_now(folder.path)
         return result
 
     def announce(self) -> None:
@@ -132,9 +132,10 @@ class Run:
         if self._work is not Trainer.fit or result.status not in ENDED:
             return result
         with self.spec.code.scope():
-            return replace(self._with_held_out(result, folder), warnings=self._doubts(result))
+            result = self._with_held_out(result, folder)
+            return replace(result, warnings=self._constant_warnings(result))
 
-    def _doubts(self, result: Result) -> list[str]:
+    def _constant_warnings(self, result: Result) -> list[str]:
         """A warning if a run has finished no better than a constant, on its validation rows."""
         data, head = self.trainer.data, self.trainer.learner.scorer.head
         if result.status != "finished" or result.steps < 2 or not len(data.val):
@@ -162,7 +163,7 @@ def resume_command(path: Path, needs_trust: bool) -> str:
 
 
 @contextmanager
-def _room_kept(folder: RunFolder) -> Iterator[None]:
+def _disk_space_reserved(folder: RunFolder) -> Iterator[None]:
     """Keep disk space for the result, in a file that is removed as a draft after a kill."""
     reserve = folder.path / ".reserve.tmp"
     try:

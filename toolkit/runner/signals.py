@@ -22,16 +22,16 @@ class StopRequest:
 
 
 @contextmanager
-def stopping_gently(impatient: Callable[[], None]) -> Iterator[StopRequest]:
+def graceful_stop(abort: Callable[[], None]) -> Iterator[StopRequest]:
     """Within the block, a signal only fills in the request. What nohup ignores stays ignored.
 
-    A Ctrl-C after the first signal calls `impatient`.
+    A Ctrl-C after the first signal calls `abort`.
     """
     request = StopRequest()
 
     def note(number: int, frame: FrameType | None) -> None:
         if request.number and number == signal.SIGINT:
-            impatient()
+            abort()
         if not request.number:
             request.number = number
             _silence_dead_outputs()

@@ -143,7 +143,7 @@ class Dispatcher(OpenSweep):
         waited = {trial.number for trial in trials} - self._results.keys()
         while waited or not self._is_wanted():
             if event := next(self._events, None):
-                self._hear(*event)
+                self._handle_progress(*event)
                 waited -= {event[0].number} if event[1] is None else set()
             elif not self._is_wanted():
                 raise CutShortError
@@ -156,9 +156,9 @@ class Dispatcher(OpenSweep):
     def finish(self) -> None:
         """Let the executor come to its end, once all that was submitted has been waited for."""
         for event in self._events:
-            self._hear(*event)
+            self._handle_progress(*event)
 
-    def _hear(self, trial: Trial, share: float | None) -> None:
+    def _handle_progress(self, trial: Trial, share: float | None) -> None:
         if share is None:
             result = self._results[trial.number] = result_of(self.folder, trial)
             self._failed |= result.status == "failed"

@@ -74,7 +74,7 @@ def resume_sweep(
 ) -> Result:
     """Run the trials that a stored sweep still lacks. `lines` say how, or extend a study."""
     _require_one_process()
-    lines = [line for line in lines if not _is_idle(line)]
+    lines = [line for line in lines if not _is_redundant(line)]
     larger = [line for line in lines if not is_under(key_of(line), *_CHANGEABLE)]
     overrides = [parse(line) for line in lines if line not in larger]
     given = {name: _section(overrides, name) for name in ("tracking", "sweep")}
@@ -117,7 +117,7 @@ def judge_again(folder: SweepFolder, judged: Mapping[str, Any]) -> Summary:
     return write_benchmark_results(folder, summaries)
 
 
-def _is_idle(line: str) -> bool:
+def _is_redundant(line: str) -> bool:
     """Whether one of Hydra's keys only says what a sweep does anyway."""
     return is_hydras(line) and (line == f"{MODE}=MULTIRUN" or changes_nothing(parse(line)))
 

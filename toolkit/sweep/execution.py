@@ -12,7 +12,7 @@ from toolkit.config.trust import names_own_code
 from toolkit.errors import Stopped, UserError
 from toolkit.runner.resolve import Resolver
 from toolkit.runner.run import resume_command
-from toolkit.runner.signals import stopping_gently
+from toolkit.runner.signals import graceful_stop
 from toolkit.storage import (
     ENDED,
     Result,
@@ -48,7 +48,7 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
     begin(folder, how, uploader)
     executor = _executor(context, record, how)
     dispatcher = Dispatcher(context, how, executor, observer, uploader)
-    with stopping_gently(observer.aborted) as dispatcher.stop:
+    with graceful_stop(observer.aborted) as dispatcher.stop:
         observer.sweep_started(record)
         try:
             with contextlib.closing(executor), contextlib.suppress(CutShortError):
@@ -66,7 +66,7 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
     folder.write(SweepState(status=status, ended=time.time(), best=summary["best"]))
     if summary["best"] is not None:
         dispatcher.upload(best := dispatcher.trials[summary["best"]])
-        uploader.hurry(folder.run_of(best).path)
+        uploader.sync_now(folder.run_of(best).path)
     return Result(folder.path, status)
 
 

@@ -16,8 +16,8 @@ def mean_and_interval(values: Sequence[float], confidence: float = 0.95) -> Esti
     if mean is None or len(values) < 2:
         return {"mean": mean, "low": None, "high": None}
     spread, count = float(np.std(values, ddof=1)), len(values)
-    reach = t_quantile(1 - confidence, count) * spread / math.sqrt(count)
-    return {"mean": mean, "low": mean - reach, "high": mean + reach}
+    half_width = t_quantile(1 - confidence, count) * spread / math.sqrt(count)
+    return {"mean": mean, "low": mean - half_width, "high": mean + half_width}
 
 
 def t_quantile(alpha: float, count: int) -> float:
@@ -31,7 +31,7 @@ def share_of_wins(a: Array, b: Array, alpha: float) -> tuple[float, float, float
     z = float(scipy.special.ndtri(1 - alpha / 2))
 
     def end(wins: int, side: int) -> float:
-        reach = z * math.sqrt(z**2 / 4 + wins * (count - wins) / count)
-        return min(max((wins + z**2 / 2 + side * reach) / (count + z**2), 0.0), 1.0)
+        half_width = z * math.sqrt(z**2 / 4 + wins * (count - wins) / count)
+        return min(max((wins + z**2 / 2 + side * half_width) / (count + z**2), 0.0), 1.0)
 
     return float(won / count), end(math.floor(won), -1), end(math.ceil(won), 1)

@@ -58,8 +58,8 @@ class TrialFactory:
         self.drafts: dict[HydraFiles, Draft] = {}
         """A trial's draft for each set of files that trials were composed from."""
         self._used: set[str] = set()
-        self._own_threads: set[int] = set()
-        self._ruled_threads = 0
+        self._chosen_threads: set[int] = set()
+        self._automatic_threads = 0
 
     def resolve(self, overrides: Sequence[Override]) -> tuple[Resolution, Dataset]:
         """Resolve one trial, and note its task, its warnings and its needs. Its data comes too."""
@@ -82,9 +82,9 @@ class TrialFactory:
             is_chosen = backend.device or "backend.device" in self._used
             self.gpus.add(backend.device if is_chosen else None)
         if found.draft.config["backend"].get("threads"):
-            self._own_threads.add(backend.threads or 1)
+            self._chosen_threads.add(backend.threads or 1)
         else:
-            self._ruled_threads = max(self._ruled_threads, backend.threads or 1)
+            self._automatic_threads = max(self._automatic_threads, backend.threads or 1)
         return found, data
 
     def make(
@@ -102,6 +102,7 @@ class TrialFactory:
             identity += str([each.text for each in used if "job.num" in str(each.value)])
         if stage == "tune":
             spec = replace(spec, trainer=replace(spec.trainer, score_test=False))
+        transform = getattr(data.task, "transform", "") or ""
         return Trial(
             number=-1,
             stage=stage,
@@ -110,9 +111,7 @@ class TrialFactory:
             identity=checksum([stage, candidate, identity])[:24],
             data_digest=data.digest,
             monitor=str(spec.trainer.monitor),
-            loss_digest=checksum(to_yaml(spec.loss) + (getattr(data.task, "transform", "") or ""))[
-                :8
-            ],
+            loss_digest=checksum(to_yaml(spec.loss) + transform)[:8],
             lr=spec.optimizer["lr"],
             setting=" ".join(redacted(each.text) for each in own if each.key not in REPLICATES),
             repeat=" ".join(each.text for each in own if each.key in REPLICATES),
@@ -126,14 +125,14 @@ class TrialFactory:
             raise untrusted_error("has a resolver in hydra.sweep.subdir")
 
     @property
-    def idle(self) -> set[str]:
+    def never_used(self) -> set[str]:
         """The keys of the overrides that no trial has used."""
         return self.unused.keys() - self._used
 
     def require_used(self, optional: Iterable[str] = ()) -> None:
         """Refuse an override that no trial has used, unless its key is `optional`."""
-        idle = self.idle - {*optional, *self._shared}
-        self.resolver.refuse_unused([self.unused[key] for key in sorted(idle)], self.first.used)
+        keys = self.never_used - {*optional, *self._shared}
+        self.resolver.refuse_unused([self.unused[key] for key in sorted(keys)], self.first.used)
 
     def task_metric(self, trials: Sequence[Trial]) -> str | None:
         """What to rank by, with a warning, if the monitor means different things to the trials."""
@@ -154,10 +153,10 @@ class TrialFactory:
     def share_cores(self, trials: int, wanted: int | None) -> tuple[int, int | None]:
         """The number of workers, and the threads of every trial unless the user has set them."""
         cores = usable_cores()
-        workers = min(trials, wanted or max(1, cores // max(self._own_threads, default=1)))
-        if self._own_threads:
+        workers = min(trials, wanted or max(1, cores // max(self._chosen_threads, default=1)))
+        if self._chosen_threads:
             return workers, None
-        return workers, max(1, min(self._ruled_threads, cores // workers))
+        return workers, max(1, min(self._automatic_threads, cores // workers))
 
 
 def _without_numbers(text: str) -> str:

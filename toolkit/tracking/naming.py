@@ -21,7 +21,7 @@ def run_params(config: Mapping[str, Any]) -> dict[str, str]:
 def params_of(settings: Mapping[str, Any]) -> dict[str, str]:
     """Nested settings as MLflow params: text under dotted keys."""
     return {
-        key_of(key): (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False))[:6000]
+        mlflow_key(key): (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False))[:6000]
         for key, x in dotted(settings).items()
     }
 
@@ -40,7 +40,7 @@ def provenance_tags(record: Invocation) -> dict[str, str]:
 
 def own_tags(record: Invocation) -> dict[str, str]:
     """The user and their own tags. The dashboard can edit these, so they are sent only once."""
-    tags = {key_of(key): value for key, value in (record.tags or {}).items()}
+    tags = {mlflow_key(key): value for key, value in (record.tags or {}).items()}
     return tags | ({"mlflow.user": record.user} if record.user else {})
 
 
@@ -61,7 +61,7 @@ def as_markdown(text: str) -> str:
     return whole if len(whole) <= 5000 else re.sub(r"&#?\d*$", "", whole[:4999]) + "…"
 
 
-def key_of(name: str) -> str:
+def mlflow_key(name: str) -> str:
     """A name as an MLflow key, which may hold few signs and must be a normalised path."""
     return re.sub(r"[^\w\-. /]|(?<![^/])[./]|/$", "_", name[:250])
 

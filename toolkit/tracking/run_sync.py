@@ -26,7 +26,7 @@ from toolkit.tracking.naming import (
     DIRECTION_TAG,
     TUNING_TAG,
     best_key,
-    key_of,
+    mlflow_key,
     ms,
     provenance_tags,
     run_params,
@@ -129,14 +129,14 @@ class RunSync(FolderSync):
 
     def _conclude(self) -> None:
         result = self._result
-        best = {key_of(best_key(name)): value for name, value in result.metrics.items()}
+        best = {mlflow_key(best_key(name)): value for name, value in result.metrics.items()}
         others: dict[str, float] = {}
         if result.best_step is not None:
             others["val/best/step"] = result.best_step
         others |= {k.replace("/", "/last/", 1): x for k, x in result.last.items() if "test/" in k}
         for name, metrics in result.baselines.items():
             others |= {f"baseline/{name}/{key}": value for key, value in metrics.items()}
-        final = best | {key_of(name): value for name, value in others.items()}
+        final = best | {mlflow_key(name): value for name, value in others.items()}
         points = self._log_final(final, result.ended or 0)[: len(best)]
         if result.status == "diverged":
             self._tag({"toolkit.diverged_at": str(result.steps)})
@@ -165,7 +165,7 @@ class RunSync(FolderSync):
 
 def _points(lines: Iterable[dict[str, Any]]) -> list[Metric]:
     """The points in lines of a journal."""
-    key = functools.cache(key_of)
+    key = functools.cache(mlflow_key)
     return [
         Metric(key(name), value, ms(line["time"]), line["step"])
         for line in lines

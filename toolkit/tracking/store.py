@@ -19,7 +19,10 @@ _DATABASES = re.compile(r"(postgresql|mysql|mssql)(\+\w+)?://")
 
 MLFLOW_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be set before MLflow is imported, and for its server."""
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+FAIL_FAST_ENVIRONMENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
 """Defaults in place of MLflow's own, which block for four minutes on a server that is down."""
 
 

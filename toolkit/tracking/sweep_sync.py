@@ -10,7 +10,7 @@ from toolkit.errors import DamagedFileError, UserError
 from toolkit.storage import SweepFolder, SweepRecord, UploadRecord, checksum
 from toolkit.tracking.client import find_remote
 from toolkit.tracking.dashboard.pages import save_sweep_view
-from toolkit.tracking.naming import key_of, params_of, provenance_tags
+from toolkit.tracking.naming import mlflow_key, params_of, provenance_tags
 from toolkit.tracking.store import Store
 from toolkit.tracking.sync import FinalState, FolderSync, RunHeader, experiment_of
 
@@ -77,7 +77,7 @@ class SweepSync(FolderSync):
             metrics = {f"{name}/of_best_trial": x for name, x in best["metrics"].items()}
             for name, own in summary.get("baselines", {}).items():
                 metrics |= {f"baseline/{name}/{key}": value for key, value in own.items()}
-            self._log_final({key_of(k): x for k, x in metrics.items()}, self._state.ended or 0)
+            self._log_final({mlflow_key(k): x for k, x in metrics.items()}, self._state.ended or 0)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from toolkit.errors import UserError, listing, redacted
 from toolkit.storage import RunFolder, last_line
 from toolkit.system.files import PACKAGE, shown
 from toolkit.tracking.plots.files import plot_files
-from toolkit.tracking.store import IMPATIENT, MLFLOW_ENVIRONMENT, Store
+from toolkit.tracking.store import FAIL_FAST_ENVIRONMENT, MLFLOW_ENVIRONMENT, Store
 
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -50,7 +50,7 @@ class Uploader:
         self.wait: float | None = DEFAULT_WAIT
         self.statuses: dict[str, UploadStatus] = {}
         self._process: subprocess.Popen[bytes] | None = None
-        self._hurried = 0.0
+        self._woken_at = 0.0
         self._exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -61,13 +61,14 @@ class Uploader:
         if self._process is None:
             # Files, since a full pipe would hold the uploader up. `finish` closes them.
             self._reports, self._errors = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
+            environment = {**FAIL_FAST_ENVIRONMENT, **os.environ, **MLFLOW_ENVIRONMENT}
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, str(PACKAGE.parent)],
                 stdin=subprocess.PIPE,
                 stdout=self._reports,
                 stderr=self._errors,
                 bufsize=0,
-                env={**IMPATIENT, **os.environ, **MLFLOW_ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"},
+                env=environment | {"OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is for training.
             )
 
@@ -82,10 +83,10 @@ class Uploader:
         self.statuses[str(folder)] = UploadStatus(folder, store)
         self._send({"folder": str(folder), "uri": store.uri, "new": new, "trusted": trusted})
 
-    def hurry(self, folder: Path) -> None:
+    def sync_now(self, folder: Path) -> None:
         """Have a run that has ended sent now, and meanwhile draw its plots on this idle core."""
         if status := self.statuses.get(str(folder)):
-            self._hurried = time.monotonic()
+            self._woken_at = time.monotonic()
             self._send({"wake": True})
             with contextlib.suppress(Exception):  # The uploader will try again, and say what fails.
                 plot_files(RunFolder(status.folder))
@@ -116,7 +117,7 @@ class Uploader:
 
     def _await(self, process: subprocess.Popen[bytes]) -> str:
         """Ask the process to finish, and wait. Returns the cause of anything left unsent."""
-        spent = time.monotonic() - self._hurried if self._hurried else 0.0
+        spent = time.monotonic() - self._woken_at if self._woken_at else 0.0
         self._send({})
         is_remote = any(each.store.file is None for each in self.statuses.values())
         try:

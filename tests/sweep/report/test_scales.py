@@ -1,6 +1,6 @@
 import pytest
 
-from toolkit.sweep.report.scales import Scale, figure
+from toolkit.sweep.report.scales import Scale, number_text
 
 
 @pytest.mark.parametrize(
@@ -31,5 +31,5 @@ def test_any_values_get_an_axis(values):
 
 
 def test_numbers_have_four_digits():
-    shown = [figure(x) for x in (0.98114, 51234.6, -2.5, 3e-7, 0, None)]
+    shown = [number_text(x) for x in (0.98114, 51234.6, -2.5, 3e-7, 0, None)]
     assert shown == ["0.9811", "51,235", "-2.500", "3.000e-07", "0.000", "–"]

@@ -17,7 +17,7 @@ from toolkit.config.overrides import parse
 from toolkit.config.schema import StudySettings
 from toolkit.errors import Stopped, UserError, listing, redacted
 from toolkit.runner.run_names import sweep_name
-from toolkit.runner.signals import stopping_gently
+from toolkit.runner.signals import graceful_stop
 from toolkit.storage import Result, Summary, SweepFolder, SweepRecord, SweepState
 from toolkit.storage.sweep_records import TaskPlace
 from toolkit.sweep.benchmark.summary import write_benchmark_results
@@ -64,10 +64,9 @@ def start_benchmark(
     planned = _planned(tasks, lines, how)
     first, composer = next(iter(planned.values())), how.resolver.composer
     _require_candidates(planned, first.design.candidates)
-    idle = {*map(key_of, lines)}.intersection(*(each.factory.idle for each in planned.values()))
-    how.resolver.refuse_unused(
-        [first.factory.unused[x] for x in sorted(idle)], first.factory.first.used
-    )
+    unused = {*map(key_of, lines)}.intersection(*(x.factory.never_used for x in planned.values()))
+    errors = [first.factory.unused[key] for key in sorted(unused)]
+    how.resolver.refuse_unused(errors, first.factory.first.used)
     baseline = first.design.study.baseline or next(iter(first.design.candidates))
     spec, identity = first.factory.first.spec, uuid.uuid4().hex
     how = replace(how, store=spec.store, callbacks=callbacks_of(first.hydra.callbacks, spec.code))
@@ -102,7 +101,7 @@ def drive_benchmark(
     studies, summaries, status = folder.tasks(), dict[str, Summary](), "finished"
     begin(folder, how, uploader)
     try:
-        with stopping_gently(observer.aborted) as stop:
+        with graceful_stop(observer.aborted) as stop:
             for number, (name, study) in enumerate(studies.items(), 1):
                 if stop.number or (status == "failed" and how.settings.fail_fast):
                     break

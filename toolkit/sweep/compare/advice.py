@@ -21,8 +21,8 @@ def advice_of(decision: Decision, design: ComparisonDesign) -> Advice | None:
 
     def first(steps: tuple[float, ...], grow: Callable[[Uncertainty, float], Uncertainty]) -> float:
         for times in steps:
-            leads = (grow(lead, times) for lead in decision.obstacles)
-            if all(x.reach(decision.alpha) - abs(x.mean) <= decision.margin for x in leads):
+            leads = (grow(lead, times) for lead in decision.undecided_leads)
+            if all(x.half_width(decision.alpha) - abs(x.mean) <= decision.margin for x in leads):
                 return times
         return 0
 

@@ -11,7 +11,7 @@ from toolkit.settings import dotted, spelled
 from toolkit.storage import SweepRecord, Trial
 from toolkit.storage.sweep_records import ComparisonDesign
 from toolkit.sweep.compare.analysis.standings import baseline_named
-from toolkit.sweep.compare.fairness import one_sided
+from toolkit.sweep.compare.fairness import fairness_warnings
 from toolkit.sweep.compare.metrics import TO_TARGET, is_counted
 from toolkit.sweep.compare.plan import Job, Plan
 from toolkit.sweep.compare.procedure import expected_jobs, opening_jobs
@@ -53,7 +53,7 @@ def settle_comparison(request: Request, factory: TrialFactory) -> Design:
     )
     stored = {name: space_to_json(space) for name, space in spaces.items()}
     folds = [texts(each) for each in combinations(request.repeated)]
-    study = replace(request.study, metric=_measure(request.study.metric, plain.values()))
+    study = replace(request.study, metric=_study_metric(request.study.metric, plain.values()))
     study = replace(study, baseline=study.baseline and baseline_named(study.baseline, candidates))
     design = Design([], 0, metric, study, maker.fixed, candidates, stored, folds, 0, comparison)
     return replace(design, expected=expected_trials(design))
@@ -106,7 +106,7 @@ def _defaults(space: Space, trial: Trial) -> Point:
     return point
 
 
-def _measure(wanted: str | None, trials: Iterable[Trial]) -> str | None:
+def _study_metric(wanted: str | None, trials: Iterable[Trial]) -> str | None:
     """`study.metric`. Runs that stop at a target all score alike, so their steps decide."""
     targets = {each.config["trainer"]["target"] for each in trials}
     has_one_target = len(targets) == 1 and None not in targets
@@ -167,7 +167,7 @@ def _candidates(
             "name at least two candidates with a comma list, as in optimizer=sgd,adamw."
         )
     require_one_data_set(data)
-    factory.warnings |= dict.fromkeys(one_sided(drafts, spaces, factory.resolver.composer))
+    factory.warnings |= dict.fromkeys(fairness_warnings(drafts, spaces, factory.resolver.composer))
     return candidates, spaces, samples
 
 

@@ -15,7 +15,7 @@ from toolkit.storage.sweep_records import ComparisonState
 from toolkit.sweep.compare import wording
 from toolkit.sweep.compare.analysis.decision import Decision, Evidence
 from toolkit.sweep.compare.design import plan_of, repeats_of, trials_of
-from toolkit.sweep.compare.evidence import effort_of, evidence_of, has_arrived
+from toolkit.sweep.compare.evidence import effort_of, evidence_of, has_reached_target
 from toolkit.sweep.compare.metrics import TO_TARGET
 from toolkit.sweep.compare.plan import Job, Rank
 from toolkit.sweep.compare.procedure import compare
@@ -175,8 +175,8 @@ class StoredJobs:
         rank = score(results, signal, record.directions[signal]), sum(x.steps for x in results)
         if (metric := record.study.metric) not in TO_TARGET:
             return rank
-        arrived = all(has_arrived(record, *run) for run in zip(trials, results, strict=True))
-        return -sum(effort_of(metric, x) for x in results) if arrived else -math.inf, *rank
+        reached = all(has_reached_target(record, *run) for run in zip(trials, results, strict=True))
+        return -sum(effort_of(metric, x) for x in results) if reached else -math.inf, *rank
 
 
 def _key_of(trial: Trial) -> _Key:

@@ -32,7 +32,7 @@ Confirming: TypeAlias = Mapping[str, Sequence[Runs]]
 _Measured: TypeAlias = tuple[float, Array]
 
 # A run that misses the target counts as this many times the longest run.
-_MISS = 2
+_MISS_PENALTY = 2
 # If no row tells two models apart, about 3 in as many new rows still might (the rule of three).
 # The variance of 2 such rows gives a bound of about that size.
 _UNSEEN_ROWS = 2
@@ -46,17 +46,17 @@ def evidence_of(record: SweepRecord, confirming: Confirming, runs: Runs) -> Evid
     counted = [run for splits in confirming.values() for split in splits for run in split]
     if {result.status for _, result in counted} - {"finished", "diverged"}:
         return None
-    if record.study.metric in TO_TARGET and counted[0][0].config["trainer"]["target"] is None:
-        raise UserError("is for a study whose runs had a trainer.target.", "study.metric")
-    if record.study.metric in TO_TARGET and any(has_arrived(record, *run) for run in counted):
-        return _to_target(record, confirming, counted)
+    if record.study.metric in TO_TARGET:
+        if counted[0][0].config["trainer"]["target"] is None:
+            raise UserError("is for a study whose runs had a trainer.target.", "study.metric")
+        if any(has_reached_target(record, *run) for run in counted):
+            return _to_target(record, confirming, counted)
     reader = _Reader(record, counted)
     scores = {name: reader.scores(splits, OWN) for name, splits in confirming.items()}
     digests = {name: splits[0][0][1].weights_sha256 for name, splits in confirming.items()}
     baselines = reader.baselines(max(confirming.values(), key=len), runs)
-    return Evidence(
-        reader.metric, reader.sign, scores, _increment(record), reader.least, digests, baselines
-    )
+    increment, floor = _increment(record), reader.min_variance
+    return Evidence(reader.metric, reader.sign, scores, increment, floor, digests, baselines)
 
 
 def _increment(record: SweepRecord) -> int:
@@ -65,7 +65,7 @@ def _increment(record: SweepRecord) -> int:
     return len(record.comparison.splits) * len(record.repeats)
 
 
-def has_arrived(record: SweepRecord, trial: Trial, result: Result) -> bool:
+def has_reached_target(record: SweepRecord, trial: Trial, result: Result) -> bool:
     """Whether a run has reached `trainer.target`."""
     value, target = result.metrics.get(record.metric), trial.config["trainer"]["target"]
     return result.status == "finished" and reaches(value, target, record.direction)
@@ -79,8 +79,8 @@ def effort_of(metric: str, result: Result) -> float:
 def _to_target(record: SweepRecord, confirming: Confirming, counted: Runs) -> Evidence:
     metric = str(record.study.metric)
     efforts = {trial.number: effort_of(metric, result) for trial, result in counted}
-    missed = {run[0].number for run in counted if not has_arrived(record, *run)}
-    efforts |= dict.fromkeys(missed, _MISS * max(efforts.values()))
+    missed = {run[0].number for run in counted if not has_reached_target(record, *run)}
+    efforts |= dict.fromkeys(missed, _MISS_PENALTY * max(efforts.values()))
     scores, misses = {}, {}
     for name, splits in confirming.items():
         numbers = [[trial.number for trial, _ in split] for split in splits]
@@ -110,7 +110,7 @@ class _Reader:
         self._rows, self._units_in_a_row = record.comparison.tested_rows, 1
 
     @property
-    def least(self) -> float:
+    def min_variance(self) -> float:
         """The least variance of a difference. It is known once a run has been read."""
         units = self._rows * self._units_in_a_row
         return _UNSEEN_ROWS / units**2 if is_counted(self.metric) else 0.0

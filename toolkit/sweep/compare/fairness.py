@@ -9,7 +9,7 @@ from toolkit.errors import listing
 from toolkit.sweep.search.space import Space
 
 
-def one_sided(
+def fairness_warnings(
     drafts: Mapping[str, Draft], spaces: Mapping[str, Space], composer: Composer
 ) -> list[str]:
     """Warn of unsearched settings of stages, such as clipping, that another candidate also has.

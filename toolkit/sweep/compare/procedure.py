@@ -91,7 +91,7 @@ def _searches(plan: Plan, sizes: Sizes) -> list[Search]:
 
 def _larger_sizes(plan: Plan, sizes: Sizes, decision: Decision, trials: int) -> Iterator[Sizes]:
     """The ways to give the contenders more runs, with the most precision for a run first."""
-    if plan.study.budget is None or not decision.obstacles:
+    if plan.study.budget is None or not decision.undecided_leads:
         return
     splits, seeds = map(max, zip(*(sizes[name] for name in decision.contenders), strict=True))
 
@@ -100,12 +100,12 @@ def _larger_sizes(plan: Plan, sizes: Sizes, decision: Decision, trials: int) -> 
 
     if grown(splits, seeds) != sizes:
         yield grown(splits, seeds)
-    lead = max(decision.obstacles, key=lambda each: each.reach(decision.alpha) - each.mean)
+    lead = max(decision.undecided_leads, key=lambda x: x.half_width(decision.alpha) - x.mean)
     least, more = _LEAST_SHARE * lead.error**2, math.ceil(_GROWTH * seeds)
 
     def gain(times_seeds: float, times_splits: float) -> float:
         then = lead.with_more(times_seeds, times_splits)
-        return lead.reach(decision.alpha) - then.reach(decision.alpha)
+        return lead.half_width(decision.alpha) - then.half_width(decision.alpha)
 
     options = []
     # One seed on each split does not show how much is due to seeds.

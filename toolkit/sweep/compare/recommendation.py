@@ -14,7 +14,7 @@ from toolkit.sweep.trials import split_of
 from toolkit.system.files import write_atomically
 
 RECOMMENDED = "recommended.yaml"
-_CLEARLY_DEARER = 1.15
+_CLEARLY_SLOWER = 1.15
 
 
 def write_recommended(folder: SweepFolder, summary: Summary) -> None:
@@ -71,10 +71,10 @@ def cheapest(folder: SweepFolder, summary: Summary) -> list[str]:
     if len(seconds) < 2:
         return []
     first, *others = sorted(seconds, key=seconds.__getitem__)
-    if seconds[others[-1]] < _CLEARLY_DEARER * seconds[first]:
+    if seconds[others[-1]] < _CLEARLY_SLOWER * seconds[first]:
         return [f"The safe choices, {joined([*seconds])}, take about as long to train."]
-    dearer = joined([f"{rounded(seconds[name], 2)} s for {name}" for name in others])
+    slower = joined([f"{rounded(seconds[name], 2)} s for {name}" for name in others])
     return [
         f"Of the safe choices, {first} is the cheapest. A run trains for "
-        f"{rounded(seconds[first], 2)} s, against {dearer}."
+        f"{rounded(seconds[first], 2)} s, against {slower}."
     ]

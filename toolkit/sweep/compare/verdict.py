@@ -52,7 +52,7 @@ def verdict_of(
         x["outcome"] == "equivalent" or x["ahead"] == first for x in pairs if x["first"] == first
     )
     factors, baselines = factors_of(decision, record.candidates), _baselines(decision)
-    findings = [*wording.mishaps(decision), *(each["statement"] for each in factors.values())]
+    findings = [*wording.failure_notes(decision), *(each["statement"] for each in factors.values())]
     findings += [wording.against_baselines(first, baselines)] if baselines else []
     rows = evidence.uncertainty(evidence.filled[first]).rows if decision.recommended else 0
     verdict: Verdict = {
@@ -104,8 +104,9 @@ def _candidate(
     estimate = mean_and_interval(scores, decision.confidence)
     if not lost.any() and (np.ptp(own.values) or own.influence.any()):
         found = evidence.uncertainty(own)
-        mean, reach = evidence.sign * found.mean, found.reach((1 - decision.confidence) / 2)
-        estimate = {"mean": mean, "low": mean - reach, "high": mean + reach}
+        mean = evidence.sign * found.mean
+        half_width = found.half_width((1 - decision.confidence) / 2)
+        estimate = {"mean": mean, "low": mean - half_width, "high": mean + half_width}
     return {
         "name": name,
         "point": central_point(points, space_from_json(record.spaces[name])),
@@ -149,9 +150,8 @@ def _pair(decision: Decision, first: str, second: str) -> dict[str, Any]:
 
 
 def _interval(lead: Uncertainty, alpha: float) -> dict[str, float]:
-    reach = lead.reach(alpha)
-    ends = {"difference": lead.mean, "low": lead.mean - reach, "high": lead.mean + reach}
-    return ends | {"sampling_error": math.sqrt(lead.rows)}
+    (low, high), error = lead.interval(alpha), math.sqrt(lead.rows)
+    return {"difference": lead.mean, "low": low, "high": high, "sampling_error": error}
 
 
 def _needed(lead: Uncertainty, alpha: float, margin: float) -> int | None:

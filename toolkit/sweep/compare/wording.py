@@ -82,7 +82,7 @@ def pair_statement(pair: Mapping[str, Any], margin: float) -> str:
     return f"{pair['ahead']} is better than {behind}, by {rounded(gap)}{qualifier}."
 
 
-def mishaps(decision: Decision) -> list[str]:
+def failure_notes(decision: Decision) -> list[str]:
     """A sentence for each candidate with runs that diverged, or that missed the target."""
     evidence, said = decision.evidence, []
     for name in decision.ranking if decision.recommended else ():

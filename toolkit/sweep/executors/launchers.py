@@ -121,11 +121,11 @@ class _Job:
                     signal.raise_signal(signal.SIGTERM)
 
         if is_child:
-            _follow(self.owner)
+            _exit_with(self.owner)
         if not is_wanted():
             return
         trial = folder.read_trial(number)
-        with _requeue_put_off() as warned:
+        with _requeue_deferred() as warned:
             try:
                 run_trial(trial, self.context, _cache(), TrialObserver(look))
             except Stopped as stop:
@@ -135,7 +135,7 @@ class _Job:
 
 
 @contextmanager
-def _requeue_put_off() -> Iterator[list[int]]:
+def _requeue_deferred() -> Iterator[list[int]]:
     """Put off submitit's requeueing at a time limit until the block has saved its checkpoint.
 
     The list has the signal, once it has come.
@@ -160,7 +160,7 @@ def _cache() -> InputCache:
 
 
 @functools.cache
-def _follow(owner: int) -> None:
+def _exit_with(owner: int) -> None:
     """Exit when the sweep does, which a launcher's own workers would otherwise outlive."""
 
     def watch() -> None:

@@ -29,7 +29,7 @@ from toolkit.sweep.executors.worker import (
 )
 
 _POLL_SECONDS = 0.1
-_USUAL_COLLECTION = 2000, 10, 10
+_GC_THRESHOLDS = 2000, 10, 10
 # The upload to MLflow cannot be shared out, so it must not be left for the end.
 _NICENESS = 10
 
@@ -74,7 +74,7 @@ class Pool:
             for connection, worker in busy.items():
                 # A child of the trial's own may keep the pipe of a dead worker open.
                 if connection in ready or not worker.process.is_alive():
-                    yield self._hear(worker, stopping)
+                    yield self._receive(worker, stopping)
 
     def close(self) -> None:
         for worker in filter(None, self._workers):
@@ -108,7 +108,7 @@ class Pool:
         # Python warns of any other thread. Ours are the idle pools of the BLAS and of Arrow.
         with (
             warnings.catch_warnings(action="ignore", category=DeprecationWarning),
-            _deaf(self.forks),
+            _signals_blocked(self.forks),
         ):
             process.start()
         theirs.close()
@@ -120,7 +120,7 @@ class Pool:
             return None, 1
         return self._devices[place % count], len(self._workers[place % count :: count])
 
-    def _hear(self, worker: _Worker, stopping: bool) -> Progress:
+    def _receive(self, worker: _Worker, stopping: bool) -> Progress:
         trial, share = worker.trial, None
         assert trial
         try:
@@ -136,7 +136,7 @@ class Pool:
 
 
 @contextmanager
-def _deaf(forks: bool) -> Iterator[None]:
+def _signals_blocked(forks: bool) -> Iterator[None]:
     """Hold signals back for the block. A worker that starts in it does so until it is ready."""
     if not forks:
         multiprocessing.resource_tracker.ensure_running()  # Starting it would let them through.
@@ -173,9 +173,9 @@ def _serve(
     os.nice(_NICENESS)
     move_to(core)
     gc.freeze()  # What was inherited stays shared, since no collection touches it.
-    gc.set_threshold(*_USUAL_COLLECTION)
+    gc.set_threshold(*_GC_THRESHOLDS)
     kernel_cache.compiling.clear()  # The terminal is the sweep's.
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     if device is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = device
     WORKERS_ON_GPU.set(sharing)
@@ -188,7 +188,7 @@ def _serve(
         os._exit(128 + signal.SIGTERM)
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()

@@ -6,7 +6,7 @@ from toolkit.storage import Summary, SweepFolder, SweepRecord
 from toolkit.sweep.compare.recommendation import cheapest
 from toolkit.sweep.report import benchmark, progress, rankings, search
 from toolkit.sweep.report.paper_tables import score_table, verdict_table
-from toolkit.sweep.report.scales import figure
+from toolkit.sweep.report.scales import number_text
 from toolkit.sweep.report.study import Study
 from toolkit.sweep.report.table import table_of
 from toolkit.sweep.results.summary import baseline_rows
@@ -62,5 +62,5 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
     )
-    templates.filters["figure"] = figure
+    templates.filters["number_text"] = number_text
     return templates

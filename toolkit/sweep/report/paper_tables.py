@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from toolkit.storage.sweep_records import Estimate, Overall, SettingRow, Summary, Verdict
 from toolkit.sweep.benchmark.ranking import percent
 from toolkit.sweep.compare.wording import bound, rounded
-from toolkit.sweep.report.scales import figure
+from toolkit.sweep.report.scales import number_text
 from toolkit.sweep.results.summary import rankings_of
 
 _ARROWS = {"max": "↑", "min": "↓"}
@@ -59,7 +59,7 @@ def score_table(overall: Overall, tasks: Mapping[str, Verdict | None]) -> TextTa
     rows, best = [], set()
     for place, each in enumerate(overall["candidates"]):
         scores = (verdict["standings"][each["name"]]["score"] for verdict in verdicts.values())
-        rows.append([each["name"], *("diverged" if x is None else figure(x) for x in scores)])
+        rows.append([each["name"], *("diverged" if x is None else number_text(x) for x in scores)])
         best |= {(place, k) for k, name in enumerate(verdicts, 1) if each["gaps"][name] == 0}
     metrics = "; ".join(f"{metric} on {', '.join(names)}" for metric, names in by_metric.items())
     caption = f"The mean score of the confirming runs: {metrics}. The best is in bold."
@@ -122,6 +122,6 @@ def _ranking_table(data: str, metric: str, settings: Sequence[SettingRow]) -> Te
 def _estimate(estimate: Estimate) -> str:
     if (mean := estimate["mean"]) is None:
         return ""
-    return figure(mean) + (
-        "" if (high := estimate["high"]) is None else f" ± {figure(high - mean, 2)}"
+    return number_text(mean) + (
+        "" if (high := estimate["high"]) is None else f" ± {number_text(high - mean, 2)}"
     )

@@ -10,7 +10,7 @@ from toolkit.storage import SweepFolder
 from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.report.charts import Chart, Forest, ForestRow, Series, extent
 from toolkit.sweep.report.scales import Scale
-from toolkit.sweep.report.study import Study, mishaps, name_of
+from toolkit.sweep.report.study import Study, name_of, unfinished_notes
 from toolkit.sweep.report.traces import Band, Trace, band_of, read_trace
 
 _MOST_RUNS = 30
@@ -20,7 +20,7 @@ _OPENING = 0.08
 
 
 @dataclass
-class Course:
+class SettingProgress:
     """Of a setting's runs. `arrivals` has a step and a time, or None, for each that counts."""
 
     setting: SettingRow
@@ -44,14 +44,14 @@ class Progress:
 def progress_of(study: Study, folder: SweepFolder) -> Progress:
     leaders, given = study.leaders(study.metric), study.summary["target_score"]
     target = usual_target(study, leaders) if given is None else given
-    courses = [_course(study, each, folder, target) for each in leaders]
+    progresses = [_setting_progress(study, each, folder, target) for each in leaders]
     rest = study.contenders(study.metric)[len(leaders) :]
-    rows = [_arrival(study, each) for each in courses]
+    rows = [_arrival(study, each) for each in progresses]
     return Progress(
-        _curves(study, courses[: len(study.drawn)], target),
+        _curves(study, progresses[: len(study.drawn)], target),
         target,
         Forest("seconds of training", Scale.from_zero(extent(rows)), rows, len(rest)),
-        [name_of(x.setting) for x in courses if x.arrivals and not any(x.arrivals)],
+        [name_of(x.setting) for x in progresses if x.arrivals and not any(x.arrivals)],
         sum(_falls_short(study, each, target) for each in rest) if target is not None else 0,
         _MOST_RUNS if any(len(each["trials"]) > _MOST_RUNS for each in leaders) else None,
     )
@@ -71,29 +71,31 @@ def _falls_short(study: Study, setting: SettingRow, target: float) -> bool:
     return all(study.sign * x < study.sign * target for x in study.scores(setting, study.metric))
 
 
-def _course(study: Study, setting: SettingRow, folder: SweepFolder, target: float | None) -> Course:
+def _setting_progress(
+    study: Study, setting: SettingRow, folder: SweepFolder, target: float | None
+) -> SettingProgress:
     """One journal is in memory at a time."""
-    course = Course(setting)
+    progress = SettingProgress(setting)
     traces: list[Trace] = []
     for row in study.runs(setting)[:_MOST_RUNS]:
         trace = read_trace(folder.run_of(row["trial"]), study.metric)
         arrival = trace.arrival(target, study.sign) if trace and target is not None else None
         is_finished = row["status"] == "finished"
         if trace or row["status"] == "diverged":
-            course.arrivals.append(arrival)
+            progress.arrivals.append(arrival)
         if trace and (is_finished or not setting["n"]):
             traces.append(trace.thinned())
-        course.unread += is_finished and not trace
-    course.band = band_of(traces) if traces else None
-    return course
+        progress.unread += is_finished and not trace
+    progress.band = band_of(traces) if traces else None
+    return progress
 
 
-def _arrival(study: Study, course: Course) -> ForestRow:
+def _arrival(study: Study, progress: SettingProgress) -> ForestRow:
     """The median run, of which those that never arrive are the slowest."""
-    name, count = name_of(course.setting), len(course.arrivals)
-    arrived = [each for each in course.arrivals if each]
+    name, count = name_of(progress.setting), len(progress.arrivals)
+    arrived = [each for each in progress.arrivals if each]
     if not arrived:
-        notes = ["never reached it" if count else "no curve", *mishaps(course.setting)]
+        notes = ["never reached it" if count else "no curve", *unfinished_notes(progress.setting)]
         return ForestRow(name, study.colour(name), None, note=" · ".join(notes))
     never = [math.inf] * (count - len(arrived))
     step, seconds = (statistics.median([*own, *never]) for own in zip(*arrived, strict=True))
@@ -104,20 +106,22 @@ def _arrival(study: Study, course: Course) -> ForestRow:
         study.colour(name),
         seconds if seconds < math.inf else None,
         runs=[time for _, time in arrived] if count > 1 else [],
-        note=" · ".join([*notes, *mishaps(course.setting)]),
+        note=" · ".join([*notes, *unfinished_notes(progress.setting)]),
     )
 
 
-def _curves(study: Study, courses: Sequence[Course], target: float | None) -> list[Chart]:
-    drawn = [(each, each.band) for each in courses if each.band]
+def _curves(
+    study: Study, progresses: Sequence[SettingProgress], target: float | None
+) -> list[Chart]:
+    drawn = [(each, each.band) for each in progresses if each.band]
     if not drawn:
         return []
-    sound = [band for course, band in drawn if course.setting["n"]] or [x for _, x in drawn]
+    sound = [band for progress, band in drawn if progress.setting["n"]] or [x for _, x in drawn]
     y = Scale.around(_in_view(sound, study.sign))
     level = target if target is not None and target in y else None
     charts = []
     for axis, label in (("steps", "step"), ("seconds", "seconds of training")):
-        series = [_series(study, course, band, axis) for course, band in drawn]
+        series = [_series(study, progress, band, axis) for progress, band in drawn]
         x = Scale.from_zero((each.line[-1][0] for each in series), whole=axis == "steps")
         charts.append(Chart(label, study.labelled(study.metric), x, y, series, level))
     return charts
@@ -131,11 +135,12 @@ def _in_view(bands: Sequence[Band], sign: int) -> list[float]:
     return [*map(float, tops + ends), float(sign * statistics.median_low(lows))]
 
 
-def _series(study: Study, course: Course, band: Band, axis: str) -> Series:
-    name, x = name_of(course.setting), getattr(band, axis).tolist()
+def _series(study: Study, progress: SettingProgress, band: Band, axis: str) -> Series:
+    name, x = name_of(progress.setting), getattr(band, axis).tolist()
     mean, low, high = (
         list(zip(x, each.tolist(), strict=True)) for each in (band.mean, band.low, band.high)
     )
-    notes = mishaps(course.setting) + [f"{course.unread} without a curve"] * bool(course.unread)
+    notes = unfinished_notes(progress.setting)
+    notes += [f"{progress.unread} without a curve"] if progress.unread else []
     outline = low + high[::-1] if low != high else []
     return Series(name, study.colour(name), mean, outline, note=", ".join(notes))

@@ -6,8 +6,8 @@ from typing import Any
 from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.compare.wording import bound
 from toolkit.sweep.report.charts import Forest, ForestRow, extent, spread_out
-from toolkit.sweep.report.scales import Scale, figure, without_outliers
-from toolkit.sweep.report.study import MOST_SETTINGS, Study, mishaps, name_of
+from toolkit.sweep.report.scales import Scale, number_text, without_outliers
+from toolkit.sweep.report.study import MOST_SETTINGS, Study, name_of, unfinished_notes
 from toolkit.sweep.results.summary import rankings_of
 
 _MOST_PAIRS = 45
@@ -45,7 +45,7 @@ def against_baselines(study: Study) -> Forest | None:
             each["difference"],
             each["low"],
             each["high"],
-            note=f"scores {figure(each['mean'])}",
+            note=f"scores {number_text(each['mean'])}",
         )
         for name, each in reversed(verdict["baselines"].items())
     ]
@@ -82,8 +82,8 @@ def _row(study: Study, setting: SettingRow, estimate: Mapping[str, Any], metric:
         tuned,
         f"at most {bound(regret)} behind the best" if regret else "",
         f"{len(scores)} runs" if len(scores) > 1 and not study.verdict else "",
-        "" if test is None else f"{figure(test)} on the test split",
-        *mishaps(setting),
+        "" if test is None else f"{number_text(test)} on the test split",
+        *unfinished_notes(setting),
     ]
     return ForestRow(
         name,

@@ -12,7 +12,7 @@ _WIDE = 30
 _FARTHEST = 1e4
 
 
-def figure(value: float | None, digits: int = 4) -> str:
+def number_text(value: float | None, digits: int = 4) -> str:
     if value is None:
         return "–"
     if value and not 1e-4 <= abs(value) < 1e9:

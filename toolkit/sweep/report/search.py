@@ -9,7 +9,7 @@ import numpy as np
 from toolkit.storage.sweep_records import SettingRow
 from toolkit.sweep.override_lines import key_of
 from toolkit.sweep.report.charts import Chart, Mark, Series, Shape, spread_out
-from toolkit.sweep.report.scales import Scale, figure, without_outliers
+from toolkit.sweep.report.scales import Scale, number_text, without_outliers
 from toolkit.sweep.report.study import UNDONE, Study, name_of
 from toolkit.sweep.search.space import RATE
 
@@ -133,7 +133,7 @@ def _mark(study: Study, attempt: Attempt, y: Scale) -> Mark:
     if attempt.score is None:
         worst = y.low if study.sign > 0 else y.high
         return Mark(attempt.rate, worst, "cross", f"{name}: {', '.join(others)}")
-    title = f"{name}: {figure(attempt.score)}"
+    title = f"{name}: {number_text(attempt.score)}"
     if attempt.score < y.low:
         return Mark(attempt.rate, y.low, "below", title)
     if attempt.score > y.high:

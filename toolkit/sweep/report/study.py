@@ -102,5 +102,5 @@ def name_of(setting: SettingRow) -> str:
     return str(setting["candidate"] or setting["setting"] or "the given settings")
 
 
-def mishaps(setting: SettingRow) -> list[str]:
+def unfinished_notes(setting: SettingRow) -> list[str]:
     return [f"{count} {status}" for status, count in setting["others"].items()]

@@ -9,7 +9,7 @@ from toolkit.storage import Folder, RunFolder, UploadRecord
 from toolkit.system.files import quoted, shown
 from toolkit.tracking.dashboard.links import page_of
 from toolkit.tracking.placement import ChosenExperiment
-from toolkit.tracking.store import IMPATIENT, MLFLOW_ENVIRONMENT, Store
+from toolkit.tracking.store import FAIL_FAST_ENVIRONMENT, MLFLOW_ENVIRONMENT, Store
 from toolkit.tracking.upload_process import cause_of
 
 
@@ -26,7 +26,7 @@ def first_page(
     is_there = folder and sent and store.is_server and sent.uri == str(store)
     if folder and sent and is_there and (sent.view or RunFolder(folder.path).exists()):
         return page_of(folder, sent)
-    os.environ.update({**IMPATIENT, **os.environ, **MLFLOW_ENVIRONMENT})
+    os.environ.update({**FAIL_FAST_ENVIRONMENT, **os.environ, **MLFLOW_ENVIRONMENT})
     from toolkit.tracking.dashboard.pages import folder_page, overview_page
 
     try:

@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from toolkit.storage import checksum
 from toolkit.tracking.client import is_refusal
-from toolkit.tracking.naming import best_key, key_of, ms
+from toolkit.tracking.naming import best_key, mlflow_key, ms
 
 _TAG = "mlflow.sharedViewState."
 _SIGNATURE = "toolkit"
@@ -42,7 +42,7 @@ class SavedView:
         """The view as the dashboard holds it. Older dashboards need every field."""
         names = list(dict.fromkeys(x.partition("/")[2] for x in (self.metric, *self.others)))
         scores = [self.metric, *(f"{split}/{x}" for x in names for split in ("val", "test"))]
-        columns = [f"metrics.`{key_of(best_key(each))}`" for each in dict.fromkeys(scores)]
+        columns = [f"metrics.`{mlflow_key(best_key(each))}`" for each in dict.fromkeys(scores)]
         columns += [f"params.`{key}`" for key in self.settings]
         # A heading takes under 7 pixels a letter, and the first also has the arrow of the order.
         widths = {x: min(220, max(85, 7 * len(x.split("`")[1]) + 20)) for x in columns}
@@ -65,7 +65,7 @@ class SavedView:
             "runsHidden": [],
             "runsVisibilityMap": {},
             "runsHiddenMode": "FIRST_10_RUNS",
-            "compareRunCharts": [_line_chart(key_of(name)) for name in curves],
+            "compareRunCharts": [_line_chart(mlflow_key(name)) for name in curves],
             "compareRunSections": [{"uuid": _SECTION, "name": "Learning curves", "display": True}],
             # The dashboard adds a section for all other metrics, and this keeps those below.
             "isAccordionReordered": True,

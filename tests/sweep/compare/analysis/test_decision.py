@@ -24,7 +24,7 @@ def test_a_clear_lead_is_the_best_with_no_regret():
 def test_two_that_tie_for_the_lead_give_a_safe_choice():
     found = decide({"a": noisy(0.9, 0.002, 1), "b": noisy(0.901, 0.002, 2), "c": noisy(0.8, 0, 3)})
     assert (found.winner, found.recommended, found.contenders) == (None, "b", ["b", "a"])
-    assert found.regret == pytest.approx(found.lead("b", "a").reach(0.025) - 0.001)
+    assert found.regret == pytest.approx(found.lead("b", "a").half_width(0.025) - 0.001)
     assert found.is_decided
     assert wording.statement(found).startswith("Use b. It is at most 0.00")
     assert advice_of(found, DESIGN) is None
@@ -61,7 +61,7 @@ def test_the_best_mean_is_named_if_its_wider_bound_keeps_it_from_being_recommend
 def test_a_candidate_that_always_diverges_is_out():
     found = decide({"lost": scores([np.nan] * 5), "a": scores([0.1, 0.5, 0.9, 0.2, 0.3])})
     assert (found.winner, found.is_decided) == ("a", True)
-    assert wording.mishaps(found) == ["lost is out: it diverged in 5 of 5 runs."]
+    assert wording.failure_notes(found) == ["lost is out: it diverged in 5 of 5 runs."]
     assert decide({"a": scores([np.nan] * 2), "b": scores([np.nan] * 2)}).recommended is None
 
 

@@ -12,7 +12,7 @@ def test_with_seeds_alone_it_is_students_test():
     found = Uncertainty.of(scores(values))
     assert found.error == pytest.approx(stats.sem(values))
     assert found.p_value == pytest.approx(stats.ttest_1samp(values, 0).pvalue)
-    assert found.reach(0.025) > stats.t.ppf(0.975, 9) * stats.sem(values)
+    assert found.half_width(0.025) > stats.t.ppf(0.975, 9) * stats.sem(values)
 
 
 def test_splits_that_differ_count_as_the_units():
@@ -44,4 +44,4 @@ def test_the_three_parts_add_up_to_the_true_variance():
 
 
 def test_runs_that_agree_by_chance_do_not_give_certainty():
-    assert Uncertainty.of(scores([[3.0, 3.0]])).reach(0.025) > 3
+    assert Uncertainty.of(scores([[3.0, 3.0]])).half_width(0.025) > 3

@@ -29,7 +29,7 @@ class Evidence:
     sign: int
     scores: Mapping[str, Scores]
     increment: int = 1
-    least: float = 0.0
+    min_variance: float = 0.0
     digests: Mapping[str, str | None] = field(default_factory=dict)
     baselines: Mapping[str, Scores] = field(default_factory=dict)
     misses: Mapping[str, int] = field(default_factory=dict)
@@ -59,11 +59,11 @@ class Evidence:
         """A weighted sum of candidates' scores, such as the difference of two, run by run."""
         scores = weighted_sum((weight, self.filled[name]) for name, weight in weights.items())
         are_same = len({self.digests.get(name) or name for name in weights}) == 1
-        least = 0.0 if are_same and not scores.values.any() else self.least
-        return Uncertainty.of(scores, least, self.increment)
+        floor = 0.0 if are_same and not scores.values.any() else self.min_variance
+        return Uncertainty.of(scores, floor, self.increment)
 
     def uncertainty(self, scores: Scores) -> Uncertainty:
-        return Uncertainty.of(scores, self.least, self.increment)
+        return Uncertainty.of(scores, self.min_variance, self.increment)
 
     def p_of_diverging_more(self, name: str, other: str) -> float:
         """The one-sided sign test of whether a candidate diverges more often than another."""
@@ -106,7 +106,7 @@ class Decision:
     def largest_lead(self, first: str, second: str) -> float:
         """The upper bound on how far one candidate is ahead of another."""
         lead = self.lead(*sorted([first, second]))
-        return (lead.mean if first < second else -lead.mean) + lead.reach(self.alpha)
+        return (lead.mean if first < second else -lead.mean) + lead.half_width(self.alpha)
 
     @functools.cached_property
     def contenders(self) -> list[str]:
@@ -157,7 +157,7 @@ class Decision:
         return first if beats_all else None
 
     @property
-    def obstacles(self) -> list[Uncertainty]:
+    def undecided_leads(self) -> list[Uncertainty]:
         """The recommended candidate's leads over those that may be beyond the margin ahead."""
         first = self.ranking[0]
         rivals = (name for name in self.contenders if name != first)
@@ -178,7 +178,7 @@ class Decision:
 
 def outcome_of(lead: Uncertainty, alpha: float, margin: float) -> Outcome:
     """What a lead shows. It is `better` for whichever side is ahead."""
-    reach = lead.reach(alpha)
-    if abs(lead.mean) + reach <= margin:
+    half_width = lead.half_width(alpha)
+    if abs(lead.mean) + half_width <= margin:
         return "equivalent"
-    return "better" if abs(lead.mean) > reach else "cannot tell"
+    return "better" if abs(lead.mean) > half_width else "cannot tell"

@@ -39,8 +39,8 @@ def _standing(decision: Decision, name: str, baseline: str) -> Standing:
     lead, alpha = decision.lead(name, baseline), (1 - decision.confidence) / 2
     if outcome_of(lead, alpha, decision.margin) == "better":
         found["outcome"] = "win" if lead.mean > 0 else "loss"
-    reach = lead.reach(alpha)
-    return found | {"difference": lead.mean, "low": lead.mean - reach, "high": lead.mean + reach}
+    low, high = lead.interval(alpha)
+    return found | {"difference": lead.mean, "low": low, "high": high}
 
 
 def against_baseline(baseline: str, standings: Mapping[str, Standing]) -> str:

@@ -48,7 +48,7 @@ class Uncertainty:
     freedom: tuple[float, float, float]
 
     @classmethod
-    def of(cls, scores: Scores, least: float = 0.0, increment: int = 1) -> "Uncertainty":
+    def of(cls, scores: Scores, min_variance: float = 0.0, increment: int = 1) -> "Uncertainty":
         """The uncertainty of the mean of these scores. The rows' variance is at `least` this.
 
         A run's error is the sum of what the rows do to every run, what its split does, and what its
@@ -74,7 +74,7 @@ class Uncertainty:
 
         # The jackknife's variance of the mean, less what `of_seeds` holds of it.
         jackknife = float(np.square(influence.mean(axis=(0, 1))).sum())
-        of_rows = max(jackknife - seed_through_rows / runs, least)
+        of_rows = max(jackknife - seed_through_rows / runs, min_variance)
 
         freedom = blocks - 1, seed_freedom, splits - 1
         found = cls(float(values.mean()), of_rows, of_seeds, of_splits, runs, increment, freedom)
@@ -88,13 +88,18 @@ class Uncertainty:
         """The standard error."""
         return math.sqrt(self.rows + self.seeds + self.splits)
 
-    def reach(self, alpha: float) -> float:
+    def half_width(self, alpha: float) -> float:
         """The distance that the truth exceeds on one side with a chance of `alpha`.
 
         That chance holds for all looks together, however many runs are added between them.
         """
         z = critical_value(alpha, self.runs, self.increment, self.rows, self.seeds + self.splits)
         return -float(scipy.special.stdtrit(self._freedom, scipy.special.ndtr(-z))) * self.error
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """The lower and the upper confidence bound, each of which fails with chance `alpha`."""
+        half_width = self.half_width(alpha)
+        return self.mean - half_width, self.mean + half_width
 
     @property
     def p_value(self) -> float:
