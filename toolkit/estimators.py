@@ -37,7 +37,7 @@ from toolkit.train.observer import Observer
 
 __all__ = ["Classifier", "Regressor"]
 
-_ONE = "overrides__"
+_OVERRIDE_PREFIX = "overrides__"
 _RECORDS = ("config.yaml", "run.json", "data.json")
 _BEST = "checkpoints/best.safetensors"
 # Fewer rows than this are all needed for training, and would say nothing as a validation split.
@@ -67,9 +67,14 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments. `overrides__KEY` sets one of the overrides, so a search can vary it."""
-        own = {k.removeprefix(_ONE): x for k, x in params.items() if k.startswith(_ONE)}
-        super().set_params(**{k: x for k, x in params.items() if not k.startswith(_ONE)})
+        """Set the estimator's parameters, and return it.
+
+        Args:
+            **params: New values by name. `overrides__KEY` sets one key of `overrides`.
+        """
+        keys = [key for key in params if key.startswith(_OVERRIDE_PREFIX)]
+        own = {key.removeprefix(_OVERRIDE_PREFIX): params.pop(key) for key in keys}
+        super().set_params(**params)
         if own:
             self.overrides = {**(self.overrides or {}), **own}
         return self
@@ -83,7 +88,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             self._trained = _opened(self._files)
 
     def _frame(self, x: Any, reset: bool) -> pd.DataFrame:
-        """Check the inputs as scikit-learn does, and give them under the names that were fitted."""
+        """Validate the inputs as scikit-learn does, and return them with `fit`'s column names."""
         cells = x if isinstance(x, pd.DataFrame) and x.size else None
         if hasattr(x, "columns") and hasattr(x, "to_pandas"):
             x = cells = x.to_pandas()
@@ -111,7 +116,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             except BaseException as error:
                 if self.keep_run:
                     raise
-                vars(error).pop("__notes__", None)  # They say how to resume a folder that goes.
+                vars(error).pop("__notes__", None)  # They advise resuming a temporary folder.
                 if isinstance(error, Stopped):
                     raise KeyboardInterrupt from None
                 raise
@@ -162,23 +167,41 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
-    """A classifier that trains `experiment=tabular`, on columns of any kind and with gaps.
+    """A scikit-learn classifier that trains a neural network on tabular data.
 
-    A share of the rows chooses the best checkpoint. After `fit`, `metrics_` has that checkpoint's
-    metrics, `history_` the logged ones, and `path_` the folder of a run that is kept.
+    `fit` trains the recipe for tables, `experiment=tabular`. The inputs may have numeric,
+    categorical, date and text columns and missing values, and need no preprocessing. 15% of the
+    rows are held out to choose the best checkpoint, unless there are fewer than 30.
 
     Args:
-        overrides: Any settings by their keys, as for `toolkit.run`.
-        model: The `model` option, such as "mlp". None is the recipe's, as for the next three.
-        optimizer: The `optimizer` option.
-        loss: The `loss` option.
-        lr: The learning rate.
-        random_state: The seed of the run and of its validation split.
-        keep_run: Whether each fit stays as a run, under outputs/ and in MLflow.
+        overrides: Any other settings, as a dict such as `{"trainer.steps": 500}`. A parameter
+            search can vary one of them as `overrides__KEY`.
+        model: The model's preset, such as `"mlp"`. None uses the recipe's.
+        optimizer: The optimizer's preset, such as `"adamw"`. None uses the recipe's.
+        loss: The loss's preset, such as `"focal"`. None uses the default for the task.
+        lr: The learning rate. None uses the recipe's.
+        random_state: The seed of training and of the validation split: an int, a `RandomState`,
+            or None for NumPy's global generator.
+        keep_run: Whether to keep each fit as a run, under `outputs/` and in MLflow. Otherwise it
+            trains in a temporary folder.
+
+    Attributes:
+        classes_: The class labels, sorted.
+        metrics_: The metrics of the best checkpoint, by names such as `val/loss`.
+        history_: The logged metrics as a DataFrame, indexed by step.
+        path_: The run's folder with `keep_run`, and else None.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on the inputs X, [N, features], and the labels y, [N]."""
+        """Train a new model.
+
+        Args:
+            X: The inputs, as a DataFrame or an array of shape `(n_samples, n_features)`.
+            y: The class labels, of shape `(n_samples,)`.
+
+        Returns:
+            The estimator itself.
+        """
         frame, labels = self._frame(X, reset=True), column_or_1d(_required(y, self), warn=True)
         if labels.dtype == object:
             require_complete(labels)
@@ -201,22 +224,54 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """Give each row's label, [N]: the likeliest, or under `trainer.costs` the cheapest."""
+        """Predict the most probable class, or with `trainer.costs` that of least expected cost.
+
+        Args:
+            X: The inputs, with the same columns as in `fit`.
+
+        Returns:
+            The class labels, of shape `(n_samples,)`.
+        """
         check_is_fitted(self, "classes_")
         predicted = self._trained.predict(self._frame(X, reset=False))
         return self.classes_[pd.Index(self._trained.classes[self._columns]).get_indexer(predicted)]
 
     def predict_proba(self, X: Any) -> Array:
-        """Give each row's probabilities, [N, classes], in the order of `classes_`."""
+        """Predict the probability of each class.
+
+        Args:
+            X: The inputs, with the same columns as in `fit`.
+
+        Returns:
+            An array of shape `(n_samples, n_classes)`, with columns in the order of `classes_`.
+        """
         check_is_fitted(self, "classes_")
         return self._trained.predict_proba(self._frame(X, reset=False))[:, self._columns]
 
 
 class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
-    """A regressor that trains `experiment=tabular`, on columns of any kind and with gaps.
+    """A scikit-learn regressor that trains a neural network on tabular data.
 
-    It takes `overrides`, `model`, `optimizer`, `loss`, `lr`, `random_state` and `keep_run`, which
-    `Classifier` explains, as it does `metrics_`, `history_` and `path_`.
+    `fit` trains the recipe for tables, `experiment=tabular`. The inputs may have numeric,
+    categorical, date and text columns and missing values, and need no preprocessing. 15% of the
+    rows are held out to choose the best checkpoint, unless there are fewer than 30.
+
+    Args:
+        overrides: Any other settings, as a dict such as `{"trainer.steps": 500}`. A parameter
+            search can vary one of them as `overrides__KEY`.
+        model: The model's preset, such as `"mlp"`. None uses the recipe's.
+        optimizer: The optimizer's preset, such as `"adamw"`. None uses the recipe's.
+        loss: The loss's preset, such as `"huber"`. None uses the default for the task.
+        lr: The learning rate. None uses the recipe's.
+        random_state: The seed of training and of the validation split: an int, a `RandomState`,
+            or None for NumPy's global generator.
+        keep_run: Whether to keep each fit as a run, under `outputs/` and in MLflow. Otherwise it
+            trains in a temporary folder.
+
+    Attributes:
+        metrics_: The metrics of the best checkpoint, by names such as `val/loss`.
+        history_: The logged metrics as a DataFrame, indexed by step.
+        path_: The run's folder with `keep_run`, and else None.
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -225,7 +280,15 @@ class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on the inputs X, [N, features], and the numbers y, [N] or [N, targets]."""
+        """Train a new model.
+
+        Args:
+            X: The inputs, as a DataFrame or an array of shape `(n_samples, n_features)`.
+            y: The targets, of shape `(n_samples,)` or `(n_samples, n_targets)`.
+
+        Returns:
+            The estimator itself.
+        """
         frame, how = self._frame(X, reset=True), {"ensure_2d": False, "input_name": "y"}
         numbers = check_array(_required(y, self), dtype=np.float64, **how)
         self._train(frame, numbers, getattr(y, "name", None), "regression")
@@ -233,7 +296,14 @@ class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """Give each row's numbers, in the shape that the targets had."""
+        """Predict the targets, in their original units.
+
+        Args:
+            X: The inputs, with the same columns as in `fit`.
+
+        Returns:
+            An array of shape `(n_samples,)` or `(n_samples, n_targets)`, as `y` had in `fit`.
+        """
         check_is_fitted(self, "metrics_")
         return self._trained.predict(self._frame(X, reset=False)).reshape(-1, *self._shape)
 

@@ -20,7 +20,7 @@ from toolkit.system.files import shown
 
 @contextmanager
 def with_data(lines: Sequence[str], data: Any, key: str, composer: Composer) -> Iterator[list[str]]:
-    """Give the overrides that train on `data` in the folder that `key` names."""
+    """Write `data` into the new folder that `key` names, and yield the overrides that use it."""
     if data is None:
         yield list(lines)
         return
@@ -35,7 +35,7 @@ def with_data(lines: Sequence[str], data: Any, key: str, composer: Composer) -> 
 
 @contextmanager
 def _new_folder(name: str, key: str) -> Iterator[Path]:
-    """Claim a folder with a place for data. If no run comes to be there, both are removed again."""
+    """Create a folder with a place for data. If no run starts there, it is removed again."""
     wanted = Path(name).expanduser().resolve()
     existed = {each for each in (wanted, *wanted.parents) if each.exists()}
     folder = claim_folder(name, key)

@@ -18,10 +18,20 @@ def load(
     backend: Literal["numpy", "cupy"] = "numpy",
     device: Natural = 0,
 ) -> TrainedModel:
-    """The model of a run folder, or of the run whose MLflow id starts so.
+    """Load the trained model of a run, for prediction, evaluation or export.
 
-    A run that names code which is not built in opens only with `trust_code`. It predicts on
-    `backend`, whichever it was trained on.
+    Args:
+        run: The run's folder, its `RunResult`, or a prefix of its MLflow run id.
+        checkpoint: Which weights to load: `"best"`, by the monitored metric, or `"last"`.
+        trust_code: Whether to import code that the run names and that is not built in, such as
+            your own model class. Without it such a run is refused. Set it only for a run that
+            you trust.
+        backend: Where to predict: `"numpy"` on the CPU, or `"cupy"` on a GPU. It need not be the
+            backend that the run was trained on.
+        device: The index of the GPU, with `backend="cupy"`.
+
+    Returns:
+        A `TrainedModel`.
     """
     stored = StoredRun(find_run(run), trust_code)
     return TrainedModel(stored, checkpoint, backend=backend, device=device)

@@ -22,7 +22,7 @@ _RESERVED = ("null", "true", "false", "nan", "inf")
 
 
 def lines_of(overrides: Overrides, sweeping: Composer | None = None) -> list[str]:
-    """Write overrides as a command has them. When `sweeping`, a list can give alternatives."""
+    """Convert overrides to `key=value` strings. When `sweeping`, a list gives values to try."""
     if isinstance(overrides, str):
         try:
             return shlex.split(overrides)
@@ -56,7 +56,7 @@ def _is_several(value: Any) -> bool:
 
 
 def _dotted(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Open the sections, as in {"trainer": {"epochs": 3}}. A deeper mapping is one value."""
+    """Flatten sections such as {"trainer": {"epochs": 3}}. A deeper mapping is one value."""
     for key, value in overrides.items():
         if not isinstance(key, str):
             raise UserError(f"expected keys such as 'optimizer.lr', got {key!r}.")
@@ -67,7 +67,7 @@ def _dotted(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _alternatives(key: str, value: Any, composer: Composer) -> list[Any]:
-    """The values that a sweep tries. A tuple is one, and so is a list for a setting that is one."""
+    """The values that a sweep tries. A tuple is one value, as is a list for a list setting."""
     if isinstance(value, tuple) and key in GROUPS and key != "experiment":
         raise UserError(f"a tuple is one value. For several to try, give a list: {[*value]}.", key)
     if not _is_several(value) or isinstance(value, tuple):
@@ -95,7 +95,7 @@ def _takes_list(key: str, composer: Composer) -> bool:
 
 
 def _written(key: str, value: Any) -> str:
-    """A string means what it would on the command line, but a name or a path is taken whole."""
+    """A value as override text. Strings pass unchanged, except names and paths."""
     if isinstance(value, str) and not is_literal(key):
         return value
     return _value(key, value)

@@ -1,4 +1,4 @@
-"""What runs and studies give in Python."""
+"""The results that runs and studies return in Python."""
 
 import functools
 from contextlib import suppress
@@ -21,13 +21,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RunResult(Result):
-    """The `Result` of a run that this process has trained, and whose code it therefore trusts."""
+    """The result of `toolkit.run`: a `Result` with the run's logged metrics and predictions.
 
+    It can be passed wherever the path of a run is expected, as in `toolkit.load(result)`.
+    """
+
+    # This process has trained the run, and so has imported its code already.
     _is_trusted: ClassVar[bool] = True
 
     @property
     def history(self) -> "pd.DataFrame":
-        """The logged metrics, with a row for each step that has any. The others are NaN there."""
+        """The logged metrics as a DataFrame, indexed by step, with a column for each metric.
+
+        A metric is NaN at the steps at which it was not logged.
+        """
         import pandas as pd
 
         lines = pd.DataFrame(journal_lines(find_run(self.path).journal))
@@ -35,7 +42,16 @@ class RunResult(Result):
         return lines.groupby("step").last() if len(lines) else lines.rename_axis("step")
 
     def predictions(self, split: str = "test", *, inputs: bool = True) -> "pd.DataFrame":
-        """The best checkpoint's predictions for the run's own rows. See `TrainedModel`."""
+        """Predict for one split of the run's own data, with the best checkpoint.
+
+        Args:
+            split: `"train"`, `"val"` or `"test"`.
+            inputs: Whether to include the input columns.
+
+        Returns:
+            A DataFrame with `row` (the position in the original data, from 0), the inputs, the
+            target and the predictions.
+        """
         return load(self.path, trust_code=self._is_trusted).predictions(split, inputs=inputs)
 
     def __fspath__(self) -> str:
@@ -53,26 +69,38 @@ class StoredRunResult(RunResult):
 
 @dataclass(frozen=True, repr=False)
 class StudyResult:
-    """The result of a grid, a search or a comparison. `summary` is the content of summary.json.
+    """The result of `toolkit.grid`, `toolkit.tune`, `toolkit.compare` or `toolkit.load_study`.
 
-    `status` is finished, or failed if any trial did. A loaded study may also be interrupted or
-    running. `trust_code` lets the `best` run import code that is not built in.
+    It can be passed wherever the path of a study is expected.
     """
 
     path: Path
+    """The study's folder."""
     status: str
+    """`finished`, or `failed` if any trial did. A loaded one may be `interrupted` or `running`."""
     summary: Summary
+    """The content of `summary.json`, as a dict."""
     trust_code: bool = field(default=False, compare=False, kw_only=True)
+    """Whether the `best` run may import code that is not built in."""
 
     @property
     def verdict(self) -> dict[str, Any] | None:
-        """A comparison's conclusion, or with several tasks their `overall` ranking. Else None."""
+        """A comparison's conclusion, as a dict. With several tasks, it is their overall ranking.
+
+        Its `statement` says it in words. For a single task, `regret` is an upper bound on how far
+        the recommended candidate is behind the best, and `decided` is whether that is within
+        `study.margin`. It is None for a grid or a search, and until a comparison has all its runs.
+        """
         found = self.summary.get("verdict") or self.summary.get("overall")
         return dict(found) if found else None
 
     @property
     def recommended(self) -> str | None:
-        """The candidate to use. For a grid or a search, the overrides of its best setting."""
+        """The candidate to use, as overrides, such as `"optimizer=muon"`.
+
+        For a grid or a search, it is the setting with the best validation score. It is None if
+        there is nothing to recommend, as when every run diverged.
+        """
         if self.summary["kind"] == "compare":
             return self.verdict and self.verdict.get("recommended", self.verdict.get("winner"))  # type: ignore[return-value]
         best = self.summary["best"]
@@ -80,7 +108,10 @@ class StudyResult:
 
     @property
     def best(self) -> RunResult | None:
-        """The best run of what is recommended. With several tasks there is none."""
+        """The `RunResult` of the recommended setting's trial with the best validation score.
+
+        It is None if no trial finished, and for a comparison on several tasks.
+        """
         if (best := self.summary["best"]) is None:
             return None
         found = result_of(folder := SweepFolder(self.path), folder.read_trial(best))
@@ -88,7 +119,7 @@ class StudyResult:
 
     @functools.cached_property
     def trials(self) -> "pd.DataFrame":
-        """The rows of trials.csv: each trial's status, overrides and metrics."""
+        """A DataFrame with each trial's status, overrides and metrics, as in `trials.csv`."""
         import pandas as pd
 
         frame = pd.DataFrame(map(flat_row, self.summary["trials"]))

@@ -20,17 +20,26 @@ from toolkit.train.observer import Observer
 
 
 def run(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> RunResult:
-    """Train once, as `toolkit` does with the same overrides. Only a notebook shows its progress.
+    """Train one model, as the `toolkit` command does with the same overrides.
 
-    Bad config or input raises `UserError` and leaves no run behind. Divergence does not raise:
-    it is the result's `status`. Under mpiexec every rank must call it, and gets the same.
+    The run is written to a folder and logged to MLflow. A progress bar is shown in Jupyter, and
+    elsewhere only warnings are printed. Under `mpiexec` every rank must call this function, and
+    each gets the same result.
 
     Args:
-        overrides: Values by their keys, as in {"optimizer.lr": 0.1}, or `key=value` lines.
-        data: A DataFrame, whose target `data.target` names, a pair (x, y), or a `Dataset`. A copy
-            is kept in the run's folder.
-        trust_code: Whether a stored run that is named as the `experiment` may bring its Hydra
+        overrides: Changes to the default config: a dict such as `{"optimizer.lr": 0.1}`, a list
+            of `key=value` strings, or one string of them separated by spaces.
+        data: Training data in memory: a DataFrame, whose target column `data.target` names, a
+            pair `(x, y)`, or a `Dataset`. It is copied into the run's folder. None reads the data
+            that the config names.
+        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
             callbacks and environment variables.
+
+    Returns:
+        A `RunResult`. Divergence raises nothing, and shows in its `status`.
+
+    Raises:
+        UserError: If the config or the data is invalid. No folder is left behind.
     """
     if (ranks := join()).rank:
         if isinstance(result := follow(), BaseException):
@@ -52,7 +61,7 @@ def run(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False
 def run_with(
     observer: Observer, overrides: Overrides, data: Any, trust_code: bool = False
 ) -> RunResult:
-    """`run`, in one process, with an observer."""
+    """Train as `run` does, without joining MPI ranks, and report progress to `observer`."""
     resolver = Resolver(Composer(trust_code=trust_code))
     with with_data(lines_of(overrides), data, "hydra.run.dir", resolver.composer) as lines:
         spec = resolver.resolve([parse(line) for line in lines])

@@ -20,25 +20,47 @@ from toolkit.tracking.uploader import Uploader
 
 
 def grid(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> StudyResult:
-    """Train every combination of some values, as `toolkit -m` does.
+    """Run a grid search, as `toolkit -m` does: one trial for each combination of the given values.
 
     Args:
-        overrides: As for `run`, with a list of the values to try for some keys. A setting that is a
-            list itself, such as `model.hidden`, takes a list of lists.
-        data: As for `run`.
-        trust_code: As for `run`.
+        overrides: As for `toolkit.run`, with a list of values for each key to vary, such as
+            `{"optimizer.lr": [0.01, 0.1], "seed": [0, 1]}`. A setting that is itself a list,
+            such as `model.hidden`, is varied by a list of lists.
+        data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
+            None reads the data that the config names.
+        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
+            callbacks and environment variables.
+
+    Returns:
+        A `StudyResult`, whose `recommended` is the setting with the best validation score.
+
+    Raises:
+        UserError: If the config or the data is invalid. A trial that fails or diverges raises
+            nothing: see the result's `status` and `trials`.
     """
     return _sweep("sweep", overrides, data, trust_code)
 
 
 def tune(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> StudyResult:
-    """Search for the best setting on validation data, as `toolkit tune` does.
+    """Search for the hyperparameters with the best validation score, as `toolkit tune` does.
+
+    `study.trials` is the number of settings to try. The default sampler is Optuna's TPE.
 
     Args:
-        overrides: As for `grid`, and ranges such as "tag(log, interval(1e-4, 0.1))". With neither,
-            the optimizer's own ranges are searched.
-        data: As for `run`.
-        trust_code: As for `run`.
+        overrides: As for `toolkit.run`, with the search space among them: a list of choices, or
+            a range such as `"tag(log, interval(1e-4, 0.1))"`, for each key to search. If there
+            is neither, the optimizer's default ranges are searched.
+        data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
+            None reads the data that the config names.
+        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
+            callbacks and environment variables.
+
+    Returns:
+        A `StudyResult`, whose `recommended` is the best setting that was found.
+
+    Raises:
+        UserError: If the config or the data is invalid. A trial that fails or diverges raises
+            nothing: see the result's `status` and `trials`.
     """
     return _sweep("tune", overrides, data, trust_code)
 
@@ -46,22 +68,43 @@ def tune(overrides: Overrides = (), *, data: Any = None, trust_code: bool = Fals
 def compare(
     overrides: Overrides = (), *, data: Any = None, trust_code: bool = False
 ) -> StudyResult:
-    """Tune each candidate alike, and recommend one with an error bound, as `toolkit compare` does.
+    """Compare candidates, such as optimizers, and recommend one, as `toolkit compare` does.
+
+    Each candidate is tuned with the same number of trials. Its best setting is then trained with
+    new seeds, and scored on held-out rows. The recommendation comes with an upper confidence bound
+    on how far it is behind the best candidate.
 
     Args:
-        overrides: As for `tune`. Lists give the candidates, as in {"optimizer": ["sgd", "adamw"]}.
-        data: As for `run`.
-        trust_code: As for `run`.
+        overrides: As for `toolkit.run`. Lists give the candidates, as in
+            `{"optimizer": ["sgd", "adamw"]}`. A range, as for `toolkit.tune`, is searched for
+            every candidate.
+        data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
+            None reads the data that the config names.
+        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
+            callbacks and environment variables.
+
+    Returns:
+        A `StudyResult`, with the `recommended` candidate and the `verdict`.
+
+    Raises:
+        UserError: If the config or the data is invalid. A trial that fails or diverges raises
+            nothing: see the result's `status` and `trials`.
     """
     return _sweep("compare", overrides, data, trust_code)
 
 
 def load_study(study: str | os.PathLike[str], *, trust_code: bool = False) -> StudyResult:
-    """The result of a grid, a search or a comparison. Nothing is trained or written.
+    """Load the results of a stored grid search, hyperparameter search or comparison.
+
+    Nothing is trained. A study that has not finished gives the results of its trials so far.
 
     Args:
-        study: Its folder, or the start of its MLflow id.
-        trust_code: Whether its `best` run may import code that is not built in, to predict.
+        study: The study's folder, or a prefix of its MLflow run id.
+        trust_code: Whether `best.predictions()` may import code that is not built in, such as
+            your own model class. Set it only for a study that you trust.
+
+    Returns:
+        A `StudyResult`.
     """
     if not isinstance(folder := find_folder(os.fspath(study)), SweepFolder):
         hint = (

@@ -1,4 +1,4 @@
-"""Flags, with mistakes reported as all others are."""
+"""Parsing a command's flags. A mistake raises `UserError`, as a mistake in the config does."""
 
 import argparse
 import difflib
@@ -11,7 +11,7 @@ _ONLY_THE_PARSER: list[str] = []
 
 
 class _Built(BaseException):
-    """The signal that ends a command as soon as it has its parser."""
+    """The exception by which `parser_of` stops a command as soon as it has built its parser."""
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(f"toolkit {command}", description=description, epilog=epilog)
 
     def switch(self, flag: str, text: str) -> None:
-        """Add a flag that takes no value. Here and below, `text` is the help."""
+        """Add a flag that takes no value, with `text` as its help."""
         self.add_argument(flag, action="store_true", help=text)
 
     def number(self, flag: str, default: float, text: str) -> None:
@@ -50,7 +50,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag, type=type(default), default=default, help=text)
 
     def words(self, text: str, form: str = "key=value", name: str = "overrides") -> None:
-        """Take any number of words, which the help shows as `form`."""
+        """Accept any number of positional arguments, which the help shows as `form`."""
         self.add_argument(name, nargs="*", metavar=form, default=[], help=text)
 
     def composing(self) -> None:
@@ -66,7 +66,7 @@ def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust-code",
         action="store_true",
-        help="let a run that is named as the experiment bring its hydra.callbacks and env_set",
+        help="if the experiment is a stored run, also use its hydra.callbacks and env_set",
     )
 
 

@@ -37,7 +37,7 @@ USUAL_CHOICES = {
     **{name: {"model": "transformer"} for name in ("reverse", "text", "random_text")},
     "digit_lines": {"model": "cnn_1d", "loss": "ctc"},
 }
-"""What follows from the data's task. To load the data, or to download it, would take too long."""
+"""The default model and loss of some data sets, since loading the data would take too long."""
 
 # Bash splits and expands what it is offered, and the names of files are anybody's.
 _PLAIN = re.compile(r"[\w.,/=@+-]+")

@@ -40,7 +40,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def program() -> int:
-    """`main`, for a process that ends with it."""
+    """The entry point of the `toolkit` process: `main`, with signals and MPI ranks handled."""
     if sys.platform == "win32":
         _say("error", NO_WINDOWS)
         return 2

@@ -25,7 +25,7 @@ _BACKEND_KEYS = {
 def run_parser(command: str, description: str, checkpoint: bool = False) -> Parser:
     """The parser of a command that takes a run, and perhaps one of its checkpoints."""
     parser = Parser(command, description)
-    parser.add_argument("run", metavar="RUN", help="a run folder, or the start of an MLflow run id")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a prefix of an MLflow run id")
     parser.switch(
         "--trust-code", "let the run import code that is not built in, such as your own model"
     )
@@ -44,7 +44,7 @@ def open_run(flags: argparse.Namespace) -> StoredRun:
 
 
 def chosen_run(name: str) -> RunFolder:
-    """The run of this name, the best run of a sweep, or a typical one of a recommendation."""
+    """The run to refit or export: the named one, a sweep's best, or a comparison's typical one."""
     from toolkit.sweep.compare.recommendation import typical_run
 
     if not isinstance(found := find_folder(name), SweepFolder):
@@ -91,7 +91,7 @@ def _note(message: str) -> None:
 
 
 def reading_options(overrides: Sequence[Override]) -> dict[str, Any]:
-    """`data.delimiter=;` and its like, without their prefix."""
+    """The options for reading a file: overrides such as `data.delimiter=;`, without `data.`."""
     for each in overrides:
         if not each.key.startswith("data."):
             raise UserError(

@@ -1,4 +1,4 @@
-"""A quicker start: the collector would keep sifting the many lasting objects that imports make."""
+"""Making garbage collection rare during start-up, when imports create many lasting objects."""
 
 import gc
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ _USUAL = gc.get_threshold()
 
 @contextmanager
 def starting() -> Iterator[None]:
+    """Collect garbage rarely until `started` is called or the block ends."""
     gc.set_threshold(100_000, 100)
     try:
         yield
@@ -17,5 +18,5 @@ def starting() -> Iterator[None]:
 
 
 def started() -> None:
-    """Go back to the usual collector, since a model's garbage may hold large arrays."""
+    """Restore the default thresholds, since a model's garbage may hold large arrays."""
     gc.set_threshold(*_USUAL)

@@ -20,7 +20,7 @@ def study_command(
     """The `main` of `tune` or `compare`. `keys` are the settings that its help explains."""
     usual = "\n".join(f"  {key:<22}{text}" for key, text in {**keys, **_SHARED_KEYS}.items())
     parser = Parser(kind, description, epilog=f"usual settings:\n{usual}\n\nExample: {example}")
-    parser.words("as for training, and study.… and sweep.…")
+    parser.words("config overrides, as for training, and study.… and sweep.… settings")
     parser.composing()
     parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     flags = parse_flags(parser, arguments)

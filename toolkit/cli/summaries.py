@@ -59,5 +59,5 @@ def dashboard(path: Path) -> Rows:
 
 
 def overview(store: Store) -> str:
-    """The command that lists the best runs in a store."""
+    """The `toolkit ui` command that lists the best runs in a store."""
     return shlex.join(["toolkit", "ui", *store.as_overrides()])

@@ -59,7 +59,7 @@ class Terminal(Printer, Observer):
             self.bar.stop()
 
     def await_upload(self) -> bool:
-        """Wait for MLflow. False if it lacks something."""
+        """Wait for the upload to MLflow, and return whether it is complete."""
         self.clear()
         if self._uploader is None:
             return True

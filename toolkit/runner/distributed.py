@@ -30,7 +30,7 @@ Work = Callable[[Trainer, Observer], Result]
 
 @dataclass(frozen=True)
 class _Order:
-    """What rank 0 sends the others. `resumed` has the last and the best checkpoint.
+    """The work that rank 0 sends to the others. `resumed` has the last and best checkpoints.
 
     `terms` has the task and the preparation with which a stored run's data is read.
     """
@@ -59,7 +59,7 @@ def lead(
 
 
 def follow() -> Any:
-    """Carry out rank 0's orders until it sends something else, and return that."""
+    """Do the work that rank 0 sends, until it sends something else, and return that."""
     ranks = world()
     with _ignoring_signals():
         while isinstance(order := ranks.listen(), _Order):

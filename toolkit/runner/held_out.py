@@ -57,7 +57,7 @@ def held_out(trainer: Trainer, baselines: Baselines, is_finished: bool) -> HeldO
 
 
 def _of_checkpoint(trainer: Trainer, best: Checkpoint, name: str, blocks: Array) -> Predicted:
-    """The predictions of a checkpoint. Outputs do not give the loss, so each block's is taken."""
+    """The predictions of a checkpoint. The loss is evaluated anew on each block of rows."""
     learner, split = trainer.learner, getattr(trainer.data, name)
     scorer = replace(learner.scorer.calibrated(best.calibration), keeps_outputs=True)
     model, way = (learner.model, learner.terms), (learner.eval_batch_size, learner.backend)

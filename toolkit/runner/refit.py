@@ -72,7 +72,10 @@ def refit_spec(run: StoredRun, overrides: Sequence[Override]) -> tuple[RunSpec, 
 def _require_refittable(run: StoredRun, spec: RunSpec) -> None:
     """Refuse a run whose length, costs and calibration would not hold for the data as it is now."""
     if run.record.kind != "train" or spec.trainer.all_rows:
-        raise UserError("this run has no held-out scores to go by. Name one that validated.")
+        raise UserError(
+            "this run has no validation scores, from which a refit takes its number of steps. Name "
+            "a run that was trained with a validation split."
+        )
     if changed := data_changes(run, spec, load_data(spec, terms_of(run))):
         raise UserError(
             f"the data has changed since this run: {changed}. Put the original back, or train "

@@ -31,15 +31,16 @@ from toolkit.system.files import quoted, shown
 from toolkit.train.loop import Trainer
 from toolkit.train.observer import Observer
 
-# So many differences that damage would hardly make show that training has gone another way.
+# A damaged record would hardly have this many plausible differences, so training itself differs.
 _ENOUGH_DIFFERENCES = 8
 
 
 @dataclass(frozen=True)
 class Replay:
-    """What a replay found: the `difference` at `step`, or none up to it if that is empty.
+    """The outcome of a replay: the first `difference` and its `step`, or none up to that step.
 
-    `damaged` names the file that has the difference, if the run itself was seen to repeat.
+    `changes` has what differs from the run's code, versions, machine or data. `damaged` names the
+    file that has the difference, if the run itself was seen to repeat.
     """
 
     step: int
@@ -49,7 +50,7 @@ class Replay:
 
 
 class _Comparison(Observer):
-    """The observer that compares training with its record, and stops it once they have parted.
+    """The observer that compares training with its record, and stops it once the two differ.
 
     The record has no checksum, so it goes on after one difference, which may prove to be damage.
     """

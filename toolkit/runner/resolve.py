@@ -49,7 +49,7 @@ class Resolution(NamedTuple):
 
 
 class Resolver:
-    """The maker of specs. It keeps composed configs and loaded `inputs` for the next one."""
+    """Turns overrides into run specs. It caches composed configs and loaded `inputs`."""
 
     def __init__(self, composer: Composer | None = None, data_rules: int = LATEST) -> None:
         self.composer, self._data_rules = composer or Composer(), data_rules
@@ -83,7 +83,7 @@ class Resolver:
                 raise next((each for each in unused.values() if each.meant), error) from None
 
     def refuse_unused(self, errors: Sequence[UnusedKeyError], used: Sequence[Override]) -> None:
-        """Raise the most telling of these errors, if there are any."""
+        """Raise one of these errors, if there are any. One with a likely correction comes first."""
         if errors:
             raise self._explained(max(errors, key=lambda error: bool(error.meant)), used)
 
@@ -172,11 +172,15 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
     config: Config = sized(draft.resolved(without=_STUDY_SECTIONS), sizes)
     require_known(config, dict.fromkeys([*SECTIONS, *GROUPS, *_STUDY_SECTIONS]))
     if misplaced := sorted(config.keys() - {*SECTIONS, *_STUDY_SECTIONS}):
-        raise UserError("is a choice, which a file makes in its defaults list.", misplaced[0])
+        raise UserError(
+            "is a config group. In a file, choose it in the defaults list.", misplaced[0]
+        )
     rest = {"choices": draft.choices, "hydra": draft.job.to_config()}
     spec = RunSpec.from_config(dict.fromkeys(SECTIONS) | config | rest)
     if "ranks" in config["backend"]:
-        raise UserError("is a record. Choose the number with mpiexec -n.", "backend.ranks")
+        raise UserError(
+            "cannot be set. Choose the number of ranks with mpiexec -n.", "backend.ranks"
+        )
     for key in GPU_KEYS if spec.backend.name != "cupy" else ():
         if key in config["backend"]:
             raise UnknownKeyError(f"backend.{key}")
@@ -191,7 +195,10 @@ def _spec_of(draft: Draft, data_rules: int, sizes: Mapping[str, int]) -> RunSpec
 
 
 def _for_loss(data: Config, loss: Config) -> Config:
-    """The data's settings. A loss for numbers alone settles the task, as for a few small counts."""
+    """The `data` section, with the task set to regression if the loss is only for that.
+
+    A target with a few small counts would otherwise be taken for classes.
+    """
     is_open = isinstance(data, dict) and data.get("_target_") in (_TABLE, _ARRAYS)
     target = loss.get("_target_") if isinstance(loss, dict) else None
     is_for_numbers = target in _FOR_NUMBERS
@@ -199,7 +206,7 @@ def _for_loss(data: Config, loss: Config) -> Config:
 
 
 def _for_model(spec: RunSpec, overrides: Sequence[Override]) -> Config:
-    """The data's settings. A model that embeds categories gets codes, for all their levels."""
+    """The `data` section, without one-hot encoding if the model embeds categories itself."""
     data = spec.data
     if (
         not isinstance(data, dict)
@@ -218,7 +225,7 @@ def _for_model(spec: RunSpec, overrides: Sequence[Override]) -> Config:
 def _unused_overrides(
     overrides: Sequence[Override], spec: RunSpec, chain: Chain
 ) -> dict[str, UnusedKeyError]:
-    """The overrides for optimizer stages that are in no chain, and for a share that is replaced."""
+    """The overrides with no effect: for stages in no chain, or a replaced `scheduler.warmup`."""
     keys, unused = chain.keys, {}
     for each in overrides:
         if each.key == "scheduler.warmup" and spec.scheduler.get("warmup_steps"):

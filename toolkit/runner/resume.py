@@ -64,7 +64,11 @@ def resume(
     if longer := _longer(stored, spec, inputs, lengths, folders):
         return longer, _extend(stored, Run(longer, inputs, observer, uploader))
     if folders:
-        raise UserError("is for a greater length. A run goes on in its own folder.", folders[0].key)
+        raise UserError(
+            "is only for extending a run with a greater trainer.epochs or trainer.steps. Otherwise "
+            "a run resumes in its own folder.",
+            folders[0].key,
+        )
     has_ended = folder.read_result(otherwise="interrupted").status in ENDED
     with nullcontext() if has_ended and not os.access(folder.path, os.W_OK) else folder.held():
         return spec, finish(stored, spec, inputs, observer, uploader)

@@ -70,7 +70,7 @@ class Run:
             return self.train(folder, new=True)
 
     def train(self, folder: RunFolder, new: bool = False) -> Result:
-        """Train in a held folder that has its records. Whatever happens, result.json says so.
+        """Train in a locked folder that has its records. Any outcome is written to result.json.
 
         A signal raises `Stopped`, once the step is done and the checkpoint written.
         """

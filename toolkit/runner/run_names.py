@@ -31,7 +31,7 @@ def run_name(spec: RunSpec, overrides: Sequence[Override]) -> str:
 
 
 def _resolved(override: Override, spec: RunSpec) -> str:
-    """An override's text. One with an interpolation has the value that it came to."""
+    """An override's text, with any interpolation replaced by its value."""
     settings = dotted(spec.to_config()) if "${" in override.text else {}
     key = override.key
     return f"{key}={spelled(settings[key])}" if key in settings else override.text

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and its like into a request to stop after this step."""
+"""Turning Ctrl-C, SIGTERM and SIGHUP into a request to stop after the current step."""
 
 import multiprocessing
 import os
@@ -23,7 +23,7 @@ class StopRequest:
 
 @contextmanager
 def graceful_stop(abort: Callable[[], None]) -> Iterator[StopRequest]:
-    """Within the block, a signal only fills in the request. What nohup ignores stays ignored.
+    """Within the block, a signal only sets the request. Ignored signals stay ignored.
 
     A Ctrl-C after the first signal calls `abort`.
     """
@@ -50,7 +50,7 @@ def graceful_stop(abort: Callable[[], None]) -> Iterator[StopRequest]:
 
 
 def _silence_dead_outputs() -> None:
-    """Send a closed terminal's output nowhere, or the progress bar would fail the run."""
+    """Redirect a closed terminal's output to /dev/null, or the progress bar would raise."""
     outputs = select.poll()
     for descriptor in (1, 2):
         outputs.register(descriptor, select.POLLOUT)

@@ -26,7 +26,7 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def row_of(folder: RunFolder) -> Row:
-    """A run as one row: its facts, best metrics and choices, and its settings by dotted key."""
+    """A run as one row: its `FACTS`, best metrics, config choices and dotted settings."""
     record, config, result = folder.read(RunRecord), folder.read_config(), folder.current_result()
     started = datetime.datetime.fromtimestamp(record.started)
     facts = (

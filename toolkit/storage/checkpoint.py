@@ -61,7 +61,7 @@ class Checkpoint:
         return self.section("averaged") or self.section("weights")
 
     def for_use(self) -> "Checkpoint":
-        """The checkpoint without what only further training needs."""
+        """The checkpoint for inference only: without optimizer state and the loop's state."""
         sections = {"weights": self.evaluated, "statistics": self.section("statistics")}
         arrays = {f"{kind}/{name}": x for kind, own in sections.items() for name, x in own.items()}
         kept: dict[str, Any] = {

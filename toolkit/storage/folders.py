@@ -51,7 +51,7 @@ class Folder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other processes out for the block, and clear away what a killed one has left."""
+        """Lock the folder for the block, and remove the temporary files of a killed process."""
         self._require_no_heartbeat()
         with ExitStack() as stack:
             try:
@@ -69,7 +69,7 @@ class Folder:
 
     @contextmanager
     def held_as_new(self) -> Iterator[None]:
-        """`held`, for starting a run or a sweep. It clears away a start that was cut short."""
+        """Lock the folder to start a run or a sweep, and remove the files of an aborted start."""
         with self.held():
             if self.has_record():
                 raise _in_use(self.path)

@@ -26,7 +26,7 @@ def named_by_content(file: Path) -> Path:
 
 
 def holds_only_given_data(entry: Path) -> bool:
-    """Say whether an entry of a run's folder is ours, and holds nothing of the user's own."""
+    """Whether an entry of a run's folder is given-data/, with only the toolkit's files in it."""
     is_ours = entry.name == GIVEN_DATA and entry.is_dir() and not entry.is_symlink()
     return is_ours and all(_NAME.fullmatch(each.name) for each in entry.iterdir())
 

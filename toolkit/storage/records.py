@@ -12,25 +12,31 @@ from toolkit.storage.formats import FORMAT
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. `metrics` are those of its best checkpoint, and `path` is its folder.
-
-    `status` is finished, diverged, pruned, interrupted or failed, and until then running or
-    pending. A sweep ends in a result too, with a path and a status alone.
-    """
+    """The outcome of a run: its status, its metrics and its folder, as `result.json` has them."""
 
     path: Path
+    """The run's folder."""
     status: str
+    """`finished`, `diverged`, `pruned`, `interrupted` or `failed`.
+
+    A run that has not ended is `running`, and a trial that has not started is `pending`.
+    """
     steps: int = 0
+    """The number of training steps that were done."""
     best_step: int | None = None
+    """The step of the best checkpoint, by the monitored metric. It is None if there is none."""
     weights_sha256: str | None = None
+    """The SHA-256 digest of the last weights, which shows whether two runs are bit-identical."""
     metrics: dict[str, float] = field(default_factory=dict)
+    """The metrics of the best checkpoint, by names such as `val/loss` and `test/accuracy`."""
     ended: float | None = None
+    """When the run ended, in seconds since the Unix epoch. It is None until then."""
     last: dict[str, float] = field(default_factory=dict)
-    """The metrics of the last step."""
+    """The metrics of the last step, named as in `metrics`."""
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
-    """With `trainer.baselines`, the metrics of `constant`, `linear` and `trees`."""
+    """The metrics of the `constant`, `linear` and `trees` baselines, with `trainer.baselines`."""
     warnings: list[str] = field(default_factory=list)
-    """What is doubtful about a run that has finished."""
+    """Warnings about a finished run, such as that it is no better than a constant prediction."""
 
 
 ENDED = ("finished", "diverged", "pruned")
@@ -87,7 +93,7 @@ class Provenance(JsonRecord):
 
 @dataclass(frozen=True)
 class Placement:
-    """The MLflow experiment to go to and the run to nest under, by their ids in one store."""
+    """The ids of the MLflow experiment and the parent run that a run is logged under."""
 
     experiment_id: str | None = None
     parent_run_id: str | None = None
@@ -154,7 +160,7 @@ class RunRecord(Invocation):
     data_digest: str
     config: str
     direction: Literal["min", "max"] | None = None
-    """Which way its monitor is better."""
+    """Whether the monitored metric is minimised or maximised."""
     sweep: Membership | None = None
     continues: Continuation | None = None
     resumed: list[Resumption] | None = None
@@ -172,9 +178,9 @@ class DataRecord(JsonRecord):
     input_columns: list[str]
     preparation: dict[str, Any] | None
     scores: Literal["logits", "log_odds", "shares"]
-    """What the run's loss teaches a classifier's outputs to be."""
+    """How a classifier's outputs are to be read, which depends on the run's loss."""
     outputs: dict[str, Any] | None = None
-    """What it teaches outputs for numbers to be, unless that is one standardised number each."""
+    """How a regressor's outputs are to be read, unless each is one standardised prediction."""
     raw_outputs: dict[str, Any] | None = None
     """The `RawOutputs` that the model gives, if its outputs are no predictions for the task."""
     costs: list[list[float]] | None = None

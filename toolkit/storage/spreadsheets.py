@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet shows and does not run."""
+"""Writing CSV in which a spreadsheet takes no cell for a formula."""
 
 import csv
 import io

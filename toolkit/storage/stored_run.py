@@ -1,4 +1,4 @@
-"""A run folder that has been opened for use. Reading it runs and resolves nothing in it."""
+"""A run folder that has been opened for use. Opening it runs no code and no interpolation."""
 
 import functools
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class StoredRun:
 
     @property
     def head(self) -> Head:
-        """The reading of the model's outputs, without a checkpoint's calibration."""
+        """The head that turns outputs into predictions, without a checkpoint's calibration."""
         task = task_from_json(self.data.raw_outputs) if self.data.raw_outputs else self.task
         return head_for(task, self.data.scores, self.outputs, self.data.costs)
 

@@ -12,19 +12,19 @@ from toolkit.storage.records import Invocation, JsonRecord
 
 @dataclass(frozen=True)
 class ComparisonDesign:
-    """What a comparison settles besides its candidates and their spaces."""
+    """The splits, the seed and the tuning metric of a comparison, which are fixed at its start."""
 
     splits: list[list[str]]
     """The overrides of each outer split."""
     split_seed: int | None
-    """The first `data.split_seed`, if the rows can be dealt into outer splits anew."""
+    """The first `data.split_seed`, if the rows can be reshuffled into further outer splits."""
     tested_rows: int
     """The number of distinct held-out rows in all splits."""
     seed: int
     signal: str
     """The validation metric by which settings are chosen."""
     defaults: dict[str, dict[str, str]]
-    """The point of each candidate's space that its config has."""
+    """Each candidate's default values for the keys of its search space."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class TaskPlace:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepRecord(Invocation):
-    """What is settled when a sweep or a study starts. `kind` is sweep, tune or compare.
+    """The description of a sweep or a study. `kind` is sweep, tune or compare.
 
     A benchmark is a comparison with `tasks`. It has no trials of its own, and what its record says
     of data, metrics and spaces is its first task's.
@@ -58,6 +58,7 @@ class SweepRecord(Invocation):
     direction: Literal["min", "max"]
     directions: dict[str, Literal["min", "max"]]
     one_task: bool
+    """Whether all trials have the same kind of task, such as classification."""
     sweep: SweepSettings
     study: StudySettings
     workers: int
@@ -75,11 +76,11 @@ class SweepRecord(Invocation):
     asked: int = 0
     """The number of settings that `tune` chose at the start."""
     comparison: ComparisonDesign | None = None
-    """Of a comparison. One in format 1 has none, and goes by the method of version 0.1."""
+    """The design of a comparison. One in format 1 has none, and uses version 0.1's method."""
     extensions: list[list[str]] | None = None
     """The overrides of each resume that made a comparison larger."""
     tasks: dict[str, str] | None = None
-    """Of a benchmark: the name of each task's folder, which holds a comparison."""
+    """For a benchmark, the name of each task's folder, which holds a comparison."""
     task: TaskPlace | None = None
     hydra: MultirunSettings | None = None
     """What Hydra's keys ask of the whole sweep, if anything."""

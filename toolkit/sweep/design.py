@@ -23,7 +23,7 @@ _COMMANDS = {"sweep": "-m", "tune": "tune", "compare": "compare"}
 
 @dataclass(frozen=True)
 class Design:
-    """The `trials` that are known from the start. `SweepRecord` explains the other fields."""
+    """The plan of a sweep, with the `trials` known at the start. See `SweepRecord` for the rest."""
 
     trials: list[Trial]
     expected: int

@@ -1,4 +1,4 @@
-"""A sweep at work: it stores trials, has them run, and keeps MLflow and the user informed."""
+"""Running a sweep: storing trials, having them run, and reporting to MLflow and the user."""
 
 import re
 import time
@@ -57,7 +57,7 @@ class CutShortError(Exception):
 
 @dataclass(frozen=True)
 class Execution:
-    """How the trials are run this time. A resume may choose otherwise than the start did."""
+    """How this command runs a sweep's trials. A resume may differ from the start in this."""
 
     resolver: Resolver
     settings: SweepSettings
@@ -89,7 +89,7 @@ class OpenSweep:
 
 @dataclass
 class Dispatcher(OpenSweep):
-    """What a grid, a search or a comparison uses to `add` trials and to `run` them."""
+    """The scheduler through which a grid, a search or a comparison adds trials and runs them."""
 
     executor: Executor
     observer: Observer

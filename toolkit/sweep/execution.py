@@ -41,7 +41,7 @@ _DRIVERS = {"sweep": drive_grid, "tune": drive_tuning, "compare": drive_comparis
 
 
 def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Uploader) -> Result:
-    """Run the sweep in its held folder. The status is `failed` if any trial failed."""
+    """Run a sweep, whose folder must be locked. The status is `failed` if any trial failed."""
     record = folder.read(SweepRecord)
     context = replace(context_of(folder, how.trusted), callbacks=how.callbacks)
     context = replace(context, is_validated=how.new and how.launcher.is_basic)
@@ -71,7 +71,7 @@ def drive(folder: SweepFolder, how: Execution, observer: Observer, uploader: Upl
 
 
 def multirun_events(folder: SweepFolder, how: Execution) -> contextlib.AbstractContextManager[None]:
-    """A block whose start and end the callbacks hear of, with the config of the first trial."""
+    """A block that calls the Hydra callbacks' `on_multirun_start` and `on_multirun_end`."""
     if how.callbacks is None:
         return contextlib.nullcontext()
     first = next(iter(folder.tasks().values()), folder).read_trial(0)
@@ -80,7 +80,7 @@ def multirun_events(folder: SweepFolder, how: Execution) -> contextlib.AbstractC
 
 
 def begin(folder: SweepFolder, how: Execution, uploader: Uploader) -> None:
-    """Mark a held folder as running, here and in MLflow."""
+    """Mark a locked folder as running, on disk and in MLflow."""
     folder.write(SweepState(status="running"))
     leave_note(folder.path, how.store)
     uploader.afterwards(lambda: remove_note(folder.path))

@@ -24,12 +24,12 @@ _GROWING = {"tune": ("study.trials",), "compare": ("study.seeds", "study.trials"
 
 
 def for_trials(lines: Sequence[str]) -> list[str]:
-    """A study's overrides, less those that say how it is run."""
+    """A study's overrides, without those that only control how the sweep is run."""
     return [x for x in lines if not is_under(key_of(x).lstrip("~"), "sweep", *CONTROL_KEYS)]
 
 
 def extend(lines: Sequence[str], sweep: OpenSweep) -> None:
-    """Store the study as it would be had its command held these overrides, with a new budget."""
+    """Extend a study as if its command had included these overrides. Its budget restarts."""
     store_extended(sweep.folder, extended(lines, sweep))
 
 
@@ -42,7 +42,7 @@ def store_extended(folder: SweepFolder, record: SweepRecord) -> None:
 
 
 def extended(lines: Sequence[str], sweep: OpenSweep) -> SweepRecord:
-    """The record that a study would have with these overrides. It refuses those that cannot be."""
+    """The record that a study would have with these overrides. Other changes are refused."""
     record = sweep.record
     for line in lines:
         _require_extending(record, key_of(line))

@@ -16,7 +16,7 @@ _FIX = "Add ${hydra.job.num} to it, or what else sets them apart."
 
 
 def overrides_at(trial: Trial, number: int) -> list[Override]:
-    """The trial's overrides, were this its number. Its identity is that with the number 0."""
+    """The overrides that the trial would have with this number. Its identity uses number 0."""
     return [parse(f"{NUMBER}={number}" if _is_number(x) else x) for x in trial.overrides]
 
 
@@ -32,9 +32,9 @@ def numbered(
     earlier: Sequence[Trial] = (),
     warn: Callable[[str], None] | None = None,
 ) -> list[Trial]:
-    """The trials with the numbers that follow the `earlier` ones', and with their folders.
+    """The trials, numbered after the `earlier` ones, and with their folders.
 
-    A folder that cannot be is refused. A study that is under way can `warn`, and takes another.
+    An invalid folder is refused. With `warn`, for a study that is under way, another is chosen.
     """
     folders, done = _Folders(earlier), []
     for number, made in enumerate(trials, len(earlier)):

@@ -115,7 +115,7 @@ def _with_usual_baselines(request: Request, factory: TrialFactory) -> Request:
 def _share_machine(
     request: Request, design: Design, factory: TrialFactory, launcher: Launcher
 ) -> tuple[int, int | None]:
-    """The number of workers, and each trial's threads. This machine says nothing of a cluster's."""
+    """The number of workers, and the threads of each trial. A Slurm job uses its own cores."""
     devices = []
     if factory.gpus and not launcher.is_slurm:
         with under("backend"):
@@ -128,5 +128,5 @@ def _share_machine(
 
 
 def worker_gpus(chosen: bool) -> list[str]:
-    """What each worker in turn may see: one GPU, or all if the trials have `chosen` their own."""
+    """The `CUDA_VISIBLE_DEVICES` for workers in turn: one GPU, or all if trials have `chosen`."""
     return [",".join(gpus())] if chosen else gpus()

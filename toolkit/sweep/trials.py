@@ -34,11 +34,11 @@ RELATIVE_METRICS: dict[str, tuple[str, Callable[[Trial], str]]] = {
     "cost": ("costs", lambda trial: str(trial.config["trainer"]["costs"])),
     "pinball": ("quantiles", _levels),
 }
-"""The metrics whose meaning depends on a trial's settings: what those are, and a trial's own."""
+"""The metrics that depend on a trial's settings: a word for those, and a function to get them."""
 
 
 class TrialFactory:
-    """The maker of a sweep's trials. It also gathers what the sweep must know of them all."""
+    """Makes a sweep's trials, and gathers their tasks, metrics, GPUs, threads and warnings."""
 
     first: Resolution
     """The first trial that was resolved, which stands for the others. `data` is its data."""
@@ -135,7 +135,7 @@ class TrialFactory:
         self.resolver.refuse_unused([self.unused[key] for key in sorted(keys)], self.first.used)
 
     def task_metric(self, trials: Sequence[Trial]) -> str | None:
-        """What to rank by, with a warning, if the monitor means different things to the trials."""
+        """The metric to rank by if the trials' monitors are not comparable, with a warning."""
         monitors = {each.monitor.partition("/")[2] for each in trials}
         for name, (what, meaning) in RELATIVE_METRICS.items():
             if name in monitors and len(set(map(meaning, trials))) > 1:
@@ -176,7 +176,7 @@ def with_threads(trials: Sequence[Trial], threads: int | None) -> list[Trial]:
 
 
 def with_baselines(trials: Sequence[Trial], earlier: Sequence[Trial], kind: str) -> list[Trial]:
-    """The trials, of which the first on each split scores the baselines, unless an `earlier` did.
+    """The trials, with baselines on for the first of each split that no `earlier` trial has.
 
     In a comparison that is a confirming trial, since those alone see the test rows.
     """
@@ -196,12 +196,12 @@ def with_baselines(trials: Sequence[Trial], earlier: Sequence[Trial], kind: str)
 
 
 def split_of(trial: Trial) -> tuple[str, ...]:
-    """The overrides by which a trial's rows are divided otherwise than those of its repeats."""
+    """The overrides that choose a trial's data split, such as its fold."""
     return tuple(word for word in trial.repeat.split() if not word.startswith("seed="))
 
 
 def distinct(trials: Iterable[Trial]) -> list[Trial]:
-    """The trials without doubles: those that differ only in settings which they do not use."""
+    """The trials without duplicates, which differ only in settings that they do not use."""
     found: dict[str, Trial] = {}
     for trial in trials:
         found.setdefault(trial.identity, trial)

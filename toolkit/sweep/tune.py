@@ -48,7 +48,7 @@ def design_tuning(request: Request, factory: TrialFactory) -> Design:
     """Settle the space and the metric, and make the trials of the first wave."""
     study = request.study
     if not study.trials:
-        raise UserError("expected at least 1.", "study.trials")
+        raise UserError("expected at least 1, got 0.", "study.trials")
     space = given_space(request, factory)
     space |= {axis[0].key: choice_of(axis) for axis in request.varied}
     space = space or usual_space(factory.resolve(request.fixed)[0].draft, request, factory)
@@ -109,7 +109,7 @@ def _is_one_wave(study: StudySettings) -> bool:
 
 
 def thresholds(curves: Sequence[Sequence[float]]) -> list[float | None]:
-    """For each validation, the median of the finished trials. The first fifth are all spared."""
+    """The pruning threshold at each validation: the finished trials' median, or None at first."""
     length = max(map(len, curves))
     medians = [statistics.median(x[k] for x in curves if k < len(x)) for k in range(length)]
     return [None if k < _UNPRUNED_SHARE * length else median for k, median in enumerate(medians)]

@@ -1,6 +1,7 @@
-"""Where a run goes when its config leaves that open: by MLflow's variables and its active run.
+"""Choosing a run's MLflow store, experiment and parent where its config leaves them open.
 
-Nothing here imports MLflow. Only a program that has imported it can have an active run.
+They then come from MLflow's environment variables and its active run. Nothing here imports MLflow:
+only a program that has imported it can have an active run.
 """
 
 import logging

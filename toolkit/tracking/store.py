@@ -61,7 +61,7 @@ class Store:
 
     @classmethod
     def recalled(cls, stored: str | None) -> "Store":
-        """The store that a folder names, if this user has used it before, and else the usual one.
+        """The store that a folder names, if this user has used it before, and else the default.
 
         Someone else's folder must not choose where the user's token is sent.
         """

@@ -77,7 +77,7 @@ class FolderSync(ABC):
         """How the work has ended, or None while it goes on."""
 
     def _begin(self, run: Run) -> None:  # noqa: B027
-        """Send what was known from the start, and go back to the start of what grows."""
+        """Send what was known from the start, and rewind to the start of the journals."""
 
     def _continue(self, sent: Callable[[int], None]) -> None:  # noqa: B027
         """Send what has been added since the last call."""

@@ -1,4 +1,4 @@
-"""The uploader: a background process that syncs folders to MLflow, as its owner sees it."""
+"""The handle of the background process that syncs run folders to MLflow."""
 
 import contextlib
 import json
@@ -39,11 +39,11 @@ class UploadStatus:
 
 
 class Uploader:
-    """The handle of the upload process, which imports MLflow while training starts, and then
-    sends journals as they grow.
+    """The handle of the upload process, as a context manager.
 
-    Nothing is created until a folder is handed over. Leaving the block waits for the upload:
-    for a store on another machine, `wait` seconds at most. It never outlives this process.
+    The process imports MLflow while training starts, and then sends journals as they grow. It
+    creates nothing until it is given a folder, and never outlives this process. Leaving the block
+    waits for the upload: for a store on another machine, `wait` seconds at most.
     """
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Uploader:
         self._send({"folder": str(folder), "uri": store.uri, "new": new, "trusted": trusted})
 
     def sync_now(self, folder: Path) -> None:
-        """Have a run that has ended sent now, and meanwhile draw its plots on this idle core."""
+        """Have a run that has ended uploaded at once, and meanwhile draw its plots here."""
         if status := self.statuses.get(str(folder)):
             self._woken_at = time.monotonic()
             self._send({"wake": True})
@@ -92,7 +92,7 @@ class Uploader:
                 plot_files(RunFolder(status.folder))
 
     def afterwards(self, action: Callable[[], None]) -> None:
-        """Do this when the block is left, unless the wait for the upload is cut short."""
+        """Call `action` when the block is left, unless the wait for the upload is interrupted."""
         self._exit.callback(action)
 
     def finish(self) -> list[str]:

@@ -65,7 +65,7 @@ def test_falling_back_on_fewer_splits_is_warned_of(study, write):
     write("t.csv", "x,y,by\n" + "".join(f"{k % 7},{k * 0.37},{k % 3}\n" for k in range(60)))
     data = "data=table data.path=t.csv data.target=y data.split=group data.split_by=by"
     study(f"compare optimizer=sgd,adam study.trials=0 study.seeds=2 study.baselines=false {data}")
-    assert "this has fewer than 4 splits. With so many: " in study.err
+    assert "the data cannot be divided into 4 splits, so this uses fewer: " in study.err
 
 
 def test_a_budget_goes_on_until_it_is_decided(study):

@@ -20,11 +20,13 @@ def main(arguments: Sequence[str]) -> int:
         "eval", "Score a trained model, on its own test split or on other data.", True
     )
     parser.words(
-        "a file or data.path=FILE, all of which is scored, and how to read it; backend=cupy",
+        "a file to score in full, data.… options for reading it, and backend=cupy for a GPU",
         "FILE | data.key=value",
     )
     parser.add_argument(
-        "--split", choices=["train", "val", "test"], help="of the run's own data; default: test"
+        "--split",
+        choices=["train", "val", "test"],
+        help="the split of the run's own data to score; default: test",
     )
     parser.switch("--json", "print the metrics as one JSON object")
     flags = parse_flags(parser, arguments)

@@ -18,9 +18,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--optimizer",
         choices=["optax", "torch"],
-        help="write the chain and its schedule for this library; RUN may then be a study",
+        help="write the optimizer and its schedule for this library; RUN may then be a study",
     )
-    parser.switch("--prepared", "the network alone, without the preparation")
+    parser.switch("--prepared", "export only the network, which takes preprocessed inputs")
     flags = parse_flags(parser, arguments)
     if flags.optimizer:
         return _export_optimizer(flags)
@@ -38,7 +38,7 @@ def _export_optimizer(flags: argparse.Namespace) -> int:
     path = Path(flags.output).expanduser()
     if path.suffix != ".py" or path.stem in ("optax", "torch", "jax", "numpy"):
         raise UserError(
-            f"expected a Python file that hides no library, such as tuned.py, got '{path}'.",
+            f"expected a .py file whose name shadows no library, such as tuned.py, got '{path}'.",
             "--output",
         )
     run = StoredRun(chosen_run(flags.run), flags.trust_code)

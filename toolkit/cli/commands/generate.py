@@ -25,16 +25,24 @@ from toolkit.train.samples import continuation, whole_prompt
 
 def _parser() -> Parser:
     parser = run_parser("generate", "Continue a prompt with a trained sequence model.", True)
-    parser.words("tracking.uri, the store that has the run; backend=cupy")
+    parser.words("tracking.uri for the MLflow store that has the run, and backend=cupy for a GPU")
     parser.add_argument("--prompt", required=True, help="the text to continue")
-    parser.number("--tokens", 200, "the most to add")
+    parser.number("--tokens", 200, "the maximum number of tokens to generate")
     manner = parser.add_mutually_exclusive_group()
-    manner.add_argument("--temperature", type=float, help="default: 0.8 for text, 0 for answers")
     manner.add_argument(
-        "--greedy", dest="temperature", action="store_const", const=0.0, help="temperature 0"
+        "--temperature",
+        type=float,
+        help="the sampling temperature; default: 0.8 for text, 0 for answers",
+    )
+    manner.add_argument(
+        "--greedy",
+        dest="temperature",
+        action="store_const",
+        const=0.0,
+        help="the same as --temperature 0",
     )
     parser.add_argument("--top-k", type=int, help="sample among this many likeliest tokens")
-    parser.number("--seed", 0, "of the sampling")
+    parser.number("--seed", 0, "the seed of the sampling")
     return parser
 
 

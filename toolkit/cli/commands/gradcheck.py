@@ -16,9 +16,9 @@ from toolkit.train.loop import Trainer
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("gradcheck", "Check the gradient of the model and the loss by complex step.")
-    parser.words("as for training")
-    parser.number("--examples", 4, "in the batch")
-    parser.number("--elements", 20_000, "check every element of a model up to this size")
+    parser.words("config overrides, as for training")
+    parser.number("--examples", 4, "the number of examples in the batch")
+    parser.number("--elements", 20_000, "check each weight if there are at most this many")
     parser.composing()
     flags = parse_flags(parser, arguments)
     examples = conform(flags.examples, Count, "--examples")

@@ -26,10 +26,10 @@ _FEWEST_STEPS = 20
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("lr-find", "Raise the learning rate until the loss climbs, and suggest a rate.")
-    parser.words("as for training")
-    parser.number("--min-lr", 1e-6, "the first rate")
-    parser.number("--max-lr", 100.0, "the last rate")
-    parser.number("--steps", 200, "from one to the other")
+    parser.words("config overrides, as for training")
+    parser.number("--min-lr", 1e-6, "the learning rate of the first step")
+    parser.number("--max-lr", 100.0, "the learning rate of the last step")
+    parser.number("--steps", 200, "the number of steps from --min-lr to --max-lr")
     parser.composing()
     flags = parse_flags(parser, arguments)
     resolver = Resolver(Composer(config_dir=flags.config_dir, trust_code=flags.trust_code))

@@ -25,9 +25,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--split",
         choices=["train", "val", "test"],
-        help="in place of INPUT, the run's own rows, with their numbers and targets",
+        help="predict for this split of the run's own data instead of INPUT",
     )
-    parser.words("how to read it; backend=cupy", "data.key=value")
+    parser.words("options for reading INPUT, and backend=cupy for a GPU", "data.key=value")
     parser.add_argument(
         "-o",
         "--output",

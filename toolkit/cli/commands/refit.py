@@ -16,7 +16,7 @@ from toolkit.tracking.uploader import Uploader
 
 def main(arguments: Sequence[str]) -> int:
     parser = run_parser("refit", "Train a run's settings, or a study's best, anew on all rows.")
-    parser.words("hydra.run.dir, seed, a moved data.path, backend.… or tracking.…")
+    parser.words("may set hydra.run.dir, seed, data.path if it moved, backend.… or tracking.…")
     flags = parse_flags(parser, arguments)
     run = StoredRun(chosen_run(flags.run), flags.trust_code)
     spec, inputs = refit_spec(run, [parse(line) for line in flags.overrides])

@@ -12,7 +12,7 @@ from toolkit.runner.replay import replay
 
 def main(arguments: Sequence[str]) -> int:
     parser = run_parser("replay", "Train a run again, and compare every step with its record.")
-    parser.words("a moved data.path, or backend.…")
+    parser.words("may set data.path if the data has moved, or backend.…")
     flags = parse_flags(parser, arguments)
     with Terminal() as terminal:
         run = open_run(flags)

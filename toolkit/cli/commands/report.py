@@ -23,9 +23,9 @@ from toolkit.tracking.lookup import find_folder
 def main(arguments: Sequence[str]) -> int:
     parser = Parser("report", "Rebuild a sweep's summary and report from its folder.")
     parser.add_argument(
-        "sweep", metavar="SWEEP", help="its folder, or the start of its MLflow run id"
+        "sweep", metavar="SWEEP", help="a sweep's folder, or a prefix of its MLflow run id"
     )
-    parser.words(f"{', '.join(JUDGING)}: other values, by which to judge a comparison again")
+    parser.words(f"judge a comparison again with other values of {', '.join(JUDGING)}")
     parser.add_argument(
         "--format",
         choices=FORMATS,

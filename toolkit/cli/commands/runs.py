@@ -27,7 +27,7 @@ def _parser() -> Parser:
         epilog="Example: toolkit runs optimizer=sgd,adamw 'val/accuracy>0.9' --sort val/loss --csv",
     )
     parser.words(
-        "where to look (default: outputs), and key=a,b*, key!=a, key<x or key>=x",
+        "folders to search (default: outputs), and filters: key=a,b*, key!=a, key<x or key>=x",
         "FOLDER | CONDITION",
         "words",
     )
@@ -37,12 +37,13 @@ def _parser() -> Parser:
         default="started",
         help="a metric, a setting, or a column such as status or seconds; default: started",
     )
-    parser.switch("--desc", "largest first")
-    parser.add_argument("--limit", type=int, metavar="N", help="only the first N")
+    parser.switch("--desc", "sort in descending order")
+    parser.add_argument("--limit", type=int, metavar="N", help="list only the first N")
     parser.add_argument(
         "--columns",
         metavar="KEY,KEY",
-        help="default: a few in the table, all in CSV and JSON; link is the page in the dashboard",
+        help="the columns to show, of which link is the dashboard's page; default: a few in the "
+        "table, all in CSV and JSON",
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--format", choices=["table", "csv", "json"], default="table")

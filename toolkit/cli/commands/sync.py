@@ -1,4 +1,4 @@
-"""`toolkit sync`: send MLflow what it lacks."""
+"""`toolkit sync`: upload what MLflow does not have yet."""
 
 import os
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from toolkit.tracking.uploader import Uploader
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = Parser("sync", "Send MLflow what it lacks of some runs. Repeating it is harmless.")
+    parser = Parser("sync", "Upload what MLflow does not have yet. Repeating it is harmless.")
     parser.words(
-        "runs, or folders of them (default: outputs), and another store than each run's own",
+        "runs or folders of runs (default: outputs), and the store (default: each run's own)",
         "FOLDER | tracking.uri=URI",
         "words",
     )

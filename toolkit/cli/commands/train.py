@@ -19,7 +19,8 @@ def main(arguments: Sequence[str]) -> int:
     flags = parse_flags(parser, arguments)
     if flags.config_path or flags.experimental_rerun:
         raise UserError(
-            "put your files in ./conf and ./experiments, or name a folder with --config-dir."
+            "--config-path and --experimental-rerun are not supported. Put your files in ./conf "
+            "and ./experiments, or name a folder with --config-dir."
         )
     if flags.help:
         print(help_text(Composer(config_dir=flags.config_dir)))

@@ -8,12 +8,12 @@ from toolkit.cli.studies import study_command
 def main(arguments: Sequence[str]) -> int:
     return study_command(
         "tune",
-        "Search intervals and choices for the best setting, on validation data. With no range "
-        "given, the optimizer's own are searched.",
+        "Search intervals and choices for the best validation score. If none is given, the "
+        "optimizer's default ranges are searched.",
         {
             "study.trials=16": "settings to try",
-            "study.sampler=tpe": "or quasi_random",
-            "study.prune=false": "true stops the trials that fall behind",
+            "study.sampler=tpe": "the sampler: tpe or quasi_random",
+            "study.prune=false": "if true, stop trials that fall behind the median",
         },
         "toolkit tune 'optimizer.lr=tag(log,interval(1e-4,0.1))' trainer.batch_size=32,64",
         arguments,

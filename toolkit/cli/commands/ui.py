@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser("ui", "Open the MLflow dashboard, on this machine only.")
     parser.words(
         "the run or the sweep to open, by its folder or its MLflow id (default: the list of the "
-        "best runs), another experiment than the latest run's, or another store",
+        "best runs), the experiment to list (default: the latest run's), and the store",
         "RUN | tracking.experiment=NAME | tracking.uri=URI",
     )
     parser.add_argument(

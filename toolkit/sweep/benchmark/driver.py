@@ -200,9 +200,9 @@ def _require_kept(name: str, before: Sequence[str], now: Sequence[str] | None) -
 def _planned(
     tasks: Tasks, lines: Sequence[str], how: Execution, hydra: MultirunSettings | None = None
 ) -> dict[str, PlannedSweep]:
-    """Each task's design. An override of the command's `lines` need not suit every task.
+    """Plan each task's comparison. An override in `lines` need not apply to every task.
 
-    A benchmark that is being extended has settled its `hydra` already.
+    A benchmark that is being extended passes its stored `hydra` settings.
     """
     planned, resolver = {}, how.resolver
     whole = Request.read("compare", lines, resolver.composer).draft

@@ -58,7 +58,7 @@ def budget_share(budget: float | str | None, count: int) -> list[str]:
 
 @contextmanager
 def in_task(name: str) -> Iterator[None]:
-    """Say which task a mistake inside the block was found in."""
+    """Add the task's name to any `UserError` that is raised in the block."""
     try:
         yield
     except UserError as error:
@@ -120,7 +120,7 @@ def _data_axes(request: Request, resolver: Resolver) -> list[list[Override]]:
 
 
 def _combined(common: Sequence[str], own: Sequence[str]) -> list[str]:
-    """A task's overrides. The command's win, except over what says which data the task has.
+    """A task's overrides, merged with the command's. Those win, except in choosing the data.
 
     The task's experiment is laid over the study's.
     """

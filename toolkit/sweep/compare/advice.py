@@ -15,7 +15,7 @@ _MORE_ROWS = (1.5, 2, 3, 5, 10, 20, 50, 100)
 
 
 def advice_of(decision: Decision, design: ComparisonDesign) -> Advice | None:
-    """The first remedy that would bring the bound within the margin, if the leads stayed."""
+    """The first remedy that would decide the comparison, if the mean differences stayed."""
     if decision.recommended is None or decision.is_decided:
         return None
 

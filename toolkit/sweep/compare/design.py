@@ -1,4 +1,4 @@
-"""Settling a comparison: its candidates, their spaces, its splits, and its first trials."""
+"""Designing a comparison: its candidates, their search spaces, its splits and first trials."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -85,7 +85,7 @@ def trials_of(job: Job, design: Design | SweepRecord, maker: StudyTrials) -> lis
 
 
 def _signal(metric: str, spaces: Iterable[Space]) -> str:
-    """The metric that chooses settings. A count of few rows is mostly noise, unlike their loss."""
+    """The metric that tuning goes by: the loss in place of a noisy count, such as accuracy."""
     searched = [parse(f"{key}=0") for space in spaces for key in space]
     is_one_loss = not any(each.is_under(*_CHANGE_THE_LOSS) for each in searched)
     return "val/loss" if is_one_loss and (is_counted(metric) or metric == "val/cost") else metric
@@ -107,7 +107,7 @@ def _defaults(space: Space, trial: Trial) -> Point:
 
 
 def _study_metric(wanted: str | None, trials: Iterable[Trial]) -> str | None:
-    """`study.metric`. Runs that stop at a target all score alike, so their steps decide."""
+    """The comparison's `study.metric`. If all runs stop at one target, the default is steps."""
     targets = {each.config["trainer"]["target"] for each in trials}
     has_one_target = len(targets) == 1 and None not in targets
     if wanted in TO_TARGET and not has_one_target:

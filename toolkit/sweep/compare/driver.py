@@ -1,4 +1,4 @@
-"""A comparison at work: its procedure's jobs become stored trials, which a dispatcher runs."""
+"""Running a comparison: the jobs of its procedure become stored trials for a dispatcher."""
 
 import math
 import statistics
@@ -168,7 +168,7 @@ class StoredJobs:
         self._is_checked = True
 
     def _rank(self, trials: Sequence[Trial]) -> Rank:
-        """The merit of a setting. If every one diverges, that which lasts longest is the best."""
+        """The rank of a setting. If all settings diverge, the one that lasts longest is best."""
         record, results = self._record, [self._results[trial.number] for trial in trials]
         assert record.comparison
         signal = record.comparison.signal

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from toolkit.storage import Result, SweepRecord
 
 TO_TARGET = ("steps_to_target", "time_to_target")
-"""The metrics that measure the way to `trainer.target`. Lower is better."""
+"""The steps and the seconds that a run takes to reach `trainer.target`. Lower is better."""
 
 _COUNTED = (
     *("accuracy", "balanced_accuracy", "macro_f1", "precision", "recall", "mcc", "top_k"),
@@ -17,13 +17,13 @@ _SHARE_MARGIN, _RELATIVE_MARGIN, _MARGIN_TO_TARGET = 0.005, 0.01, 0.05
 
 
 def is_counted(metric: str) -> bool:
-    """Whether a metric is a share of counted rows, which moves in steps."""
+    """Whether a metric is made of counts of rows, as accuracy is, and so moves in steps."""
     name = metric.rpartition("/")[2]
     return name in _COUNTED or bool(re.fullmatch(r"top_?\d+", name))
 
 
 def usual_margin(metric: str, best: float) -> float:
-    """The largest difference that counts as none, given the best candidate's mean."""
+    """The default margin, within which a difference is a tie, given the best candidate's mean."""
     if is_counted(metric) or metric.rpartition("/")[2] in _OUT_OF_ONE:
         return _SHARE_MARGIN
     share = _MARGIN_TO_TARGET if metric in TO_TARGET else _RELATIVE_MARGIN

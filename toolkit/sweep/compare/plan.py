@@ -1,4 +1,4 @@
-"""What a comparison's procedure works from, and what it asks of whoever trains its runs."""
+"""A comparison's plan, and the interface through which its procedure has runs trained."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +11,11 @@ from toolkit.sweep.compare.analysis.decision import Decision, Evidence
 from toolkit.sweep.search.space import Point, Space
 
 Rank: TypeAlias = tuple[float, ...]
-"""The merit of a tuning run. Higher is better, and later entries break ties.
-It is the validation score and the steps survived, after the effort to a target if that decides."""
+"""The sort key of a tuning run. Higher is better, and later entries break ties.
+
+It has the validation score and the number of steps. If the study's metric is the steps or the time
+to a target, that comes first, negated.
+"""
 
 # Each split tunes on seeds of its own, beyond the reach of any study's confirming seeds.
 _SEED_STRIDE = 100_000
@@ -46,7 +49,7 @@ class Plan:
         return math.ceil(self.study.seeds / self.splits)
 
     def split_overrides(self, split: int) -> list[str]:
-        """The overrides of a split. Those beyond the first round deal the rows out anew."""
+        """The overrides of a split. Those beyond the first round reshuffle the rows."""
         round_, place = divmod(split, self.splits)
         dealt = [f"data.split_seed={(self.design.split_seed or 0) + round_}"] if round_ else []
         return [*self.design.splits[place], *dealt]
@@ -76,18 +79,18 @@ class Plan:
 
 
 class JobRunner(Protocol):
-    """The trainer of a comparison's runs. It trains none twice, and it keeps the `state`."""
+    """Trains a comparison's runs, each only once, and keeps the comparison's `state`."""
 
     state: ComparisonState
 
     def start(self, jobs: Sequence[Job]) -> None:
-        """Hear of runs that will be asked for, so that a free worker can take them meanwhile."""
+        """Queue runs that will be needed, so that a free worker can take them meanwhile."""
 
     def tune(self, jobs: Sequence[Job]) -> list[Rank]:
         """Train tuning runs, and rank each by its validation rows."""
 
     def confirm(self, jobs: Sequence[Job]) -> Evidence | None:
-        """Train the confirming runs that count. It gives no evidence if none can be acted on."""
+        """Train the confirming runs. Returns their evidence, or None if nothing can use it."""
 
     def allows(self, candidate: str, point: Point) -> bool:
         """Whether a setting is valid."""
@@ -99,4 +102,4 @@ class JobRunner(Protocol):
         """Whether the budget has time for one more run of each of these, which may repeat."""
 
     def goes_on(self, decision: Decision) -> None:
-        """Hear that runs are about to be added, since this decision is still open."""
+        """Report that runs are about to be added, since this decision is still open."""

@@ -1,4 +1,4 @@
-"""The course of a comparison: tune, confirm, look, and under a budget go on until decided.
+"""The procedure of a comparison: tune, confirm, and under a budget add runs until decided.
 
 It trains nothing itself, so simulations run this very code. A resume or an extension goes through
 it from the start, and finds most of its runs done.

@@ -52,9 +52,8 @@ def outer_splits(request: Request, factory: TrialFactory, candidate: Sequence[st
             try:
                 return _folded(count, request, factory, candidate)
             except UserError as error:
-                factory.warnings[f"this has fewer than {count} splits. With so many: {error}"] = (
-                    None
-                )
+                warning = f"the data cannot be divided into {count} splits, so this uses fewer"
+                factory.warnings[f"{warning}: {error}"] = None
     # Splits of data that cannot be divided otherwise still have their own tuning.
     return OuterSplits([[] for _ in range(given or 1)], None, len(data.test) or len(data.val))
 

@@ -80,7 +80,7 @@ class Search:
         return found
 
     def beyond(self, key: str, side: int, runner: JobRunner) -> Interval | None:
-        """The stretch that can be added to one side of a range, if any.
+        """The extension that can be added to one side of a range, if any.
 
         A range of whole numbers stays as it is: it bounds a size, and with that the cost of a run.
         """
@@ -204,7 +204,7 @@ def _stretches(search: Search, runner: JobRunner) -> dict[str, Interval]:
 def _further_point(
     search: Search, stretches: dict[str, Interval], number: int, numbers: range
 ) -> Point:
-    """The best setting with values spread over the stretches, or without any the next usual one."""
+    """The best setting moved into the ranges' extensions, or else the next quasi-random one."""
     share = (numbers.index(number) + 1) / len(numbers)
     moved = {
         key: stretch.at(share if stretch.low == search.range_of(key).high else 1 - share)

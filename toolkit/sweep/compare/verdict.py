@@ -39,7 +39,7 @@ def verdict_of(
 ) -> Verdict | None:
     """The verdict. It is None until all confirming runs have finished or diverged.
 
-    `afterwards` names the keys that `record` has otherwise than the study had while it ran.
+    `afterwards` names the keys whose values in `record` were changed after the study ran.
     """
     assert record.comparison
     confirming = confirming_runs(record, state, runs)

@@ -75,7 +75,7 @@ class LauncherExecutor:
                     yield pending.pop(number), None
 
     def close(self) -> None:
-        """Have the jobs on this machine save and stop. Others see that the sweep has stopped."""
+        """Have local jobs save and stop. Remote ones stop when they see the sweep's state."""
         jobs = [each for each in psutil.Process().children() if each.pid not in self._others]
         for job in jobs:
             with suppress(psutil.NoSuchProcess):

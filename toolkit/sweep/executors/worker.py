@@ -25,14 +25,15 @@ from toolkit.system.files import write_atomically
 from toolkit.train.observer import Observer
 
 Progress = tuple[Trial, float | None]
-"""A trial, and the share of it that is done: None once it has ended, for better or worse."""
+"""A trial, and the share of it that is done: None once it has ended, with any status."""
 
 
 @dataclass(frozen=True)
 class SweepContext:
-    """What a worker needs to know of its sweep. Paths in configs start at `directory`.
+    """What a worker needs to know of its sweep. Paths in configs are relative to `directory`.
 
-    A trial whose `tracking.name` is not the sweep's `name` is called by that. A task has none.
+    `name` is the sweep's, or None for a task of a benchmark. A trial whose `tracking.name` differs
+    from it keeps that name.
     """
 
     path: Path

@@ -22,7 +22,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Series:
-    """`colour` is a class of the style sheet, and `band` is an outline."""
+    """One line, band or set of marks in a chart. `colour` is a CSS class, `band` an outline."""
 
     label: str
     colour: str
@@ -34,7 +34,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """`level` is drawn as a dashed line across it."""
+    """A line or scatter chart. `level` is drawn as a dashed horizontal line."""
 
     x_label: str
     y_label: str
@@ -44,7 +44,7 @@ class Chart:
     level: float | None = None
 
     def place(self, x: float, y: float) -> tuple[float, float]:
-        """From the top left."""
+        """A point's position, in per cent from the top left."""
         return self.x.at(x), round(100 - self.y.at(y), 2)
 
     def path(self, points: Points) -> str:
@@ -66,7 +66,7 @@ class ForestRow:
 
 @dataclass(frozen=True)
 class Forest:
-    """Estimates, one below the other on one axis. `margin` shades that much on both sides of 0."""
+    """A forest plot: estimates and intervals on one axis. `margin` is shaded on both sides of 0."""
 
     label: str
     scale: Scale
@@ -76,6 +76,7 @@ class Forest:
 
 
 def extent(rows: Iterable[ForestRow]) -> list[float]:
+    """All the values that these rows draw."""
     return [x for row in rows for x in (row.value, row.low, row.high, *row.runs) if x is not None]
 
 

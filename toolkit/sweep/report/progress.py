@@ -21,7 +21,11 @@ _OPENING = 0.08
 
 @dataclass
 class SettingProgress:
-    """Of a setting's runs. `arrivals` has a step and a time, or None, for each that counts."""
+    """The learning curves of one setting's runs, and when each run reached the target.
+
+    `arrivals` has each run's step and seconds, or None if it never did. `unread` counts the
+    finished runs that have no curve.
+    """
 
     setting: SettingRow
     arrivals: list[tuple[float, float] | None] = field(default_factory=list)
@@ -31,7 +35,11 @@ class SettingProgress:
 
 @dataclass(frozen=True)
 class Progress:
-    """`short` counts the settings that are not shown and whose score falls short of the target."""
+    """The report's learning curves, and its chart of the time to a target, `race`.
+
+    `never` names the settings that did not reach the target. `short` counts those that are not
+    shown and fall short of it. `most_runs` is the limit on a setting's runs, if any exceeded it.
+    """
 
     curves: list[Chart]
     target: float | None
@@ -74,7 +82,7 @@ def _falls_short(study: Study, setting: SettingRow, target: float) -> bool:
 def _setting_progress(
     study: Study, setting: SettingRow, folder: SweepFolder, target: float | None
 ) -> SettingProgress:
-    """One journal is in memory at a time."""
+    """Read the curves of a setting's runs. Only one journal is in memory at a time."""
     progress = SettingProgress(setting)
     traces: list[Trace] = []
     for row in study.runs(setting)[:_MOST_RUNS]:
@@ -91,7 +99,7 @@ def _setting_progress(
 
 
 def _arrival(study: Study, progress: SettingProgress) -> ForestRow:
-    """The median run, of which those that never arrive are the slowest."""
+    """A setting's median time to the target. Runs that never reach it count as the slowest."""
     name, count = name_of(progress.setting), len(progress.arrivals)
     arrived = [each for each in progress.arrivals if each]
     if not arrived:
@@ -128,7 +136,7 @@ def _curves(
 
 
 def _in_view(bands: Sequence[Band], sign: int) -> list[float]:
-    """The best of all values, every end, and most of what follows the opening."""
+    """The values that the y axis must cover: the best, the last, and most after the opening."""
     tops = [(x.high.max() if sign > 0 else x.low.min()) for x in bands]
     ends = [end for x in bands for end in (x.low[-1], x.high[-1])]
     lows = [min(sign * x.mean[x.steps > _OPENING * x.steps[-1]]) for x in bands]

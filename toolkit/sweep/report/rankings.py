@@ -15,7 +15,7 @@ _MOST_DOTS = 50
 
 
 def rankings(study: Study) -> list[Forest]:
-    """One for each data set and metric."""
+    """The forest plots of the scores: one for each data set and metric."""
     if study.verdict:
         return [_candidates(study, study.verdict)]
     if study.kind == "compare":
@@ -24,6 +24,7 @@ def rankings(study: Study) -> list[Forest]:
 
 
 def differences(study: Study) -> Forest | None:
+    """The forest plot of a comparison's paired differences."""
     if not study.verdict:
         return None
     pairs, margin = study.verdict["pairs"], study.verdict["margin"]

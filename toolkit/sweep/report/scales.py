@@ -13,6 +13,7 @@ _FARTHEST = 1e4
 
 
 def number_text(value: float | None, digits: int = 4) -> str:
+    """A number with so many significant digits, or a dash for None."""
     if value is None:
         return "–"
     if value and not 1e-4 <= abs(value) < 1e9:
@@ -23,7 +24,7 @@ def number_text(value: float | None, digits: int = 4) -> str:
 
 @dataclass(frozen=True)
 class Scale:
-    """With `whole`, it counts things, and has no ticks between whole numbers."""
+    """The range of an axis. With `whole`, it has ticks only at whole numbers."""
 
     low: float
     high: float
@@ -32,7 +33,7 @@ class Scale:
 
     @classmethod
     def around(cls, values: Iterable[float], log: bool | None = None) -> "Scale":
-        """With a little room at both ends. Unless told, it is logarithmic if that is clearer."""
+        """A padded axis around the values. By default it is logarithmic if they span widely."""
         known = list(values) or [1.0]
         low, high = min(known), max(known)
         if low > 0 and (high > _WIDE * low if log is None else log):
@@ -50,7 +51,7 @@ class Scale:
         return self.low <= value <= self.high
 
     def at(self, value: float) -> float:
-        """Per cent of the way from `low` to `high`."""
+        """A value's position, in per cent of the way from `low` to `high`."""
         if self.log and value <= 0:
             return -_FARTHEST
         low, high, value = map(math.log if self.log else float, (self.low, self.high, value))
@@ -58,7 +59,7 @@ class Scale:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """The place and the label of each."""
+        """The position and the label of each tick."""
         if self.log and len(powers := self._powers()) > 1:
             return [(self.at(x), _label(x)) for x in powers]
         least = max((self.high - self.low) / _MOST_TICKS, self.whole)
@@ -78,7 +79,7 @@ class Scale:
 
 
 def without_outliers(scores: Iterable[float], sign: int) -> list[float]:
-    """A few very bad scores would hide the differences among the good ones."""
+    """The scores without the few very bad ones, which would hide differences among the rest."""
     ordered = sorted((sign * each for each in scores), reverse=True)
     if ordered and not math.isclose(quartile := ordered[3 * len(ordered) // 4], ordered[0]):
         ordered = [x for x in ordered if x >= quartile - 3 * (ordered[0] - quartile)]
@@ -86,7 +87,7 @@ def without_outliers(scores: Iterable[float], sign: int) -> list[float]:
 
 
 def _label(value: float, step: float | None = None) -> str:
-    """Ticks that are a `step` apart all have the same number of decimals."""
+    """A tick's label. Ticks that are a `step` apart all have the same number of decimals."""
     if not value:
         return "0"
     size = step or value

@@ -1,4 +1,4 @@
-"""What the settings that were tried show: the effect of the rate, and of trying more."""
+"""The charts of a search: score against learning rate, and best score against trials."""
 
 import statistics
 from collections.abc import Sequence
@@ -94,7 +94,7 @@ def _attempts(study: Study) -> list[Attempt]:
 
 
 def _attempt(study: Study, setting: SettingRow) -> Attempt:
-    """A pruned run has the score that it had got to."""
+    """A setting's learning rate and mean score. A pruned run has the score that it reached."""
     runs = study.runs(setting)
     scored = (row["metrics"] for row in runs if row["status"] in ("finished", "pruned"))
     scores = [each[study.metric] for each in scored if study.metric in each]
@@ -108,7 +108,7 @@ def _by_candidate(study: Study, attempts: Sequence[Attempt]) -> dict[str, list[A
 
 
 def _families(study: Study, attempts: Sequence[Attempt]) -> dict[str, tuple[str, list[Attempt]]]:
-    """Attempts that belong together, with their colour: a candidate's, or all alike but in rate."""
+    """The attempts in series, each with a colour: by candidate, or by all but the learning rate."""
     if study.kind == "compare":
         return {x: (study.colour(x), own) for x, own in _by_candidate(study, attempts).items()}
     found: dict[str, list[Attempt]] = {}
@@ -122,7 +122,7 @@ def _families(study: Study, attempts: Sequence[Attempt]) -> dict[str, tuple[str,
 
 
 def _line(study: Study, family: Sequence[Attempt]) -> list[tuple[float, float]]:
-    """Only in a grid, with one setting at each rate, is the rate all that differs."""
+    """The line through a series. Only a grid with one setting at each learning rate has one."""
     if study.kind != "sweep" or len({each.rate for each in family}) < len(family):
         return []
     return sorted((each.rate, each.score) for each in family if each.score is not None)

@@ -16,7 +16,7 @@ COLOURS = 7
 class Study:
     """A sweep's summary and record, with what the report's charts need of them.
 
-    Charts go by `metric`, which is that of the best setting. `sign` × it is better if higher.
+    Charts use `metric`, which is that of the best setting. `sign` is 1 if higher is better, or -1.
     """
 
     def __init__(self, summary: Summary, record: SweepRecord) -> None:
@@ -38,7 +38,7 @@ class Study:
         return rankings_of(self.summary).get((first.get("data", "") if first else "", metric), [])
 
     def contenders(self, metric: str) -> list[SettingRow]:
-        """The settings, best first. A comparison has one a candidate: the chosen or the best."""
+        """The settings, best first. A comparison has one for each candidate."""
         if self.kind != "compare":
             return self.settings_by(metric)
         firsts: dict[str, SettingRow] = {}

@@ -1,4 +1,4 @@
-"""Every trial, best setting first, with a column for each key that sets trials apart."""
+"""The report's table of all trials, with a column for each key in which they differ."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How runs got on, read from their journals."""
+"""Learning curves, read from the journals of runs."""
 
 from array import array
 from collections.abc import Sequence

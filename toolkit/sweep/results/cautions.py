@@ -74,6 +74,7 @@ def _level_with_constant(counted: Runs) -> list[str]:
 
 
 def _short_of_tuning(runs: Runs) -> list[str]:
+    """A warning for each candidate with failed tuning trials."""
     failed = Counter(x.candidate for x, result in runs if result.status == "failed")
     return [
         f"{name}: {count} of its tuning trials failed, so it had fewer settings to choose from."

@@ -212,6 +212,7 @@ def _metric(record: SweepRecord, trial: Trial) -> str:
 
 
 def _rank(record: SweepRecord, group: Runs, one_loss: bool) -> tuple[Any, ...]:
+    """The sort key of a setting. Lower is better."""
     metric, finished = _metric(record, group[0][0]), [x for _, x in group if x.status == "finished"]
     diverged = sum(result.status == "diverged" for _, result in group) / len(group)
     mean = score(finished, metric, record.directions[metric]) if finished else -math.inf

@@ -24,7 +24,7 @@ _MIDDLE = 0.5137
 
 @dataclass(frozen=True)
 class StudyTrials:
-    """The maker of a study's trials, all of which have the `fixed` overrides."""
+    """Makes a study's trials, all of which have the `fixed` overrides."""
 
     factory: TrialFactory
     fixed: list[str]
@@ -63,7 +63,7 @@ def texts(overrides: Iterable[Override]) -> list[str]:
 
 
 def given_space(request: Request, factory: TrialFactory) -> Space:
-    """The experiment's space, less what the command line sets, and the command line's own."""
+    """The search space that the user gave, in the experiment or on the command line."""
     space = read_space(request.study.space or {}, "study.space", factory.resolver.composer)
     taken = {axis[0].key for axis in request.axes}
     space = {key: each for key, each in space.items() if key not in taken} | request.intervals
@@ -77,7 +77,7 @@ def given_space(request: Request, factory: TrialFactory) -> Space:
 
 
 def usual_space(draft: Draft, request: Request, factory: TrialFactory) -> Space:
-    """The ranges of the config's optimizer, for what is not set on the command line."""
+    """The optimizer's default search space, without the keys that the user has set."""
     entries = optimizer_ranges(draft, factory.resolver.composer)
     space = read_space(entries, "optimizer.search", factory.resolver.composer, "optimizer.")
     taken = {axis[0].key for axis in request.axes}
@@ -97,7 +97,7 @@ def tuning_repeats(request: Request, seed: int) -> list[list[str]]:
 def on_one_metric(
     request: Request, factory: TrialFactory, samples: Sequence[Trial]
 ) -> tuple[Request, str]:
-    """The study's metric, and a request by which every trial picks its best checkpoint by it."""
+    """The request with one monitored metric for all trials, and that metric."""
     if not len(factory.data.val) or any(x.monitor.startswith("train/") for x in samples):
         raise UserError(
             "a study goes by validation data. Set data.val_fraction above 0, and leave "
@@ -115,7 +115,7 @@ def on_one_metric(
 
 @contextmanager
 def later_trials(sweep: OpenSweep) -> Iterator[StudyTrials]:
-    """The maker of the trials that follow from results, with the study's trust and directory."""
+    """A maker of further trials. The block runs with the study's code and directory."""
     with sweep.factory() as factory:
         yield StudyTrials(factory, sweep.record.fixed)
 

@@ -1,4 +1,4 @@
-"""The search ranges of an optimizer. A preset's hold only for a chain that scales as its own."""
+"""The search ranges of an optimizer. A preset's apply only if the chain scales updates alike."""
 
 from typing import Any
 

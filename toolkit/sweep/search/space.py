@@ -1,4 +1,4 @@
-"""What a search may choose from, and evenly spread points in it."""
+"""Search spaces, and quasi-random points in them."""
 
 import functools
 import math

@@ -12,7 +12,7 @@ _INCIDENTAL = (
 
 
 def typed_keys(words: Iterable[str]) -> set[str]:
-    """The keys of the overrides among the words of commands."""
+    """The keys of the overrides that the user typed, given the words of some commands."""
     return {word.lstrip("'+~").partition("=")[0] for word in words}
 
 

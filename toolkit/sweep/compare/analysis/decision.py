@@ -20,9 +20,10 @@ Outcome = Literal["better", "equivalent", "cannot tell"]
 class Evidence:
     """The held-out `scores` of each candidate, signed so that higher is better.
 
-    A run that diverged has the score NaN. Runs can be added `increment` at a time. `least` is the
-    least variance that the rows give a difference, unless its candidates are the same, which
-    shows in the `digests` of their weights.
+    A run that diverged has the score NaN. Runs can be added `increment` at a time. `min_variance`
+    is a floor on the variance that the held-out rows give a difference. It does not apply to
+    identical candidates, which have the same `digests` of their weights. `misses` counts each
+    candidate's runs that did not reach `trainer.target`.
     """
 
     metric: str
@@ -75,9 +76,9 @@ class Evidence:
 
 @dataclass
 class Decision:
-    """The judgement of the evidence. Its bounds all hold together, with the given `confidence`.
+    """The recommendation that follows from the evidence, with simultaneous confidence bounds.
 
-    A `given_margin` of None is the metric's usual one.
+    A `given_margin` of None is the metric's default margin.
     """
 
     evidence: Evidence
@@ -158,7 +159,7 @@ class Decision:
 
     @property
     def undecided_leads(self) -> list[Uncertainty]:
-        """The recommended candidate's leads over those that may be beyond the margin ahead."""
+        """The recommended candidate's leads over those that may beat it by more than the margin."""
         first = self.ranking[0]
         rivals = (name for name in self.contenders if name != first)
         return [self.lead(first, x) for x in rivals if self.largest_lead(x, first) > self.margin]
@@ -177,7 +178,7 @@ class Decision:
 
 
 def outcome_of(lead: Uncertainty, alpha: float, margin: float) -> Outcome:
-    """What a lead shows. It is `better` for whichever side is ahead."""
+    """Classify a difference between two candidates. `better` holds for whichever is ahead."""
     half_width = lead.half_width(alpha)
     if abs(lead.mean) + half_width <= margin:
         return "equivalent"

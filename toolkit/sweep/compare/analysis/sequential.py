@@ -40,7 +40,10 @@ def critical_value(alpha: float, runs: int, increment: int, rows: float, rest: f
 
 
 def _log_information(runs: Array, share: float) -> Array:
-    """Both it and `runs` are relative to a look at which runs cause this share of the variance."""
+    """The log of the information, relative to a reference look, at `runs` times its runs.
+
+    At the reference look, this `share` of the variance is due to the runs.
+    """
     return -np.log(1 - share + share / runs)
 
 

@@ -22,7 +22,7 @@ def baseline_named(given: str, candidates: Mapping[str, Sequence[str]]) -> str:
 
 
 def standings_of(decision: Decision, baseline: str) -> dict[str, Standing]:
-    """Each interval has the study's confidence by itself, with no correction for the others."""
+    """Each candidate against the baseline. Intervals are not corrected for multiple testing."""
     return {name: _standing(decision, name, baseline) for name in decision.ranking}
 
 

@@ -32,11 +32,11 @@ def weighted_sum(terms: Iterable[tuple[float, Scores]]) -> Scores:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """The `mean` of some `runs`, and its variance by source.
+    """The `mean` of some `runs`, and its variance by source: `rows`, `seeds` and `splits`.
 
-    No further run lessens the part of the `rows`. More seeds lessen that of the `seeds`, and more
-    splits, each with its own tuning, lessen that of the `splits` too. `freedom` has the degrees of
-    freedom of the three parts. Runs can be added `increment` at a time.
+    Further runs do not reduce the variance from the held-out rows. More seeds reduce that from the
+    seeds, and more splits, each with its own tuning, also that from the splits. `freedom` has the
+    degrees of freedom of the three. Runs can be added `increment` at a time.
     """
 
     mean: float
@@ -49,7 +49,7 @@ class Uncertainty:
 
     @classmethod
     def of(cls, scores: Scores, min_variance: float = 0.0, increment: int = 1) -> "Uncertainty":
-        """The uncertainty of the mean of these scores. The rows' variance is at `least` this.
+        """The uncertainty of the scores' mean. `min_variance` is a floor on that from the rows.
 
         A run's error is the sum of what the rows do to every run, what its split does, and what its
         seed does. Splits and seeds act in part through the rows, since each model errs on other
@@ -89,9 +89,9 @@ class Uncertainty:
         return math.sqrt(self.rows + self.seeds + self.splits)
 
     def half_width(self, alpha: float) -> float:
-        """The distance that the truth exceeds on one side with a chance of `alpha`.
+        """The distance from the mean to a confidence bound that fails with chance `alpha`.
 
-        That chance holds for all looks together, however many runs are added between them.
+        That chance holds for all interim looks together, however many runs are added between them.
         """
         z = critical_value(alpha, self.runs, self.increment, self.rows, self.seeds + self.splits)
         return -float(scipy.special.stdtrit(self._freedom, scipy.special.ndtr(-z))) * self.error
@@ -107,7 +107,7 @@ class Uncertainty:
         return 2 * float(scipy.special.stdtr(self._freedom, -abs(self.mean) / (self.error or 1)))
 
     def with_more(self, seeds: float = 1, splits: float = 1) -> "Uncertainty":
-        """What to expect from so many times the seeds and the splits."""
+        """The uncertainty to expect with so many times the seeds and the splits."""
         times, (rows, of_seeds, of_splits) = seeds * splits, self.freedom
         parts = self.rows, self.seeds / times, self.splits / splits
         freedom = rows, of_seeds * times, (of_splits + 1) * splits - 1
