@@ -41,10 +41,10 @@ trainer:
   checkpoint_every: null  # steps between checkpoints, besides one every 30 s
   earlier_steps: null   # the lengths before `toolkit resume` extended the run; schedules keep the first
   thresholds: null      # stop as pruned if the best so far is worse than entry k at validation k
-  score_test: true
+  score_test: true      # score the test split at the end
   limit_batches: null   # use only this many batches of each split
   overfit: false        # validate on the training examples
-  profile: false
+  profile: false        # report where the time goes, as debug=profile does
   log_layers: false     # log each layer's norms and its share of dead units
   callbacks: null       # your own code for each validation, as in {name: {_target_: …}}
 

@@ -1,6 +1,6 @@
 # @package _global_
 # The recipe for any table: toolkit experiment=tabular data.path=FILE data.target=COLUMN
-# `by_rows` and `by_inputs` give a value for some sizes of the data, and others lie between them.
+# `by_rows` and `by_inputs` give a value for some sizes of the data, and interpolate between them.
 defaults:
   - override /data: table
   - override /model: tabm
@@ -22,7 +22,7 @@ model:
       30: {by_rows: {3500: 8, 12000: 48}}
       200: {by_rows: {2000: 4, 50000: 24}}
 
-# Most columns of a wide table are noise. Quick embeddings under a strong decay silence them.
+# Most columns of a wide table are noise. A high rate and weight decay on the embeddings mute them.
 optimizer:
   lr: {by_inputs: {30: 0.03, 200: 0.003}}
   groups:

@@ -1,4 +1,4 @@
-# A table: CSV and its relatives, Parquet, a workbook, JSON Lines, ARFF or LIBSVM. null is worked out.
+# A table: CSV and its relatives, Parquet, a workbook, JSON Lines, ARFF or LIBSVM. null is detected.
 _target_: toolkit.data.table
 path: ???
 target: ???         # a column's name or number, or a list of them
@@ -40,5 +40,5 @@ fold: null
 test_folds: null
 test_fold: null
 split_seed: 0
-sample_weight: null # a column that says how often to draw each row
+sample_weight: null # a column of weights, in proportion to which training rows are sampled
 cache: true

@@ -4,4 +4,4 @@ hidden: [128, 128, 128]
 members: 16
 dropout: 0.15
 embedding: 16       # the size of each column's embedding
-bins: 48            # the most pieces of a number's embedding
+bins: 48            # the most bins of a number's piecewise-linear embedding

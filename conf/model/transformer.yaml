@@ -7,4 +7,4 @@ kv_heads: 1
 hidden: null        # null is 4 × width
 dropout: 0.0
 logit_cap: 30.0
-init_std: null      # draw every weight from a normal of this spread
+init_std: null      # draw every weight from a normal with this standard deviation

@@ -1,4 +1,4 @@
 _target_: toolkit.schedules.shapes.exponential
 final: 0.01
-stairs: null        # fall in this many flat stretches
+stairs: null        # decay as a staircase of this many steps
 per_epoch: false

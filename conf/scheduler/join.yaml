@@ -1,4 +1,4 @@
-# Each part takes its length from the stretch that falls to it.
+# Schedulers in sequence. Each is stretched over its own part of the run.
 _target_: toolkit.schedules.shapes.join
 parts: [constant, cosine]
 boundaries: [0.5]   # shares of the run

@@ -1,4 +1,4 @@
-# Listens to trainer.monitor at each validation.
+# Lowers the rate when trainer.monitor has stopped improving at validations.
 _target_: toolkit.schedules.shapes.plateau
 factor: 0.3
 patience: 3

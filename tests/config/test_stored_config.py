@@ -23,6 +23,11 @@ def test_a_runs_config_repeats_the_run(here, train, line):
         assert (again.weights_sha256, again.metrics) == (first.weights_sha256, first.metrics)
 
 
+def test_it_keeps_the_precision_of_matrix_products_on_the_cpu(here, resolve):
+    path = trained("backend.matmul=bfloat16").path
+    assert resolve(f"experiment={path}").config["backend"]["matmul"] == "bfloat16"
+
+
 def test_it_takes_overrides_like_any_experiment(here, resolve):
     path = trained("optimizer=sgd optimizer.lr=0.123 tracking.name='a\\${b}'").path
     config = resolve(f"experiment={path}", "optimizer.momentum=0.5").config

@@ -45,7 +45,7 @@ def test_every_preset_agrees(name, dtype, tmp_path):
         task, shape, kind = NextToken("abcdefghijk", 9), (9,), np.int64
     if name == "bag_of_tokens":
         task, shape, kind = Classification(tuple("abcdefghijk")), (9,), np.int64
-    model = build_model(config, task, np.zeros((2, *shape), kind))[0]
+    model = build_model(config, task, np.zeros((2, *shape), kind), task.outputs, None)[0]
     assert_exports(tmp_path, shaken(model, dtype), shape, kind)
 
 

@@ -51,6 +51,6 @@ def test_a_study_gives_its_best_setting_and_other_settings_are_refused(says, her
 def test_changed_data_and_a_refit_itself_are_refused(on_shop, says, here):
     path = on_shop("kind").path
     refitted(says, here, path)
-    assert "no held-out scores" in says(2, "refit", "refit")
+    assert "no validation scores" in says(2, "refit", "refit")
     shop(kinds="zyx").to_csv("shop.csv", index=False)
     assert "the data has changed" in says(2, "refit", str(path))

@@ -1,4 +1,4 @@
-"""Derivatives by complex step, to hold the tape's gradients against.
+"""Complex-step derivatives, the reference that the tape's gradients are checked against.
 
 Im f(x + ih)/h has no subtraction in it, so h can be tiny and the result is exact to rounding.
 """
@@ -34,7 +34,7 @@ class Agreement(NamedTuple):
 
 
 def constant(value: Array) -> Array:
-    """Give `value`, or inside `pinned`, what stood in its place on the first pass."""
+    """Return `value`, or inside `pinned`, the value that this call had in the first pass."""
     pin = _PINNING.get()
     return value if pin is None else pin(value)
 
@@ -60,7 +60,7 @@ def pinned(constants: list[Array]) -> Iterator[None]:
 
 
 def along(function: Callable[[], complex], x: Array, direction: Array) -> float:
-    """Differentiate `function` as the complex128 array `x`, which it reads, moves one way."""
+    """Compute the derivative of `function` along `direction`. It reads the complex128 array `x`."""
     x.imag = STEP * direction
     try:
         return float(np.imag(function())) / STEP

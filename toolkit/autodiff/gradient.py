@@ -16,14 +16,16 @@ from toolkit.errors import UserError
 def value_and_grad(
     function: Callable[..., Any], *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, trees.Tree]]:
-    """Make a function that also returns the gradient for its first argument.
+    """Make a function that returns `(value, gradient)`, as `jax.value_and_grad` does.
 
-    The gradient has the structure of that argument; for a module it is a dict by parameter name.
+    The gradient is with respect to the first argument, and has its structure. For a module it is a
+    dict by parameter name.
 
     Args:
-        function: Returns a scalar. Its first argument is an array, nested dicts and lists of
-            arrays, or a module.
-        has_aux: Whether it returns a pair, of which only the first is differentiated.
+        function: The function to differentiate, which returns a scalar. Its first argument is an
+            array, nested dicts and lists of arrays, or a module.
+        has_aux: Whether `function` returns `(value, aux)`, of which only `value` is differentiated.
+            The result is then `((value, aux), gradient)`.
     """
 
     @functools.wraps(function)

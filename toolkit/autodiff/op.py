@@ -66,13 +66,14 @@ def op(plain: Callable[P, Differentiated]) -> Callable[P, Operand]:
 
 
 def _fused_form(name: str, arrays: list[Any], kwargs: dict[str, Any]) -> Differentiated | None:
+    """Call an op's fused CPU form, or return None if it has none that suits the arguments."""
     return FUSED[name](*arrays, **kwargs) if name in FUSED and is_fusable(arrays[0]) else None
 
 
 def _recorded(
     name: str, plain: Callable[..., Differentiated], arrays: list[Any], kwargs: dict[str, Any]
 ) -> Differentiated:
-    """Call an op within a recording: as jobs if one of its forms launches, and else in Python."""
+    """Call an op within a recording: as jobs if it has a `launching` form, and else in Python."""
     recording, fast = current_recording(), FUSED.get(name)
     assert recording
     recording.check([*arrays, *kwargs.values()])
@@ -138,8 +139,8 @@ def fused(
 ) -> Callable[[Callable[P, Differentiated | None]], Callable[P, Differentiated | None]]:
     """Register an op's fast form for float32 and float64 on the CPU.
 
-    It takes the op's arguments, and returns None to leave a call to the plain code. It
-    `launches` if a recording can repeat all its work: see `backend.recording`.
+    It takes the op's arguments, and returns None to leave a call to the plain code. `launches` says
+    that it does all its work through jobs, which a recording can replay: see `backend.recording`.
     """
 
     def register(fast: Callable[P, Differentiated | None]) -> Callable[P, Differentiated | None]:

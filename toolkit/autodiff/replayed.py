@@ -1,4 +1,4 @@
-"""Ops in a recording. One that does not launch all its work is called again, in Python."""
+"""Recording an op that does not do all its work through jobs: a replay calls it in Python."""
 
 from collections.abc import Callable
 from types import SimpleNamespace

@@ -155,7 +155,7 @@ class Tape:
 
 
 def _outs(args: Sequence[Any], into: Mapping[Tensor, Array], unwritten: set[Tensor]) -> Outs:
-    """Give the buffer of each argument whose gradient is the first to go there."""
+    """List each argument's gradient buffer if nothing has been written to it, and else None."""
     tensors = [arg if isinstance(arg, Tensor) else None for arg in args]
     is_distinct = len(given := [x for x in tensors if x is not None]) == len(set(given))
     return [into[x] if is_distinct and x in unwritten else None for x in tensors]

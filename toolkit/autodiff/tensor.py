@@ -22,7 +22,12 @@ _WITHOUT_GRADIENT = frozenset(
 
 def _method(name: str) -> Callable[..., Any]:
     """Make a method that calls the op of that name."""
-    return lambda self, *args, **kwargs: OPS[name](self, *args, **kwargs)
+
+    def method(self: "Tensor", *args: Any, **kwargs: Any) -> Any:
+        return OPS[name](self, *args, **kwargs)
+
+    method.__doc__ = f"The differentiable form of `np.{name}`, applied to this tensor."
+    return method
 
 
 def _reflected(name: str) -> Callable[..., Any]:
@@ -65,6 +70,7 @@ class Tensor:
 
     @property
     def dtype(self) -> Any:
+        """The data type of the values."""
         return self.data.dtype
 
     @property
@@ -81,9 +87,11 @@ class Tensor:
         return bool(self.data)
 
     def reshape(self, *shape: Any) -> Any:
+        """Return the values in a new shape, given as a tuple or as separate sizes."""
         return OPS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
+        """Permute the axes, given as a tuple or one by one. By default they are reversed."""
         return OPS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     def detached(self) -> Array:

@@ -93,7 +93,7 @@ active_backend = _ACTIVE.get
 
 @functools.lru_cache(maxsize=1)
 def _blas_libraries(modules: int) -> Any:
-    """Find the BLAS libraries. That is slow, and only another module can have loaded another."""
+    """Find the BLAS libraries. That is slow, so it is cached until the count of modules changes."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

@@ -105,7 +105,7 @@ def repeated(vectors: Array, size: int) -> Array:
 
 
 def repeats(length: int, size: int) -> int:
-    """Decide how often `repeated` tiles a vector."""
+    """Decide how many times `repeated` tiles a vector."""
     return max(1, _LONG_RUN // length) if size > _LONG_RUN**2 // 16 else 1
 
 

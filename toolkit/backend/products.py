@@ -79,7 +79,7 @@ def multiply_into(c: Array, a: Array, b: Array, flags: int = 0, bias: Array = No
 
 
 def _most_parts(rows: int, columns: int, favours_rows: bool) -> int:
-    """Limit a product's parts. Each packs one operand anew, which the other's length must repay."""
+    """Limit a product's parts. Each packs one operand again, so needs enough of the other."""
     threads, slack = len(current_mailbox()), 4 if favours_rows else 1
     worth = rows // _FEWEST_ROWS if rows * slack > columns else columns // (_FEWEST_COLUMNS * slack)
     return threads * max(1, worth // threads)
@@ -109,7 +109,8 @@ def packed(b: Array, by_table: bool = False) -> Array:
 def product_entries(dtype: Any, by_table: bool = False) -> tuple[int, int]:
     """Give the CPU product's entry and the address of its method, for kernels that call them.
 
-    A product `by_table` never rounds its factors.
+    A product `by_table` finds its rows and columns through tables of offsets, as a convolution's
+    does. It never rounds its factors.
     """
     return _entries(dtype.itemsize, by_table, not by_table and rounds_factors(dtype))
 

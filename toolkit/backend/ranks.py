@@ -23,7 +23,7 @@ from toolkit.system.mpi import launched
 
 T = TypeVar("T")
 
-# A wait that outlasts this is not for a step, and should leave the core to others.
+# A wait longer than _BUSY_SECONDS is not part of a step, so it sleeps and frees the core.
 _BUSY_SECONDS, _NAP_SECONDS, _IDLE_SECONDS = 0.2, 0.002, 0.02
 
 
@@ -37,7 +37,8 @@ class _Failure:
 class Ranks:
     """This process's place among those of an MPI job, and its exchanges with them.
 
-    `local` counts the ranks before this one on its machine. `cores` is each rank's share.
+    `local` counts the ranks before this one on its machine. `cores` is the number of cores for each
+    rank.
     """
 
     def __init__(self, communicator: Any = None) -> None:

@@ -155,12 +155,12 @@ class Recording:
         return self.know(now)
 
     def know(self, array: Array) -> Array:
-        """Say that an array is up to date in each replay, by the time that ops read it."""
+        """Mark an array as safe for ops to read: it is up to date in each replay."""
         self._known[id(_owner(array))] = _owner(array)
         return array
 
     def check(self, operand: Any) -> None:
-        """Give up if an operand was made by NumPy during the step, and so would go stale."""
+        """Mark the recording incomplete if NumPy made an operand, which would go stale."""
         if isinstance(operand, np.ndarray | np.generic):
             owner = _owner(operand)
             self.is_complete &= id(owner) in self._known or self.arena.has_leased(owner)

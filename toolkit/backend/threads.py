@@ -17,7 +17,7 @@ IDLE, OFFERED, TAKEN, DISMISSED = range(4)
 """The states of a worker slot, which are in its first word."""
 SLOT_BYTES = 128
 """Slots are two cache lines apart, since processors fetch lines in pairs."""
-# Below this many multiply-adds in a forward pass, another thread brings more traffic than help.
+# Below this many multiply-adds in a forward pass, another thread costs more than it saves.
 _WORK_PER_THREAD = 8_000_000
 
 

@@ -29,6 +29,7 @@ def _children(tree: Tree) -> Iterator[tuple[Any, Tree]]:
 
 
 def _walk(tree: Tree, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each leaf with its path."""
     if isinstance(tree, Mapping | list | tuple):
         for key, child in _children(tree):
             yield from _walk(child, (*path, str(key)))

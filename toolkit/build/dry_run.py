@@ -16,7 +16,7 @@ from toolkit.autodiff.gradient import require_scalar
 from toolkit.autodiff.tape import Record
 from toolkit.backend import IGNORED, Array, Backend, random
 from toolkit.build.parts import RunParts
-from toolkit.build.sections.loss import is_own
+from toolkit.build.sections.loss import is_custom_loss
 from toolkit.data import Dataset
 from toolkit.errors import UserError, under
 from toolkit.losses import ctc
@@ -30,7 +30,7 @@ _HOST_MEETS_DEVICE = ("Unsupported type <class 'numpy.ndarray'>", "Implicit conv
 
 
 class Cost(NamedTuple):
-    """The work and the memory of one example's forward pass, and doubts about its loss."""
+    """The work and the memory of one example's forward pass, and warnings about the loss."""
 
     multiply_adds: int
     values: int
@@ -49,7 +49,7 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
             outputs = model(inputs)
             is_ensemble = isinstance(outputs, Tensor) and terms[0].members(outputs)
             # In training, the user's own loss may take more than predictions.
-            head = None if is_own(terms) else parts.scorer.head
+            head = None if is_custom_loss(terms) else parts.scorer.head
             _check_outputs(model, outputs[:, 0] if is_ensemble else outputs, inputs, head)
         work = sum(map(multiply_adds, tape.records))
         values = inputs.size + sum(record.result.size for record in tape.records)
@@ -76,7 +76,7 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
             for term in terms
         ):
             _check_frames(outputs.shape[1], data)
-    if any(metric.is_own for metric in parts.scorer.extra.values()):
+    if any(metric.is_custom for metric in parts.scorer.extra.values()):
         _try_metrics(parts)
     return Cost(
         work // len(sample), values // len(sample), _broadcasts(parts, tape.records[of_model:])
@@ -84,7 +84,7 @@ def dry_run(parts: RunParts, backend: Backend) -> Cost:
 
 
 def _broadcasts(parts: RunParts, records: Sequence[Record]) -> tuple[str, ...]:
-    """A warning if the loss sets a model's only output against several values for each example."""
+    """A warning if the loss broadcasts a model's one output over several values an example."""
     for record in records if parts.scorer.head.width == 1 and parts.terms[0].by_example else ():
         shapes = [each.shape for each in record.args if isinstance(each, Tensor)]
         if (shape := record.result.shape)[1:] > (1,) and (shape[0], 1) in shapes:
@@ -98,12 +98,10 @@ def _broadcasts(parts: RunParts, records: Sequence[Record]) -> tuple[str, ...]:
 
 def _try_metrics(parts: RunParts) -> None:
     """Call the user's own metrics on the validation targets, with outputs that are made up."""
-    scorer, targets = (
-        replace(parts.scorer, calibrates=False),
-        (parts.data.val or parts.data.train).targets,
-    )
     if not parts.terms[0].by_example:
         return
+    scorer = replace(parts.scorer, calibrates=False)
+    targets = (parts.data.val or parts.data.train).targets
     outputs = random.uniform(random.key(0, "outputs"), (len(targets), scorer.head.width))
     with under("trainer.metrics"), warnings.catch_warnings(action="ignore"):
         try:

@@ -36,7 +36,7 @@ class InitialWeights:
     def match(self, selector: Selector, task: Task, model: Config, outputs: Outputs) -> list[str]:
         """The parameters that take their trained values. It raises unless their shapes fit.
 
-        The others are the layers that the trained model lacks, and its last if the task is another.
+        Left out are the layers that the trained model lacks, and the output layer for a new task.
         """
         trained, own = self.checkpoint.evaluated, selector.parameters
         renewed = self._tied_to_task(selector, task, outputs)
@@ -69,7 +69,7 @@ class InitialWeights:
                 view[...] = weights.xp.asarray(values)
 
     def _tied_to_task(self, selector: Selector, task: Task, outputs: Outputs) -> set[str]:
-        """The parameters whose meaning changes with the task, if this is another one."""
+        """The parameters whose meaning changes with the task. There are none if it is the same."""
         is_same, kinds = (task, outputs) == (self.task, self.outputs), ["kind:output"]
         if isinstance(task, NextToken) and isinstance(self.task, NextToken):
             is_same, kinds = task.vocabulary == self.task.vocabulary, [*kinds, "kind:embedding"]
@@ -81,9 +81,7 @@ class InitialWeights:
 
 
 def _row_names(task: Task) -> tuple[str, ...]:
-    if isinstance(task, NextToken):
-        return tuple(task.vocabulary)
-    return task.classes if isinstance(task, Classification) else ()
+    return task.classes if isinstance(task, Classification | NextToken) else ()
 
 
 def _copy_rows(trained: Array, known: tuple[str, ...], view: Array, names: tuple[str, ...]) -> None:

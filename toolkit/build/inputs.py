@@ -20,7 +20,7 @@ from toolkit.config.schema import TrainerSettings
 from toolkit.data import Dataset
 from toolkit.data.adoption import adopted
 from toolkit.data.dataset import Split
-from toolkit.data.rules import following
+from toolkit.data.rules import use_rules
 from toolkit.errors import UserError, under
 from toolkit.storage.given_data import relocated
 from toolkit.storage.stored_run import StoredRun
@@ -49,13 +49,11 @@ class InputCache:
         self._initial = functools.cache(_weights_of)
         self._datasets: dict[str, Dataset] = {}
         self.folder: Path | None = None
-        """That of the stored sweep whose trials these are. It may hold their data."""
+        """The folder of the stored sweep that these runs belong to, which may hold their data."""
 
     def load(self, spec: RunSpec) -> RunInputs:
-        earlier, spec = (
-            spec.trainer.init_from,
-            replace(spec, data=relocated(spec.data, self.folder)),
-        )
+        earlier = spec.trainer.init_from
+        spec = replace(spec, data=relocated(spec.data, self.folder))
         with spec.code.scope(spec.data), from_where_it_started(spec):
             with under("trainer.init_from"):
                 initial = None if earlier is None else self._initial(earlier)
@@ -78,11 +76,11 @@ def data_source(spec: RunSpec) -> Component:
 
 
 def load_data(spec: RunSpec, initial: InitialWeights | None) -> Dataset:
-    """Read the run's data: in the terms of the run that `initial` weights come from, if any."""
+    """Read the run's data. With `initial` weights, it is encoded as their run's data was."""
     with spec.code.scope(spec.data), from_where_it_started(spec):
         source = data_source(spec)
         guard = within_memory("the data", "Choose smaller sizes, or less of it.")
-        with under("data"), following(spec.data_rules), guard:
+        with under("data"), use_rules(spec.data_rules), guard:
             data = source(fitted=initial and initial.preparation)
             if not isinstance(data, Dataset):
                 raise UserError(
@@ -94,7 +92,7 @@ def load_data(spec: RunSpec, initial: InitialWeights | None) -> Dataset:
 
 
 def from_where_it_started(spec: RunSpec) -> contextlib.AbstractContextManager[Any]:
-    """A block in the run's first working directory, if one of its paths leads nowhere from here."""
+    """Change to the run's original working directory, if one of its paths is missing from here."""
     data = spec.data if spec.directory else {}
     paths = [*(data.get(key) for key in ("path", "val_path", "test_path")), spec.trainer.init_from]
     is_lost = any(isinstance(path, str) and not os.path.exists(path) for path in paths)

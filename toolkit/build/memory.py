@@ -9,7 +9,7 @@ from toolkit.optim.transform import SEPARATOR, State
 from toolkit.system.memory import require_room
 from toolkit.train.snapshots import IN_MEMORY_BYTES
 
-# Each value, its gradient, and what ops keep for the way back.
+# Each value, its gradient, and what ops keep for the backward pass.
 _COPIES_OF_VALUES = 3
 # Measured, in copies of the largest tensor: the temporaries of a stage that runs on whole arrays.
 _TEMPORARIES = 6

@@ -15,7 +15,7 @@ from toolkit.build.sections.callbacks import build_callbacks
 from toolkit.build.sections.chain import Chain
 from toolkit.build.sections.loss import (
     LossBuilder,
-    is_own,
+    is_custom_loss,
     on_raw_outputs,
     outputs_of,
     require_in_range,
@@ -88,7 +88,7 @@ def make_parts(spec: RunSpec, inputs: RunInputs, backend: Backend) -> RunParts:
             require_in_range(terms, outputs.link, data.task, split.targets)
     scores = next(term for term in terms if isinstance(term, TargetLoss)).form.scores
     head = head_for(data.task, scores, outputs)
-    if is_own(terms) and outputs == Outputs() and (raw := _raw_outputs(model, data, head)):
+    if is_custom_loss(terms) and outputs == Outputs() and (raw := _raw_outputs(model, data, head)):
         head, terms = ArrayHead(raw), on_raw_outputs(terms)
     scorer = _scorer(spec.trainer, head, data)
     callbacks, callbacks_config = build_callbacks(spec.trainer.callbacks)
@@ -123,7 +123,7 @@ def total_steps(spec: RunSpec, data: Dataset) -> int:
 
 
 def _raw_outputs(model: Module, data: Dataset, head: Head) -> RawOutputs | None:
-    """What a model gives, if that is an array for each example but has no prediction's shape."""
+    """The task `RawOutputs`, if the model gives an array an example that does not fit its task."""
     backend = Backend(fused=False)
     with suppress(Exception):  # The dry run explains what is wrong.
         inputs = backend.to_device(data.train.inputs[:2])
@@ -134,7 +134,7 @@ def _raw_outputs(model: Module, data: Dataset, head: Head) -> RawOutputs | None:
 
 
 def _intervals(settings: TrainerSettings, per_epoch: int) -> Intervals:
-    steps = settings.steps or (settings.epochs or 0) * per_epoch
+    steps = settings.total_steps(per_epoch)
     checks = settings.eval_every or per_epoch, settings.gradcheck_every, settings.checkpoint_every
     seconds = math.inf if settings.max_time is None else seconds_of(settings.max_time)
     return Intervals(steps, settings.log_every, *checks, settings.earlier_steps or [], seconds)
@@ -150,7 +150,7 @@ def _batches(spec: RunSpec, data: Dataset, backend: Backend, augment: Augmenter 
 
 
 def _sampling_weights(settings: TrainerSettings, data: Dataset) -> Array:
-    """The weight of each training example, with that of its class in it."""
+    """The weight of each training example, multiplied by that of its class."""
     if not isinstance(data.task, Classification):
         raise UserError(
             f"weighs classes, and this task is {data.task.name}. To weigh examples, use "
@@ -185,7 +185,7 @@ def _monitor(settings: TrainerSettings, data: Dataset, scorer: Scorer) -> Monito
         offered = {f"val/{name}": way for name, way in scorer.directions.items() if name in defined}
         offered["val/loss"] = "min"
     offered["train/loss"] = "min"
-    # A head that is made for a cost or for quantiles goes by that.
+    # With costs or quantiles, their metric is the default.
     usual = [f"val/{name}" for name in implied(scorer.head) if name in ("cost", "pinball")]
     is_unmet = isinstance(settings.monitor, list) and not len(data.val)
     wanted = None if is_unmet else preferred(settings.monitor, scorer.head)
@@ -196,7 +196,7 @@ def _monitor(settings: TrainerSettings, data: Dataset, scorer: Scorer) -> Monito
         if len(data.val) and metric.removeprefix("val/") in scorer.extra:
             why = " It is undefined for the validation split's targets."
         raise UserError(
-            f"this run has no '{metric}' to go by.{why} {suggest(metric, offered)}",
+            f"this run has no '{metric}' to monitor.{why} {suggest(metric, offered)}",
             "trainer.monitor",
         )
     stops = settings.patience, settings.thresholds or (), settings.target

@@ -49,7 +49,7 @@ class RunSpec:
     augment: Augmentation
     tracking: TrackingSettings
     hydra: JobSettings = field(default_factory=JobSettings)
-    """What Hydra's keys ask of it. config.yaml has this section only if they ask anything."""
+    """Hydra's job settings. config.yaml has this section only if one differs from its default."""
 
     # The rest says how the run is carried out. It is not in config.yaml.
     name: str = ""
@@ -65,7 +65,7 @@ class RunSpec:
     folder: str = ""
     """The value of `hydra.run.dir`."""
     is_trial: bool = False
-    """Whether a sweep is running it, and so calls the callbacks."""
+    """Whether it is a trial of a sweep, which then calls Hydra's callbacks for it."""
     directory: str = ""
     """The working directory of the command that first started it, if that was another one."""
     data_rules: int = LATEST
@@ -96,7 +96,7 @@ class RunSpec:
 
     @property
     def identity(self) -> str:
-        """A text that is the same for specs that would train the same."""
+        """A string that is equal for specs that would train identically."""
         idle = ("tracking", "choices", "hydra")
         settings = {key: x for key, x in self.to_config().items() if key not in idle}
         settings |= {"env_set": self.hydra.env_set} if self.hydra.env_set else {}

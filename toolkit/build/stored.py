@@ -135,7 +135,7 @@ def data_changes(run: StoredRun, spec: RunSpec, data: Dataset) -> str:
 
 
 def with_store(spec: RunSpec, run: StoredRun, given: set[str]) -> RunSpec:
-    """The spec with the store that it goes to now. Naming a store turns tracking on."""
+    """The spec with the MLflow store that it now uploads to. Naming a store turns tracking on."""
     tracking = spec.tracking
     uri = tracking.uri if "tracking.uri" in given else None
     enabled = tracking.enabled or (bool(uri) and "tracking.enabled" not in given)

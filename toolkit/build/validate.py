@@ -68,14 +68,14 @@ def validate(spec: RunSpec, inputs: RunInputs) -> tuple[RunSpec, Chain]:
 
 
 def _optimizer_work(parts: RunParts, params: Mapping[str, Array]) -> int:
-    """The multiply-adds of matrix optimizers, at a third, as a forward pass is of its step."""
+    """A third of the multiply-adds of matrix optimizers, as a forward pass is a third of a step."""
     groups = (x for x in parts.chain.groups if _ON_MATRICES & {stage.name for stage in x.stages})
     tensors = (params[name] for group in groups for name in group.parameters)
     return sum(2 * x.size * min(len(x), x.size // len(x)) for x in tensors if x.ndim > 1 and x.size)
 
 
 def _warnings(parts: RunParts) -> tuple[str, ...]:
-    """What is allowed about a run, but probably not meant."""
+    """Warnings about settings that are allowed, but probably not intended."""
     found, chain, spec = list(parts.data.warnings), parts.chain, parts.spec
     if idle := [name for name in parts.untrained if name in chain.frozen]:
         found.append(

@@ -21,6 +21,6 @@ def optimizer_code(run: StoredRun, library: Literal["optax", "torch"]) -> str:
     per_epoch = batches_in(run.data.examples["train"], settings.batch_size, settings.drop_last)
     with run.code.scope({"optimizer": spec.optimizer, "scheduler": spec.scheduler}):
         chain = make_chain(spec, selector, Schedulers(Composer().presets, "min"), per_epoch)
-    steps = settings.steps or (settings.epochs or 0) * per_epoch
+    steps = settings.total_steps(per_epoch)
     title = f"An optimizer for {steps:,} updates on batches of {settings.batch_size:,}."
     return (optax_code if library == "optax" else torch_code)(chain, selector, title)

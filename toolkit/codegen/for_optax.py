@@ -125,7 +125,7 @@ class _OptaxChain:
         return inner
 
     def _after(self, stage: StageConfig, inner: str, is_last: bool) -> str:
-        """A stage that optax has as a wrapper of those before it."""
+        """A stage that optax implements as a wrapper around the stages before it."""
         if not is_last or stage.mask is not None:
             raise refusal("optax", stage, "optax's ends a chain, and has no mask")
         if stage.name == "lookahead":

@@ -1,4 +1,4 @@
-"""A chain as PyTorch code. It has whole optimizers only, so a chain must be one of those."""
+"""A chain as PyTorch code. PyTorch cannot chain stages, so it must match one of its optimizers."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -31,7 +31,7 @@ class ModuleWriter:
     def predicate(self, wanted: str, chosen: Collection[str]) -> str:
         """Add a function of a parameter's name and array that picks these, and give its name.
 
-        It goes by rank as far as it can, so that it also suits a model with other names.
+        It tests `ndim` where it can, so that it also suits a model with other names.
         """
         every = self.selector.parameters
         vectors = [name for name, each in every.items() if each.ndim < 2]
@@ -73,7 +73,7 @@ def call(name: str, *arguments: str) -> str:
 
 
 def listed(items: Sequence[str]) -> str:
-    """What stands between brackets that have one item a line."""
+    """Format items one to a line, to stand between brackets."""
     return "\n" + "".join(f"{indented(item)},\n" for item in items)
 
 

@@ -10,7 +10,7 @@ from toolkit.errors import UserError, under
 from toolkit.settings import Finite, conform
 
 ANY_SIZE = {"by_rows": 1000, "by_inputs": 10}
-"""The sizes to go by until the data has been read: its training rows, and the inputs of one."""
+"""The sizes to assume until the data is read: its training rows, and the features of a row."""
 
 
 def follows_size(config: Any) -> bool:

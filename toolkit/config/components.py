@@ -34,8 +34,7 @@ class Component:
                 "another option with `defaults: [NAME]`.",
                 "_target_",
             )
-        with under("_target_"):
-            target = locate(conform(values["_target_"], str, ""))
+        target = target_of(values)
         settings = {key: value for key, value in values.items() if key != "_target_"}
         return cls(values["_target_"], target, check_settings(target, settings, supplied))
 
@@ -99,6 +98,12 @@ def require_known(values: Iterable[str], known: Collection[str]) -> None:
         if key not in known:
             hint = suggest(key, known) if known else "This choice has no settings."
             raise UnknownKeyError(str(key), hint, nearest(key, known))
+
+
+def target_of(values: Config) -> Target:
+    """Import the function or class that a config node names as its `_target_`."""
+    with under("_target_"):
+        return locate(conform(values.get("_target_"), str, ""))
 
 
 def locate(path: str) -> Target:

@@ -139,7 +139,7 @@ class Composer(ConfigLoaderImpl):
     def _with_named_backend(
         self, config: Config, choices: dict[str, str], is_picked: bool
     ) -> tuple[Config, dict[str, str]]:
-        """The config and the choices, where a file's `backend.name` chooses that option.
+        """Switch the `backend` option to the one that a file's `backend.name` names.
 
         `is_picked` means that an override chose the option. That wins, and the file's settings go.
         """
@@ -151,9 +151,8 @@ class Composer(ConfigLoaderImpl):
         if is_picked:
             return config | {"backend": usual}, choices
         own = {key: x for key, x in config["backend"].items() if (key, x) not in usual.items()}
-        return config | {"backend": self.presets("backend", name) | own}, choices | {
-            "backend": name
-        }
+        section = self.presets("backend", name) | own
+        return config | {"backend": section}, choices | {"backend": name}
 
     def _require_chosen(self, removal: Override, others: list[Override], defaults: Choices) -> None:
         """Refuse `~group=option` if the group has another option."""
@@ -292,7 +291,7 @@ def _option(name: str, group: str) -> str:
 
 
 def _check_layer(layer: Config) -> None:
-    """Refuse what a file means as a choice, and a `hydra` that is no section."""
+    """Refuse `model: cnn`, which belongs in a defaults list, and a `hydra` that is no mapping."""
     for group in GROUPS:
         value = layer.get(group)
         if isinstance(value, str) and re.fullmatch(r"[\w/-]+", value):

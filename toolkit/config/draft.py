@@ -24,7 +24,7 @@ _HARMLESS = ("hydra.job.name", "hydra.job.config")
 
 @dataclass(frozen=True, eq=False)
 class HydraFiles:
-    """What the files of one composition say of Hydra's keys. Many drafts share it."""
+    """The values that the files of one composition give to Hydra's keys. Many drafts share it."""
 
     defaults: DictConfig
     """Hydra's own config, with the launcher's."""
@@ -86,7 +86,7 @@ class Draft:
 
     @functools.cached_property
     def job(self) -> JobSettings:
-        """What Hydra's keys ask of the run."""
+        """The run's `hydra.job` settings and callbacks, resolved and checked."""
         self.require_supported()
         section = self._job_section
         if "${" in repr(section):
@@ -108,7 +108,7 @@ class Draft:
             return {key: _resolved(whole[key]) for key in wanted}
 
     def folder(self, key: str) -> str:
-        """The value of `hydra.run.dir` or `hydra.sweep.dir`. It refuses the other's override."""
+        """The value of `hydra.run.dir` or `hydra.sweep.dir`. Overriding the other is refused."""
         for each in self.overrides:
             if each.key in (RUN_DIR, SWEEP_DIR) and each.key not in (key, *self.references):
                 kind = "sweeps and studies" if each.key == SWEEP_DIR else "single runs"

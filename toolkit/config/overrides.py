@@ -55,7 +55,7 @@ class Override:
     text: str
     deletes: bool = False
     expected: Any = None
-    """Of `~key=value`: the value that the key must have."""
+    """For `~key=value`: the value that the key must have."""
 
     def is_under(self, *keys: str) -> bool:
         """Whether it sets one of the keys, or anything below one."""
@@ -79,6 +79,11 @@ class Override:
                 f"delete any value, write ~{self.key}.",
                 self.key,
             )
+
+
+def key_of(line: str) -> str:
+    """The key of an override, without parsing its value."""
+    return line.lstrip("+~").partition("=")[0]
 
 
 def is_under(key: str, *sections: str) -> bool:
@@ -172,7 +177,7 @@ def _parse(line: str, sweeping: ConfigLoader | None) -> list[Override]:
 
 
 def _masked(raw: str) -> tuple[str, dict[str, str]]:
-    """A value with plain words for the mapping keys that Hydra's grammar lacks, and those keys."""
+    """Put placeholders for the mapping keys that Hydra cannot parse. Also return those keys."""
     names: dict[str, str] = {}
 
     def mask(found: re.Match[str]) -> str:

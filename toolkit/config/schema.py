@@ -76,6 +76,10 @@ class TrainerSettings:
         if self.max_time is not None:
             seconds_of(self.max_time, "max_time")
 
+    def total_steps(self, per_epoch: int) -> int:
+        """The length of the run in updates, given the number of batches in an epoch."""
+        return self.steps or (self.epochs or 0) * per_epoch
+
 
 @dataclass(frozen=True)
 class TrackingSettings:
@@ -112,7 +116,7 @@ class TrackingSettings:
 
 def _require_tag(key: str, value: str) -> None:
     if key.startswith(_OWN_TAGS):
-        problem = "names that start so are kept for MLflow and the toolkit. Choose another one."
+        problem = "this prefix is reserved for MLflow and the toolkit. Choose another name."
     elif not _TAG_NAME.fullmatch(key):
         problem = "expected a name of letters, digits, spaces, _ and -, with . or / between them."
     elif len(value) > 5000:

@@ -12,15 +12,12 @@ COMPONENTS = ("data", "model", "loss", "optimizer", "scheduler", "backend")
 
 
 def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
-    """The experiment that repeats a run. Of its choices, it makes those whose option `exists`."""
+    """Convert a run's config to an experiment. It keeps the choices whose option still `exists`."""
     config = escaped(config)
     choices, backend = config.pop("choices"), config.get("backend", {})
     del config["format"]
     # These are records of where the run was carried out, and of the study that it was part of.
-    for key in (
-        "ranks",
-        *(() if backend.get("name") == "cupy" else ("device", "tf32", "matmul", "graph")),
-    ):
+    for key in ["ranks"] if backend.get("name") == "cupy" else ["ranks", "device", "tf32", "graph"]:
         backend.pop(key, None)
     for key in ("thresholds", "score_test"):
         config.get("trainer", {}).pop(key, None)
@@ -42,7 +39,7 @@ def as_experiment(config: Config, exists: Callable[[str], bool]) -> Config:
 
 
 def without_choices(config: Config, kept: Collection[str]) -> Config:
-    """The config less what a preset lists and a run may have removed: terms, layers and groups."""
+    """Drop the presets' sections and groups, so that what a run removed does not come back."""
     dropped = {"data", "model", "loss", "scheduler"} - set(kept)
     config = {key: value for key, value in config.items() if key not in dropped}
     if "optimizer" not in kept:

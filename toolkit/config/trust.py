@@ -60,7 +60,7 @@ class CodeAccess:
 
 def allow_import(target: str) -> None:
     """Refuse a target that is not trusted, or else let it be found in the working directory."""
-    # Libraries try optional imports, which a stranger's folder on the path would answer.
+    # Libraries try optional imports, which must not find files in an untrusted folder.
     if target in built_in_targets() or (scope := _SCOPE.get()) is None:
         return
     if not scope[0]:

@@ -1,4 +1,9 @@
-"""Data sets. A loader is a function of its settings that returns a `Dataset`."""
+"""Data sets: built-in ones, and loaders for your own tables, arrays, images and text.
+
+Each function returns a `Dataset` that is split into training, validation and test examples. All
+preprocessing is fitted on the training split alone. The arguments are also the config keys under
+`data`, as in `toolkit data=table data.path=houses.csv data.target=price`.
+"""
 
 from toolkit.data.builtin.bundled import diabetes, digits
 from toolkit.data.builtin.mnist import fashion_mnist, mnist

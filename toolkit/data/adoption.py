@@ -1,4 +1,4 @@
-"""Restating a data set in the terms of an earlier run, so that its weights keep their meaning."""
+"""Re-encoding a data set as an earlier run's was, so that its weights keep their meaning."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ from toolkit.metrics import sequences
 
 @dataclass(frozen=True)
 class ArrayTask(Task):
-    """The base class of these tasks."""
+    """The base class of the tasks that predict an array of one `shape` for each example."""
 
     shape: Shape
 
@@ -83,9 +83,9 @@ class ArrayRegression(ArrayTask):
 
 @dataclass(frozen=True)
 class TokenLabels(ArrayTask):
-    """Predicting one of so many `labels` at each position of a sequence of tokens.
+    """Predicting one of `labels` classes at each position of a sequence of tokens.
 
-    `is_next_token` says that the targets are the inputs, one position on.
+    `is_next_token` says that the targets are the inputs, shifted by one position.
     """
 
     labels: int

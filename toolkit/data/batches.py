@@ -80,7 +80,7 @@ class Batches:
         return None if self._augment else self._resident
 
     def alike_from(self, step: int) -> int:
-        """Count the steps from this one on whose batches have its size, or give a large number."""
+        """Count the steps from this one on that have its batch size. If all do, `sys.maxsize`."""
         if self.per_epoch == 1 or self.per_epoch * self.size <= len(self._split):
             return sys.maxsize
         return max(1, self.per_epoch - 1 - step % self.per_epoch)
@@ -96,10 +96,8 @@ class Batches:
 
     def _order_of(self, epoch: int) -> Array:
         """The indices of an epoch's examples, in the order in which they are visited."""
-        count, key = (
-            len(self._split),
-            random.key(self.seed, "order", 0 if self.shuffle == "once" else epoch),
-        )
+        count = len(self._split)
+        key = random.key(self.seed, "order", 0 if self.shuffle == "once" else epoch)
         order = random.permutation(key, count) if self.shuffle else np.arange(count)
         if self._weights is None:
             return order

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from toolkit.backend import Array
 from toolkit.data.preparation import Preparation
-from toolkit.data.splits import consecutive_blocks, shuffled_blocks
+from toolkit.data.splits import Rows, consecutive_blocks, shuffled_blocks
 from toolkit.data.statistics import blocks, repeated_rows
 from toolkit.data.targets import Target
 from toolkit.data.tasks import Task
@@ -89,25 +89,33 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The training, validation and test splits, and their task.
+    """Preprocessed data that is ready to train on: three splits, and the task to learn.
 
-    `notes` tell the user what was decided for them, and `warnings` what they should look into.
-    `weights` say how often each training example is to be drawn. `preparation` makes inputs of new
-    examples, and `origin` is the compact form of these.
+    The functions of `toolkit.data` return one. Use `from_arrays` to make one of your own.
     """
 
     task: Task
+    """What is predicted. `task.name` is, for example, `"classification"` or `"regression"`, and
+    `task.outputs` is the number of classes or targets."""
     train: Split
+    """The training split. Its `inputs` and `targets` have one row for each example, as the model
+    and the loss get them: scaled inputs, and class indices or scaled numbers."""
     val: Split
+    """The validation split, in the same form as `train`. It may be empty."""
     test: Split
+    """The test split, in the same form as `train`. It may be empty."""
     preparation: Preparation | None = None
+    """The fitted preprocessing, which turns new raw examples into inputs."""
     notes: tuple[str, ...] = ()
+    """Messages for the user on what was detected or decided."""
     warnings: tuple[str, ...] = ()
     weights: Array | None = None
+    """The sampling weight of each training example."""
     origin: "Examples | None" = field(default=None, repr=False)
+    """The compact examples that the splits were made from."""
 
     def merged(self) -> "Dataset":
-        """The data with the validation and test examples among those for training."""
+        """A copy in which the validation and test examples have joined the training split."""
         splits = [each for each in (self.train, self.val, self.test) if len(each)]
         if len(splits) == 1:
             return self
@@ -128,7 +136,7 @@ class Dataset:
         return replace(self, train=train, val=none, test=none, weights=weights, origin=None)
 
     def sampling_blocks(self, name: str) -> Array:
-        """A block for each example of a split, such that the blocks are independent samples."""
+        """Assign each example of a split to one of some independent blocks, for the jackknife."""
         count = len(getattr(self, name))
         if self.origin is None or len(rows := getattr(self.origin.target.rows, name)) != count:
             return consecutive_blocks(count)
@@ -181,10 +189,26 @@ class Examples:
                     "sample_weight",
                 )
 
+    @classmethod
+    def from_stored(
+        cls, arrays: Mapping[str, Array], task: Task, preparation: Preparation
+    ) -> "Examples":
+        """Rebuild examples from their `stored_arrays`, without notes or warnings."""
+        rows = Rows(*(arrays[name] for name in Rows._fields))
+        target = Target(task, arrays["targets"], rows, blocks=arrays.get("blocks"))
+        return cls(arrays["inputs"], preparation, target, arrays.get("weights"))
+
+    def stored_arrays(self) -> dict[str, Array]:
+        """The arrays by the names under which they are saved."""
+        target = self.target
+        arrays = {"inputs": self.compact[:], "targets": target.values, **target.rows._asdict()}
+        arrays |= {"blocks": target.blocks, "weights": self.weights}
+        return {name: array for name, array in arrays.items() if array is not None}
+
     def overlap(self, lost: Callable[[], Sequence[Array]] = tuple) -> tuple[str, ...]:
         """A warning if some held-out examples duplicate training examples, and else nothing.
 
-        `lost` gives what else tells the examples apart, which their compact form has lost.
+        `lost` gives arrays of details that encoding dropped. Duplicates must agree in those too.
         """
         rows, arrays = self.target.rows, [self.compact, self.target.values]
         if (count := repeated_rows(arrays, rows)) and (others := lost()):

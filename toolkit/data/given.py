@@ -16,7 +16,6 @@ from toolkit.data.numeric.checks import as_array
 from toolkit.data.preparation import preparation_from_json
 from toolkit.data.sequence_tasks import task_from_json
 from toolkit.data.splits import Rows
-from toolkit.data.targets import Target
 from toolkit.errors import UserError, listing, under
 
 _KINDS = "a DataFrame, a pair (x, y) or a toolkit.data.Dataset"
@@ -116,7 +115,7 @@ def _plain_labels(y: Any) -> Array:
 
 
 def require_complete(y: Array) -> None:
-    """Refuse targets with a gap."""
+    """Refuse targets with a missing value."""
     import pandas as pd
 
     if (gaps := pd.isna(y)).any():
@@ -132,9 +131,7 @@ def _write_dataset(data: Dataset, path: Path) -> Path:
         "warnings": data.warnings,
     }
     if (origin := data.origin) and origin.dataset().digest == data.digest:
-        arrays = {"inputs": origin.compact[:], "targets": origin.target.values}
-        arrays |= {**origin.target.rows._asdict(), "blocks": origin.target.blocks}
-        arrays["weights"] = origin.weights
+        arrays = origin.stored_arrays()
     else:
         splits = {name: vars(getattr(data, name)) for name in Rows._fields}
         arrays = {f"{name}_{part}": x for name, own in splits.items() for part, x in own.items()}
@@ -157,15 +154,13 @@ def stored_dataset(path: str) -> Dataset:
             f"{path} is not a stored Dataset, or is damaged. For other arrays, use data=arrays."
         )
         raise UserError(problem, "path") from error
-    task, weights = task_from_json(about["task"]), arrays.get("weights")
+    task = task_from_json(about["task"])
     preparation = about["preparation"] and preparation_from_json(about["preparation"])
     if "inputs" in arrays:
-        rows = Rows(*(arrays[name] for name in Rows._fields))
-        target = Target(task, arrays["targets"], rows, blocks=arrays.get("blocks"))
-        data = Examples(arrays["inputs"], preparation, target, weights).dataset()
+        data = Examples.from_stored(arrays, task, preparation).dataset()
     else:
         train, val, test = (
             Split(arrays[f"{x}_inputs"], arrays[f"{x}_targets"]) for x in Rows._fields
         )
-        data = Dataset(task, train, val, test, preparation, weights=weights)
+        data = Dataset(task, train, val, test, preparation, weights=arrays.get("weights"))
     return replace(data, notes=tuple(about["notes"]), warnings=tuple(about["warnings"]))

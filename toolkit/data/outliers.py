@@ -1,4 +1,4 @@
-"""Finding the numbers that spoil standardising: outliers, marks for missing values, and skew."""
+"""Finding the numbers that spoil standardising: outliers, missing-value codes, and skew."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -70,7 +70,7 @@ class Screening:
     spell: Callable[[int], str] | None = None
 
     def for_training(self) -> str:
-        """A warning of a mark, of skew or of outliers, or the empty text."""
+        """A warning about a missing-value code such as -999, skew or outliers, or else ''."""
         if len(ordered := ordered_sample(self.values)) < _FEWEST:
             return ""
         if (mark := _mark(ordered)) is not None:
@@ -139,7 +139,7 @@ def _highest_usual(ordered: Array) -> float:
 
 
 def _mark(ordered: Array) -> float | None:
-    """The smallest or the largest value, if it is a usual mark and stands apart from the others."""
+    """The smallest or the largest value, if it is a common missing-value code and stands apart."""
     for own in (ordered, ordered[::-1]):
         if not _MARK.fullmatch(f"{(end := float(own[0])):.10g}"):
             continue

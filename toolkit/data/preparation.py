@@ -36,7 +36,7 @@ class Reading:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     positions: Array | None = None
-    """Each example's place among the source's rows, if some were left out for want of a target."""
+    """Each example's place among the source's rows, if some were left out for having no target."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Preparation(ABC):
 
     @abstractmethod
     def expand(self, compact: Array) -> Array:
-        """Turn compact rows into a new array of inputs. Each row depends on its own alone."""
+        """Turn compact rows into a new array of inputs. Rows are expanded independently."""
 
     @property
     def input_columns(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The version of the rules by which data is read where its settings say nothing.
+"""The version of the rules that infer how data is read, such as the type of a column.
 
 Version 1 is that of release 0.1. A run or a sweep stores its version, and its data is always read
 by that one. So a trial that has not started, or a user's loader that calls ours, gets the same
@@ -22,7 +22,7 @@ _SINCE_2 = (
 
 
 @contextmanager
-def following(version: int) -> Iterator[None]:
+def use_rules(version: int) -> Iterator[None]:
     """A block in which data is read by this version of the rules."""
     token = _VERSION.set(version)
     try:

@@ -1,6 +1,6 @@
 """Tasks whose answer is a sequence. Targets are [N, length], padded with `IGNORED`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +51,9 @@ class NextToken(Task):
         return to_host(outputs.argmax(axis=-1))
 
     def score(self, predictions: Array, targets: Array) -> Mapping[str, float | None]:
-        """Score the tokens that were predicted from the true past.
+        """Score tokens that were predicted with teacher forcing.
 
-        A causal model's greedy answer is exact just when each of those tokens is right.
+        A causal model's greedy answer is exact if and only if each of those tokens is right.
         """
         exact = sequences.exact_match(targets, predictions) if self.end else None
         return {"exact_match": exact, "accuracy": sequences.token_accuracy(targets, predictions)}
@@ -111,6 +111,10 @@ class Transcription(Task):
 
     def output_shape(self, inputs: Array) -> tuple[int | None, ...]:
         return len(inputs), None, self.outputs
+
+    def decode(self, labels: Iterable[int]) -> str:
+        """The text of a sequence of classes, without its blanks and padding."""
+        return "".join(self.alphabet[k - 1] for k in labels if k > 0)
 
 
 def task_from_json(stored: Mapping[str, Any]) -> Task:

@@ -32,11 +32,23 @@ class Rows(NamedTuple):
 class Splitting:
     """The settings that say how examples are divided.
 
-    The test rows depend neither on `val_fraction` nor on the fold. With folds, what the test leaves
-    is cut into equal parts and one of them is for validation.
+    The test rows depend neither on `val_fraction` nor on `fold`. If the test split is given as a
+    file, `test_fold` changes only which rows are for validation.
 
-    With `test_folds`, all examples are cut into so many parts. Part `test_fold` is the test, and
-    `val_fraction` is a share of the rest. Beside a test file, the part only moves the validation.
+    Args:
+        split: How to hold examples out. `"random"` shuffles them, `"stratified"` keeps the class
+            proportions, `"group"` keeps each group in one split, and `"time"` holds out the
+            latest. `None` is `"stratified"` for classification, and else `"random"`.
+        val_fraction: The fraction of the examples for validation. 0 leaves that split empty.
+        test_fraction: The fraction of the examples for the test. 0 leaves that split empty.
+        folds: The number of cross-validation folds that the examples outside the test are cut
+            into. One fold is then the validation split. It is 5 if only `fold` is given.
+        fold: The index of the validation fold, from 0.
+        split_seed: The random seed of the split, which the run's `seed` does not affect.
+        test_folds: The number of outer folds that all examples are cut into. One of them is then
+            the test split, and `val_fraction` is a fraction of the rest. It is 5 if only
+            `test_fold` is given.
+        test_fold: The index of the test fold, from 0.
     """
 
     split: Literal["random", "stratified", "group", "time"] | None = None
@@ -101,9 +113,9 @@ class Splitting:
         )
 
     def blocks(self, rows: Rows, by: Array = None) -> Array | None:
-        """A block for each example, such that a group or a stretch of time is in one block.
+        """Assign each example to a jackknife block, keeping a group or a stretch of time together.
 
-        It is None if the examples are independent. Those from a file of their own go by its order.
+        It is None if the examples are independent. A split from its own file is cut in file order.
         """
         if self.split not in ("group", "time"):
             return None
@@ -180,7 +192,7 @@ class Splitting:
         return np.concatenate(pieces), held
 
     def _too_few(self, count: int) -> UserError:
-        """The error for so many examples, groups or times, which leave a split empty."""
+        """The error for `count` examples, groups or times, which leave a split empty."""
         units = {"group": "groups", "time": "distinct times"}.get(self.split or "", "examples")
         if self._test_folds:
             return UserError(
@@ -199,12 +211,12 @@ class Splitting:
 
 
 def shuffled_blocks(count: int) -> Array:
-    """A block for each of so many independent units. It is the same in every split of them."""
+    """Assign `count` independent units to blocks at random, in the same way for every split."""
     return (random.permutation(random.key(0, "blocks"), count) % BLOCKS).astype(np.uint8)
 
 
 def consecutive_blocks(count: int) -> Array:
-    """A block for each of so many examples, with neighbours together."""
+    """Assign `count` examples to blocks of consecutive ones."""
     return (np.arange(count) * _BLOCKS_IN_TIME // count).astype(np.uint8)
 
 

@@ -58,6 +58,12 @@ def moments(array: Array, rows: Array) -> Moments:
     return Moments(np.where(steady, low, mean), scale, low, high)
 
 
+def mean_and_scale(array: Array, rows: Array, standardise: bool) -> tuple[Array, Array]:
+    """What standardises the last axis by some rows, or zeros and ones, which change nothing."""
+    width = array.shape[-1]
+    return moments(array, rows)[:2] if standardise else (np.zeros(width), np.ones(width))
+
+
 def is_constant(values: Array) -> bool:
     """Whether numbers are all one value, up to the rounding errors of float64 or float32."""
     low, high = float(values.min()), float(values.max())

@@ -12,7 +12,7 @@ from toolkit.backend import Array
 from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.rules import is_first_version
 from toolkit.data.splits import Rows, Splitting
-from toolkit.data.statistics import moments
+from toolkit.data.statistics import mean_and_scale
 from toolkit.data.tasks import Classification, LabelType, Regression, Task, Transform, transformed
 from toolkit.errors import UserError, listing, suggest
 
@@ -91,8 +91,8 @@ def fit_target(
         raise UserError("is for a target of numbers, and this one has classes.", "target_transform")
     if transform or (task or guess_task(values)) == "regression":
         numbers = transformed(np.asarray(values, np.float64).reshape(-1, len(names)), transform)
-        rows, ones = splitting.rows(numbers, by, val, test), np.ones(len(names))
-        mean, std = moments(numbers, rows.train)[:2] if scale else (0 * ones, ones)
+        rows = splitting.rows(numbers, by, val, test)
+        mean, std = mean_and_scale(numbers, rows.train, scale)
         regression = Regression(tuple(names), tuple(mean.tolist()), tuple(std.tolist()), transform)
         hints = () if task or transform else _class_hint(values, names[0])
         return Target(

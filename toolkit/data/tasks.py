@@ -83,7 +83,7 @@ class Task(ABC):
         return {"input_shape": example, "in_features": features, "out_features": self.outputs}
 
     def check(self, forward: Callable[[Array], Array], inputs: Array) -> None:
-        """Refuse a model that would make this task's metrics lie."""
+        """Refuse a model that would make the metrics invalid, such as one that is not causal."""
         return
 
     def to_json(self) -> dict[str, Any]:
@@ -187,7 +187,7 @@ class Regression(Task):
         return exponential(values, self.transform == "log1p") if self.transform else values
 
     def actual(self, targets: Array) -> Array:
-        """Convert targets to values, without the rounding of the way there: a 0 is 0 again."""
+        """Convert targets to values, and round off the error of scaling, so that a 0 is 0 again."""
         values = self.predict(targets)
         sizes = np.maximum(abs(values), 1 if self.transform else np.abs(self.mean) + self.scale)
         sizes = abs(values) if self.transform == "log" else sizes
@@ -230,5 +230,5 @@ def transformed(values: Array, transform: Transform | None) -> Array:
 
 
 def exponential(logs: Array, less_one: bool = False) -> Array:
-    """e^x or e^x − 1, held where its square is still finite, so that metrics are too."""
+    """e^x or e^x − 1, capped so that its square is finite, and so the metrics are too."""
     return (np.expm1 if less_one else np.exp)(np.minimum(logs, LARGEST_LOG))

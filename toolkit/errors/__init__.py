@@ -9,7 +9,15 @@ NO_WINDOWS = "Windows is not supported. Install the toolkit inside WSL, and run 
 
 
 class UserError(ValueError):
-    """Bad config or input. `key` names the setting or the argument at fault, if there is one."""
+    """The error for an invalid config, argument or input file. It is a `ValueError`.
+
+    The command line prints its message without a traceback.
+
+    Args:
+        problem: What is wrong, and how to fix it.
+        key: The config key or the argument at fault, such as `data.target`, if there is one. The
+            message starts with it.
+    """
 
     def __init__(self, problem: str, key: str = "") -> None:
         super().__init__(problem, key)
@@ -67,7 +75,7 @@ class KernelWarning(UserWarning):
 
 
 class Stopped(KeyboardInterrupt):
-    """The end of a command by the signal `number`. Its text says how to go on."""
+    """A command's interruption by the signal `number`. Its message says how to resume."""
 
     def __init__(self, number: int, advice: str = "") -> None:
         super().__init__(advice)

@@ -8,7 +8,7 @@ _SECRETS = "password|passwd|pwd|token|secret|key|auth|sig|signature"
 
 
 def nearest(word: object, options: Iterable[object]) -> str | None:
-    """The option that `word` is most likely a slip for."""
+    """The option that `word` is most likely a misspelling of."""
     by_folded = {str(option).casefold(): str(option) for option in options}
     folded = str(word).casefold()
     close = difflib.get_close_matches(folded, by_folded, n=1)

@@ -54,7 +54,7 @@ def export(
         example: A batch that `module` takes, and so does the file without a `preparation`.
         head: Decides the file's outputs.
         preparation: What turns raw inputs into the model's, or None.
-        tokens: The number of ids that whole inputs have, by default that of the outputs.
+        tokens: The vocabulary size, if the inputs are token ids. By default it is `head.width`.
     """
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UserError(
@@ -69,7 +69,7 @@ def export(
     try:
         onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise refusal("", f"ONNX's checker finds fault with the graph: {error}") from error
+        raise refusal("", f"ONNX's checker rejects the graph: {error}") from error
     _write(path, content)
 
 

@@ -1,4 +1,4 @@
-"""A head as nodes: from the network's outputs to the file's, in the user's labels and units."""
+"""ONNX nodes that turn the network's outputs into predictions in the user's labels and units."""
 
 from typing import Any
 

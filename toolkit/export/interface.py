@@ -1,4 +1,4 @@
-"""What a user of the file meets: raw inputs, and metadata."""
+"""The interface of an exported file: its raw inputs with their preprocessing, and its metadata."""
 
 import json
 from typing import Any

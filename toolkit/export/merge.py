@@ -1,7 +1,7 @@
 """Traces at several sizes, merged into one that holds for any.
 
 A number that differs between the traces becomes a formula in the batch size and the length. What
-differs in any other way has come from Python or NumPy behind the tracer's back, and is refused.
+differs in any other way was computed in untraced Python or NumPy code, and is refused.
 """
 
 import itertools
@@ -108,8 +108,6 @@ def _traced_at(
 
 class _IrregularError(Exception):
     """Says that a value differs between the traces in a way that no formula gives."""
-
-    pass
 
 
 class _TraceMerger:

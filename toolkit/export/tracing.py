@@ -119,7 +119,7 @@ def _operator(function: Callable[..., Array]) -> Any:
 
 
 class Traced(Tensor):
-    """A tensor that also follows what has no gradient, and that keeps its values from Python."""
+    """A tensor that also traces ops without gradients, and refuses to give Python its values."""
 
     __slots__ = ("result", "tracer")
 

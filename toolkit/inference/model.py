@@ -1,4 +1,4 @@
-"""A trained model that takes raw examples and answers in the user's terms."""
+"""`TrainedModel`, which takes raw examples and predicts in the user's labels and units."""
 
 import functools
 import logging
@@ -26,7 +26,7 @@ from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.dataset import Deferred, Split
 from toolkit.data.numeric.preparation import ArrayPreparation
 from toolkit.data.preparation import Preparation, Reading
-from toolkit.data.rules import following
+from toolkit.data.rules import use_rules
 from toolkit.data.sequence_tasks import NextToken
 from toolkit.data.targets import encode_target
 from toolkit.data.tasks import Classification
@@ -49,16 +49,20 @@ _LOG = logging.getLogger("toolkit")
 
 
 class TrainedModel:
-    """A trained model with its preparation of the data, as `toolkit.load` gives it.
+    """A trained model together with its fitted preprocessing. `toolkit.load` returns one.
 
-    Its methods take what the run was trained on: rows of a table, arrays, images or text.
-    `rows` is a path or the examples themselves. `options` are the `data` settings that say how to
-    read a file, such as `delimiter`.
+    Its methods take raw examples of the kind that it was trained on, as the argument `rows`. That
+    is the path of a file, or examples in memory: a DataFrame, dicts or lists for a table; an array;
+    a list of image paths, Pillow images or pixel arrays; or a list of prompts. A single string is
+    always a path.
     """
 
     path: Path
+    """The folder of the run."""
     module: Module
+    """The network, with its trained weights. It takes what `prepare` returns."""
     step: int
+    """The training step that the weights are from."""
 
     def __init__(
         self,
@@ -89,18 +93,26 @@ class TrainedModel:
 
     @property
     def classes(self) -> Array:
-        """The labels, in the order of the columns of `predict_proba`."""
+        """A classifier's class labels, in the order of the columns of `predict_proba`."""
         if not isinstance(task := self._head.task, Classification):
             raise UserError(f"this model has no classes: its task is {task.name}.")
         return task.labels
 
     @property
     def options(self) -> tuple[str, ...]:
-        """The `data` settings that its methods take."""
+        """The names of the settings for reading a file that the methods accept as keywords."""
         return self._preparation.options
 
     def predict(self, rows: Any, **options: Any) -> Array:
-        """The predictions: labels, text or numbers [N], or [N, ...] in the shape of the targets."""
+        """Predict labels, text, or numbers in the target's original units.
+
+        Args:
+            rows: The path of a file, or raw examples in memory.
+            **options: Settings for reading a file, such as `delimiter=";"`.
+
+        Returns:
+            An array `[N]`, or `[N, ...]` if each example has several targets.
+        """
         columns = self._answers(self._inputs(self._read(rows, False, options)))
         if PREDICTION in columns:
             return columns[PREDICTION]
@@ -109,14 +121,30 @@ class TrainedModel:
         return np.stack([*columns.values()][: self._task.outputs], 1)
 
     def predict_proba(self, rows: Any, **options: Any) -> Array:
-        """The probability of each class, [N, classes]."""
+        """Predict the probability of each class.
+
+        Args:
+            rows: The path of a file, or raw examples in memory.
+            **options: Settings for reading a file, such as `delimiter=";"`.
+
+        Returns:
+            An array `[N, classes]`, with its columns in the order of `classes`.
+        """
         count = len(self.classes)
-        return np.stack(
-            [*self._answers(self._inputs(self._read(rows, False, options))).values()][-count:], 1
-        )
+        columns = self._answers(self._inputs(self._read(rows, False, options)))
+        return np.stack([*columns.values()][-count:], 1)
 
     def predict_frame(self, rows: Any, *, inputs: bool = False, **options: Any) -> "pd.DataFrame":
-        """The columns that `toolkit predict` writes. With `inputs`, the rows' own come first."""
+        """Predict, and return a DataFrame with the columns that `toolkit predict` writes.
+
+        Those are `prediction`, and any class probabilities or quantiles. If `rows` is a DataFrame,
+        the result has its index.
+
+        Args:
+            rows: The path of a file, or raw examples in memory.
+            inputs: Whether to put the columns of `rows` before the predictions.
+            **options: Settings for reading a file, such as `delimiter=";"`.
+        """
         import pandas as pd
 
         frames = [as_frame(batch) for batch in self.predict_batches(rows, inputs, options)]
@@ -130,10 +158,15 @@ class TrainedModel:
         return self._batches(self._inputs(reading), shown)
 
     def predictions(self, split: str = "test", *, inputs: bool = True) -> "pd.DataFrame":
-        """The predictions for the run's own `train`, `val` or `test` rows, which are read again.
+        """Predict for one of the run's own splits, whose data is read again.
 
-        The columns are `row`, the position among the source's rows from 0, then the `inputs`, the
-        target and those of `predict_frame`.
+        Args:
+            split: `"train"`, `"val"` or `"test"`.
+            inputs: Whether to include the input columns.
+
+        Returns:
+            A DataFrame with the column `row`, which is the index in the source data from 0, then
+            the inputs, the target, and the columns of `predict_frame`.
         """
         import pandas as pd
 
@@ -167,12 +200,26 @@ class TrainedModel:
             start += count
 
     def prepare(self, rows: Any, **options: Any) -> Array:
-        """The array that `module` takes."""
+        """Preprocess raw examples, and return the array that `module` takes.
+
+        Args:
+            rows: The path of a file, or raw examples in memory.
+            **options: Settings for reading a file, such as `delimiter=";"`.
+        """
         compact = self._read(rows, False, options).compact
         return self._backend.to_device(self._preparation.expand(compact))
 
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        """The loss and the run's metrics on examples with targets. `examples` counts them."""
+        """Score the model on examples that have targets.
+
+        Args:
+            rows: The path of a file, a table with the target column, or for arrays and images in
+                memory the pair `(inputs, targets)`.
+            **options: Settings for reading a file, such as `delimiter=";"`.
+
+        Returns:
+            A dict with `loss`, each of the run's metrics, and the number of `examples`.
+        """
         reading = self._read(rows, True, options)
         targets, notes = encode_target(reading.targets, self._task)
         for note in notes:
@@ -180,16 +227,22 @@ class TrainedModel:
         return self.evaluate_split(Split(self._inputs(reading), targets))
 
     def export(self, path: str | os.PathLike[str], *, prepared: bool = False) -> None:
-        """Write an ONNX file that takes raw examples, or with `prepared` what `prepare` gives."""
+        """Write the model as an ONNX file, by default with its preprocessing.
+
+        Args:
+            path: The file to write, such as `model.onnx`.
+            prepared: Whether to leave the preprocessing out, so that the file takes what `prepare`
+                returns instead of raw examples.
+        """
         from toolkit.export import export
 
-        if self._backend.gpu is not None:  # Tracing is NumPy's.
+        if self._backend.gpu is not None:  # Tracing works on NumPy arrays only.
             on_host = TrainedModel(self._run, self._checkpoint, lambda repeated: None)
             on_host.export(path, prepared=prepared)
             return
         preparation = None if prepared else self._preparation
         with self._run.code.scope():
-            tokens = self._preparation.sizes().get("num_tokens", self._head.width)
+            tokens = self._preparation.sizes().get("num_tokens")
             export(Path(path), self.module, self._example, self._head, preparation, tokens)
 
     def evaluate_split(self, split: Split) -> dict[str, float]:
@@ -225,7 +278,7 @@ class TrainedModel:
         with under("data"):
             require_known(options, self.options)
         try:
-            with following(self._run.record.data_rules):
+            with use_rules(self._run.record.data_rules):
                 reading = self._preparation.read(rows, targets, **options)
         except UserError as error:
             if error.key in self.options:
@@ -244,7 +297,7 @@ class TrainedModel:
         return compact if is_text else Deferred(compact, np.arange(len(compact)), expand)
 
     def _answers(self, rows: Array, start: int = 0, stop: int | None = None) -> Batch:
-        """The answers for some rows. The model sees the same batches, whichever rows those are."""
+        """The prediction columns for a range of rows. Batch boundaries do not depend on it."""
         task, size, on_device = self._task, self._batch_size, self._backend.to_device
         stop = len(rows) if stop is None else stop
         with self._run.code.scope(), np.errstate(all="ignore"), explaining_memory():

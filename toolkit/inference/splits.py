@@ -15,7 +15,7 @@ from toolkit.config.overrides import Override
 from toolkit.data.array_tasks import ArrayTask
 from toolkit.data.dataset import Dataset, Split
 from toolkit.data.preparation import Reading
-from toolkit.data.rules import following
+from toolkit.data.rules import use_rules
 from toolkit.data.sequence_tasks import Transcription
 from toolkit.data.tables.preparation import TablePreparation
 from toolkit.data.tasks import Classification, Regression
@@ -80,7 +80,7 @@ def _reloaded(
 
 def _changed(run: StoredRun, name: str, changes: str, verb: str, command: str) -> UserError:
     return UserError(
-        f"the data has changed since this run, so its {name} split is another: {changes}. To "
+        f"the data has changed since this run, so its {name} split differs: {changes}. To "
         f"{verb} a whole file, name it: toolkit {command} {quoted(run.folder.path)} FILE"
     )
 
@@ -94,7 +94,7 @@ def _filled(data: Dataset, name: str) -> Split:
 
 
 def _indices(data: Dataset, spec: RunSpec, name: str) -> Array:
-    """The index of each of a split's examples among all, or in its split if there is no whole."""
+    """Each example's index in the whole data set, or in its split if the data came split."""
     rows = [np.arange(len(each)) for each in (data.train, data.val, data.test)]
     if data.origin and list(map(len, rows)) == list(map(len, data.origin.target.rows)):
         rows = list(data.origin.target.rows)
@@ -104,12 +104,12 @@ def _indices(data: Dataset, spec: RunSpec, name: str) -> Array:
 
 
 def _source(run: StoredRun, spec: RunSpec, key: str, data: Dataset, name: str) -> Reading | None:
-    """The table or the images that the setting `key` names, if they are the run's very examples."""
+    """Reread the table or images at the setting `key`. None unless they are the run's examples."""
     preparation, is_table = run.preparation, isinstance(run.preparation, TablePreparation)
     if not (preparation and data.origin and spec.data["_target_"] in _OF_FILES):
         return None
     options = {k: spec.data[k] for k in preparation.options if k in spec.data and k != "target"}
-    with from_where_it_started(spec), following(spec.data_rules):
+    with from_where_it_started(spec), use_rules(spec.data_rules):
         reading = preparation.read(
             Path(spec.data[key]).expanduser().absolute(), is_table, **options
         )
@@ -166,4 +166,4 @@ def _targets(run: StoredRun, targets: Array) -> Batch:
         elements = task.actual(targets).reshape(len(targets), -1).T
         return {f"target_{k}": values for k, values in enumerate(elements)}
     assert isinstance(task, Transcription)
-    return {"target": ["".join(task.alphabet[k - 1] for k in line if k > 0) for line in targets]}
+    return {"target": list(map(task.decode, targets))}

@@ -1,4 +1,7 @@
-"""Losses, with PyTorch's values and gradients. Classes are the last axis."""
+"""Losses, with PyTorch's values and gradients. Classes are the last axis.
+
+In shapes, N is the batch size, and C the number of classes.
+"""
 
 from toolkit.losses import gpu as gpu
 from toolkit.losses.alignment import ctc

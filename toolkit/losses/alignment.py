@@ -34,16 +34,16 @@ def ctc(
     """Compute the CTC loss: −log of the probability of all paths that collapse to the target.
 
     The mean divides each loss by its target's length (at least 1) and averages. A sample with no
-    path has no gradient.
+    valid alignment has no gradient.
 
     Args:
         log_probs: Log-probabilities [N, T, C].
-        targets: Labels, padded to [N, S], or laid end to end.
-        input_lengths: The frames of each sample, [N].
-        target_lengths: The labels of each sample, [N].
-        blank: The class that stands for no label.
-        zero_infinity: Whether a sample with no path has a loss of 0, and not an infinite one.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        targets: Integer labels, padded to [N, S], or concatenated into one vector.
+        input_lengths: The number of frames of each sample, [N].
+        target_lengths: The number of labels of each sample, [N].
+        blank: The index of the blank class.
+        zero_infinity: Whether a sample with no valid alignment has a loss of 0 instead of infinity.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     log_probs = as_floats(log_probs)
     if log_probs.ndim != 3:
@@ -69,7 +69,7 @@ def ctc(
 
 
 def ranges_of_ctc(shape: Shape, room: int, blank: int) -> tuple[IndexRange, IndexRange, IndexRange]:
-    """Give what the labels, the input lengths and the target lengths may be.
+    """Return the valid ranges of the labels, the input lengths and the target lengths.
 
     `shape` is that of the log-probabilities, and `room` the length of the targets' last axis.
     """
@@ -194,10 +194,8 @@ def _log_sum(*terms: Array) -> Array:
 def _alignment_loss_fused(
     log_probs: Array, labels: Array, frames: Array, lengths: Array, blank: int, if_impossible: float
 ) -> Differentiated:
-    losses, dlogs = (
-        np.empty(len(labels), log_probs.dtype),
-        np.zeros(log_probs.shape, log_probs.dtype),
-    )
+    losses = np.empty(len(labels), log_probs.dtype)
+    dlogs = np.zeros(log_probs.shape, log_probs.dtype)
     given = *map(np.ascontiguousarray, (labels, frames, lengths)), blank, if_impossible
     scratch = alignment_scratch(log_probs.shape, labels.shape[1])
     kernels.ctc.align(len(scratch), np.ascontiguousarray(log_probs), given, losses, dlogs, scratch)

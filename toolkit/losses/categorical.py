@@ -17,8 +17,12 @@ from toolkit.losses.reduction import Reduction, as_floats, class_weights, reduce
 from toolkit.ops.softmax import log_probabilities
 from toolkit.settings import Share, checked
 
-NO_LABEL = np.iinfo(np.int64).min
-"""What kernels take for an `ignore_index` of None."""
+_NO_LABEL = np.iinfo(np.int64).min
+
+
+def label_to_ignore(ignore_index: int | None) -> int:
+    """Return `ignore_index`, or for None, an integer that is no label."""
+    return _NO_LABEL if ignore_index is None else ignore_index
 
 
 @checked
@@ -31,18 +35,19 @@ def nll(
     inputs: Literal["log_probs", "probs"] = "log_probs",
     reduction: Reduction = "mean",
 ) -> Operand:
-    """Compute the negative log-likelihood, −weight[label]·input[label].
+    """Compute the negative log-likelihood, `-weight[label] * input[label]`.
 
-    The mean divides by the weight of the positions that are not ignored, and is 0 if there are
-    none.
+    The mean divides by the total weight of the positions that are not ignored, and is 0 if there
+    are none.
 
     Args:
         input: Log-probabilities or probabilities, [..., C].
-        target: Labels [...].
+        target: Integer labels [...].
         weight: One weight for each class, [C], or None.
         ignore_index: The label of positions that give no loss and no gradient, or None.
-        inputs: What `input` holds. Probabilities are first held above 1e-7 (float16: 6.1e-5).
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        inputs: What `input` holds: `"log_probs"` or `"probs"`. Probabilities are first clamped to
+            at least 1e-7 (float16: 6.1e-5).
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     floor = 6.1e-5 if getattr(input, "dtype", None) == np.float16 else 1e-7
     input = as_floats(input)
@@ -69,11 +74,11 @@ def cross_entropy(
 
     Args:
         input: Logits [..., C].
-        target: Labels [...], or class probabilities [..., C].
+        target: Integer labels [...], or class probabilities [..., C].
         weight: One weight for each class, [C], or None.
         ignore_index: The label of positions that give no loss and no gradient, or None.
-        label_smoothing: The share of each target that moves to the uniform distribution.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        label_smoothing: The weight of the uniform distribution that is mixed into each target.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     if not 0 <= label_smoothing <= 1:
         raise UserError(f"expected a number from 0 to 1, got {label_smoothing}.", "label_smoothing")
@@ -109,7 +114,7 @@ def label_mass(labels: Array, weight: Array | None, ignore_index: int | None) ->
     if weight is None and ignore_index is None:
         return labels.size
     xp = namespace(labels)
-    counted = labels != (NO_LABEL if ignore_index is None else ignore_index)
+    counted = labels != label_to_ignore(ignore_index)
     if weight is None:
         return int(xp.count_nonzero(counted)) if may_read(labels) else counted.sum(dtype=np.float32)
     return xp.where(counted, on_device_of(labels, weight)[xp.where(counted, labels, 0)], 0).sum()
@@ -149,16 +154,16 @@ def _as_labels(target: Any, input: Operand) -> Array:
 
 
 def split_ignored(labels: Array, classes: int, ignore_index: int | None) -> tuple[Array, Array]:
-    """Check the labels. Gives which of them count, and them with 0 for those that do not."""
+    """Check the labels. Returns a mask of those not ignored, and the labels with 0 for the rest."""
     xp = namespace(labels)
-    counted = labels != (NO_LABEL if ignore_index is None else ignore_index)
+    counted = labels != label_to_ignore(ignore_index)
     safe = xp.where(counted, labels, 0)
     labels_of(classes).check(safe)
     return counted, safe
 
 
 def labels_of(classes: int) -> IndexRange:
-    """Give the labels of some classes, with the error for any other."""
+    """Return the range of valid labels for a number of classes."""
     message = (
         f"the label {{}} is out of range for {classes} classes. "
         f"Labels go from 0 to {classes - 1}; to leave a label out, pass it as ignore_index."
@@ -200,7 +205,7 @@ def _softmax_cross_entropy_fused(
     """Compute the losses and their gradients in one CPU kernel."""
     rows, dtype = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1]), logits.dtype
     losses, dlogits = np.empty(len(rows), dtype), np.empty_like(rows)
-    settings = NO_LABEL if ignore_index is None else ignore_index, 1, np.zeros(0, dtype)
+    settings = label_to_ignore(ignore_index), 1, np.zeros(0, dtype)
     given = rows, np.ravel(labels), settings, np.ones(1, dtype), losses, dlogits
     kernels.losses.cross_entropy(parts_for(4 * rows.size), *given)
     if np.isnan(total := losses.sum(dtype=np.float64)):

@@ -11,8 +11,7 @@ from toolkit.losses import alignment, categorical, pointwise, statistical
 from toolkit.losses.links import Outputs
 
 Scores: TypeAlias = Literal["logits", "log_odds", "shares"]
-"""What a loss teaches a classifier's outputs to be: logits, each class's own log-odds, or the
-probabilities themselves."""
+"""What a classifier's outputs mean under a loss: logits, one-vs-rest log-odds, or probabilities."""
 
 
 def _as_given(outputs: Operand, targets: Array, settings: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -83,7 +82,7 @@ class Form:
     """Whether the mean divides by the weight of the labels, and not by the examples."""
     scores: Scores = "logits"
     outputs: Callable[[Mapping[str, Any]], Outputs] = lambda settings: Outputs()
-    """What the outputs for numbers mean, given the loss's settings."""
+    """What a regression's outputs mean, given the loss's settings."""
 
 
 def _log_link(settings: Mapping[str, Any]) -> Outputs:

@@ -11,7 +11,12 @@ from toolkit.backend.cuda.launching import THREADS, WARP, empty, kernels_in, pac
 from toolkit.backend.cuda.ranges import device_note
 from toolkit.backend.cuda.registry import Draw, cuda_kernel
 from toolkit.losses.alignment import alignment_loss, ranges_of_ctc
-from toolkit.losses.categorical import NO_LABEL, labels_of, softmax_cross_entropy, split_ignored
+from toolkit.losses.categorical import (
+    label_to_ignore,
+    labels_of,
+    softmax_cross_entropy,
+    split_ignored,
+)
 
 
 def _logits(draw: Draw) -> list[tuple[Any, ...]]:
@@ -29,7 +34,7 @@ def _softmax_cross_entropy(
         split_ignored(labels, classes, ignore_index)
     losses, dlogits = xp.empty(labels.shape, logits.dtype), empty(logits)
     total = xp.empty((), logits.dtype) if summed else None
-    ignored = NO_LABEL if ignore_index is None else ignore_index
+    ignored = label_to_ignore(ignore_index)
     given = packed(logits), packed(labels), ignored, device_note(), labels_of(classes).code
     kernels_in("softmax", logits).over_rows(
         "cross_entropy", labels.size, classes, *given, losses, dlogits, total
@@ -48,10 +53,8 @@ def _alignment_loss(
 ) -> Differentiated:
     """Compute the losses and their gradients in one kernel, which also checks the whole numbers."""
     (batch, steps, classes), room = log_probs.shape, labels.shape[1]
-    losses, gradients = (
-        empty(log_probs, batch),
-        namespace(log_probs).zeros(log_probs.shape, log_probs.dtype),
-    )
+    losses = empty(log_probs, batch)
+    gradients = namespace(log_probs).zeros(log_probs.shape, log_probs.dtype)
     scratch = namespace(log_probs).empty((batch, steps + 3, 2 * room + 1))
     codes = (each.code for each in ranges_of_ctc(log_probs.shape, room, blank))
     given = *map(packed, (log_probs, labels, frames, lengths)), blank, float(if_impossible)

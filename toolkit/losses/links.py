@@ -1,4 +1,4 @@
-"""What a loss for numbers teaches a model's outputs to be: how many there are, and their link."""
+"""The outputs that a regression loss expects: how many there are, and their link function."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ DECLARATION = "toolkit_outputs"
 
 @dataclass(frozen=True)
 class Outputs:
-    """The meaning of a model's outputs for numbers. For T targets they are `count` blocks of T.
+    """The meaning of a regression's outputs. For T targets they are `count` blocks of T.
 
     The first block, through the inverse of the `link`, is the prediction. With `quantiles`, there
     is a block for each of those. If `normal`, the second block is the logarithm of the variance.
@@ -35,10 +35,10 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Unscaler:
-    """The step before a loss with a link, which cannot take standardised targets.
+    """Undoes the standardisation of the targets, for a loss with a link function.
 
-    It gives the targets in their own units, over `unit` [T] and at least `floor`. It adds `offset`
-    [outputs] to the outputs, so that an untrained model predicts about the mean.
+    It returns the targets in their original units, divided by `unit` [T] and at least `floor`. It
+    adds `offset` [outputs] to the outputs, so that an untrained model predicts about the mean.
     """
 
     mean: Array
@@ -66,15 +66,15 @@ def link_offsets(link: Link, means: tuple[float, ...]) -> Array:
 
 
 def predicts(*, outputs: Count = 1, link: Link = "identity") -> Callable[[F], F]:
-    """Declare how many outputs a loss of your own takes for each target, and their link.
+    """Make a decorator that declares a custom loss's outputs for each target, and their link.
 
     The model gets that many outputs, and the first is the prediction.
 
     Args:
         outputs: The number of outputs for each target.
-        link: With "identity", targets are standardised as usual. With "log" or "logit", the loss
-            gets them in their own units, and the first output is the logarithm or the log-odds of
-            the prediction.
+        link: The link function. With "identity", targets are standardised as usual. With "log" or
+            "logit", the loss gets them in their original units, and the first output is the
+            logarithm or the log-odds of the prediction.
     """
     declared = Outputs(conform(outputs, Count, "outputs"), conform(link, Link, "link"))
 

@@ -1,6 +1,6 @@
-"""The usual objectives as jobs, which leave no arithmetic on the loss to Python.
+"""The common losses as CPU jobs, so that a recorded step needs no Python for its loss.
 
-Each gives the gradient of the outputs, and fills in `results`: the loss, its total and its count.
+Each returns the gradient of the outputs, and fills in `results`: the loss, its total and its count.
 Where the loss is not finite, the general code must take over, and will raise if a label is wrong.
 """
 
@@ -28,14 +28,14 @@ def native_loss(
     if len(terms) != 1 or type(term := terms[0]) is not TargetLoss or term.unscale:
         return None
     # By identity, since a user's loss need not be hashable.
-    work = next((each for loss, each in _WORK.items() if loss is term.function), None)
-    if work is None or not is_fusable(outputs) or outputs.ndim < 2:
+    launch = next((each for loss, each in _LAUNCHERS.items() if loss is term.function), None)
+    if launch is None or not is_fusable(outputs) or outputs.ndim < 2:
         return None
     members = term.members(outputs) or 1
     shape = (len(outputs), outputs.shape[2]) if term.members(outputs) else outputs.shape
     factors = float(term.scale), term.summed, 1 / members
-    found = work(term, _Given(contiguous(outputs), shape, members, targets, factors, results))
-    if found is None:
+    given = _LossInputs(contiguous(outputs), shape, members, targets, factors, results)
+    if (found := launch(term, given)) is None:
         return None
     losses, doutputs, factor = found
     kernels.losses.add_losses(1, losses, (*factors[:2], factor), results)
@@ -50,7 +50,7 @@ def finite_loss(
     return None if gradient is None or not np.isfinite(results[0]) else (results.tolist(), gradient)
 
 
-class _Given(NamedTuple):
+class _LossInputs(NamedTuple):
     """A batch. `shape` is that of one member's outputs, and `factors` are as the jobs take them."""
 
     outputs: Array
@@ -71,11 +71,11 @@ class _Given(NamedTuple):
         return scale / (1 if summed else len(self.targets)) * factor
 
 
-Found = tuple[Array, Array, float] | None
+RowLosses = tuple[Array, Array, float] | None
 """Each row's loss, the gradient, and the factor that makes the sum of the losses a total."""
 
 
-def _cross_entropy(term: TargetLoss, given: _Given) -> Found:
+def _cross_entropy(term: TargetLoss, given: _LossInputs) -> RowLosses:
     settings, labels, dtype = term.settings, given.targets, given.outputs.dtype
     if (
         labels.dtype != np.int64
@@ -88,7 +88,7 @@ def _cross_entropy(term: TargetLoss, given: _Given) -> Found:
     )
     if len(weights) not in (0, given.shape[-1]):
         return None
-    ignored = categorical.NO_LABEL if settings["ignore_index"] is None else settings["ignore_index"]
+    ignored = categorical.label_to_ignore(settings["ignore_index"])
     rows, labels = given.outputs.reshape(-1, given.shape[-1]), contiguous(labels).ravel()
     seed, results = aligned_empty((1,), dtype), given.for_results(rows)
     kernels.losses.count_labels(1, labels, ignored, weights, given.factors, given.results, seed)
@@ -97,7 +97,8 @@ def _cross_entropy(term: TargetLoss, given: _Given) -> Found:
     return *results, given.factors[2]
 
 
-def _of_residuals(term: TargetLoss, given: _Given) -> Found:
+def _of_residuals(term: TargetLoss, given: _LossInputs) -> RowLosses:
+    """Launch the job for a loss of outputs − targets: MSE, MAE or Huber."""
     targets, real = given.targets, given.outputs.dtype.type
     if targets.dtype != real or targets.shape != given.shape:
         return None
@@ -109,22 +110,20 @@ def _of_residuals(term: TargetLoss, given: _Given) -> Found:
     return *results, given.factors[2] / each
 
 
-def _ctc(term: TargetLoss, given: _Given) -> Found:
+def _ctc(term: TargetLoss, given: _LossInputs) -> RowLosses:
     logits, targets, real = given.outputs, given.targets, given.outputs.dtype.type
     if logits.ndim != 3 or targets.dtype != np.int64 or targets.shape[:-1] != logits.shape[:1]:
         return None
     if_impossible = 0.0 if term.settings.get("zero_infinity") else np.inf
-    options, results = (
-        (real(given.seed_by_example()), not term.summed, if_impossible),
-        given.for_results(logits),
-    )
+    options = (real(given.seed_by_example()), not term.summed, if_impossible)
+    results = given.for_results(logits)
     paths = alignment.alignment_scratch(logits.shape, targets.shape[1])
     scratch = paths, aligned_empty((len(paths), *logits.shape[1:]), real)
     kernels.ctc.of_logits(len(paths), logits, contiguous(targets), options, results, scratch)
     return *results, 1.0
 
 
-_WORK: dict[Callable[..., Any], Callable[[TargetLoss, _Given], Found]] = {
+_LAUNCHERS: dict[Callable[..., Any], Callable[[TargetLoss, _LossInputs], RowLosses]] = {
     categorical.cross_entropy: _cross_entropy,
     alignment.ctc: _ctc,
     **dict.fromkeys(_OF_RESIDUALS, _of_residuals),

@@ -1,7 +1,7 @@
-"""The loss of a run, as terms that add up right over any cut of a batch or of an epoch.
+"""The loss of a run, as terms that add up exactly over micro-batches and over an epoch.
 
 Each term is a total over a count. Totals and counts add over parts; the count of a batch is known
-from its targets before any cut.
+from its targets before it is split.
 """
 
 import functools
@@ -34,7 +34,7 @@ class Term(ABC):
     """Whether outputs are [N, outputs]. A third axis, in the middle, is then an ensemble's."""
 
     def members(self, outputs: Operand) -> int:
-        """The number of an ensemble's members that the outputs are of, or 0 if they are plain."""
+        """Count the ensemble members in the outputs. It is 0 for a single model."""
         return outputs.shape[1] if self.by_example and outputs.ndim == 3 else 0
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Term(ABC):
         return len(targets)
 
     def ignored_label(self, targets: Array) -> int | None:
-        """If `count` is the number of int64 targets that are not one label, give that label."""
+        """Return the ignored label, if `count` simply counts the other int64 labels."""
         return None
 
 
@@ -106,9 +106,8 @@ class OutputPenalty(Term):
     """An L1 penalty on the model's outputs."""
 
     def total(self, outputs: Operand, targets: Array, batch: int) -> tuple[Operand, float]:
-        return l1(outputs), 1 / (self.members(outputs) or 1) if self.summed else len(
-            outputs
-        ) / outputs.size
+        factor = 1 / (self.members(outputs) or 1) if self.summed else len(outputs) / outputs.size
+        return l1(outputs), factor
 
 
 @dataclass(frozen=True)

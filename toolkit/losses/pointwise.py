@@ -22,8 +22,8 @@ def mse(input: Operand, target: Operand, *, reduction: Reduction = "mean") -> Op
 
     Args:
         input: Predictions of any shape.
-        target: Of the same shape as `input`.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        target: The targets, of the same shape as `input`.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     return reduce(ops.square(ops.subtract(*paired(input, target))), reduction)
 
@@ -33,8 +33,8 @@ def mae(input: Operand, target: Operand, *, reduction: Reduction = "mean") -> Op
 
     Args:
         input: Predictions of any shape.
-        target: Of the same shape as `input`.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        target: The targets, of the same shape as `input`.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     return reduce(ops.abs(ops.subtract(*paired(input, target))), reduction)
 
@@ -57,9 +57,9 @@ def huber(
 
     Args:
         input: Predictions of any shape.
-        target: Of the same shape as `input`.
-        delta: Where the loss turns from quadratic to linear.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        target: The targets, of the same shape as `input`.
+        delta: The size of the error at which the loss turns from quadratic to linear.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     return reduce(huber_of(ops.subtract(*paired(input, target)), float(delta)), reduction)
 
@@ -73,8 +73,8 @@ def hinge(
     Args:
         input: Scores of any shape.
         target: +1 or −1, of the same shape as `input`.
-        margin: The score, on the right side, from which there is no loss.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        margin: The value of input·target from which the loss is 0.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     signs = value_of(target)
@@ -120,15 +120,17 @@ def bce(
     inputs: Literal["logits", "probs"] = "logits",
     reduction: Reduction = "mean",
 ) -> Operand:
-    """Compute the binary cross-entropy, −weight·(pos_weight·t·log p + (1 − t)·log(1 − p)).
+    """Compute the binary cross-entropy.
+
+    It is `-weight * (pos_weight * t * log(p) + (1 - t) * log(1 - p))`, for a target t.
 
     Args:
         input: Logits, whose sigmoid is p, or p itself, [..., C].
-        target: t, from 0 to 1, of the same shape as `input`.
+        target: The targets, from 0 to 1, of the same shape as `input`.
         weight: One weight for each class, [C], or None.
         pos_weight: The weight of each class's positives, [C], or None.
-        inputs: What `input` holds.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        inputs: What `input` holds: "logits" or "probs".
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     require_within(value_of(target), 0, 1, "targets must be from 0 to 1")
@@ -152,17 +154,17 @@ def focal(
     gamma: NonNegative = 2.0,
     reduction: Reduction = "mean",
 ) -> Operand:
-    """Compute the focal loss: `bce` on logits, times (1 − p_t)^gamma.
+    """Compute the focal loss: `bce` on logits, times `(1 - p_t)**gamma`.
 
-    p_t is the probability given to the target. Lin et al. 2017, as torchvision's
+    `p_t` is the predicted probability of the target. Lin et al. 2017, as torchvision's
     `sigmoid_focal_loss`.
 
     Args:
         input: Logits of any shape.
-        target: From 0 to 1, of the same shape as `input`.
+        target: The targets, from 0 to 1, of the same shape as `input`.
         alpha: The weight of positives; negatives get 1 − alpha. None or −1 weighs both by 1.
-        gamma: How strongly easy examples are discounted.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        gamma: The focusing parameter: how strongly easy examples are down-weighted.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     if alpha is not None and alpha != -1 and not 0 <= alpha <= 1:
         raise UserError(f"expected a number from 0 to 1, or none, got {alpha}.", "alpha")
@@ -188,7 +190,7 @@ def kl_div(
         input: Log-probabilities [N, ...].
         target: Probabilities, of the same shape as `input`.
         log_target: Whether the target holds log-probabilities too.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     if log_target:
@@ -209,7 +211,7 @@ def l1(input: Operand, *, strength: NonNegative = 1.0, reduction: Reduction = "s
     Args:
         input: Values of any shape.
         strength: The factor of the penalty.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     return reduce(float(strength) * ops.abs(as_floats(input)), reduction)
 

@@ -15,7 +15,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 def reduce(losses: Operand, reduction: str, count: Any = None) -> Operand:
     """Reduce losses to their sum or their mean, or leave them as they are.
 
-    The mean divides by `count`, by default the number of losses. The mean of none is 0.
+    The mean divides by `count`, by default the number of losses. With a count of 0 the mean is 0.
     """
     if reduction == "none":
         return losses

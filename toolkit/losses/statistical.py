@@ -31,9 +31,9 @@ def poisson(
         input: The logarithm of the rate, or the rate itself, of any shape.
         target: Counts, of the same shape as `input`.
         log_input: Whether `input` is the logarithm.
-        full: Whether to add Stirling's form of log(target!), where the target is above 1.
-        eps: What is added to a rate before its logarithm is taken.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        full: Whether to add Stirling's approximation of log(target!), where the target is above 1.
+        eps: Added to a rate before its logarithm is taken.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     rate, logs = (ops.exp(input), input) if log_input else (input, ops.log(input + float(eps)))
@@ -59,11 +59,12 @@ def tweedie(
 
     Args:
         input: The predicted mean, which is above 0, or its logarithm, of any shape.
-        target: At least 0, and from a power of 2 on above 0, of the same shape as `input`.
+        target: The targets, of the same shape as `input`. They must be at least 0, and above 0 if
+            `power` is 2 or more.
         power: The variance grows as the mean to this power. 1 is Poisson and 2 is Gamma. Powers
             between them suit amounts with exact zeros.
         log_input: Whether `input` is the logarithm.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     require_within(value_of(target), 0, math.inf, "targets must be at least 0")
@@ -92,9 +93,10 @@ def quantile(
 
     Args:
         input: One prediction for each quantile, [..., Q].
-        target: [...] or [..., 1]. With one quantile it may have the shape of `input`.
-        quantiles: The levels, in rising order.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        target: The targets, [...] or [..., 1]. With one quantile they may have the shape of
+            `input`.
+        quantiles: The Q quantile levels, between 0 and 1, in increasing order.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     levels, input = rising_levels(quantiles), as_floats(input)
     target = ops.constant_like(target, input)
@@ -141,11 +143,11 @@ def gaussian_nll(
 
     Args:
         input: The predicted mean, of any shape.
-        target: Of the same shape as `input`.
-        var: The predicted variance, likewise.
+        target: The targets, of the same shape as `input`.
+        var: The predicted variance, of the same shape as `input`.
         full: Whether to add the constant log(2π)/2.
-        eps: The least variance. A smaller one is raised to it, and still gets the gradient.
-        reduction: "mean", "sum", or "none" for the losses themselves.
+        eps: The minimum variance. A smaller one is clamped to it, and still gets the gradient.
+        reduction: "mean", "sum", or "none" for the unreduced losses.
     """
     input, target = paired(input, target)
     var = paired(input, var)[1]

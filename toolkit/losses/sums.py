@@ -9,7 +9,7 @@ from toolkit.errors import UserError, under
 
 
 def weighted_sum(terms: Mapping[str, tuple[float, Operand]]) -> tuple[Operand, dict[str, Array]]:
-    """Compute Σ scale·loss, and give each loss by name too, before its scale.
+    """Return the weighted sum Σ scale·loss, and a dict of the unscaled losses by name.
 
     The pair is what `value_and_grad(..., has_aux=True)` expects.
 

@@ -51,7 +51,7 @@ def precision(labels: Array, predicted: Array, binary: bool) -> float:
 
 
 def recall(labels: Array, predicted: Array, binary: bool) -> float:
-    """The share of a class's examples that are found. It is averaged as `precision` is."""
+    """The share of a class's examples that are predicted rightly, averaged as `precision` is."""
     return precision(predicted, labels, binary)
 
 

@@ -9,33 +9,31 @@ from toolkit.backend import Array
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def log_loss(labels: Array, shares: Array) -> float:
+def log_loss(labels: Array, probs: Array) -> float:
     """The mean of −log(the true class's probability). Every example weighs the same."""
-    return float(-np.log(_of_true_class(labels, shares).clip(_EPSILON, 1 - _EPSILON)).mean())
+    return float(-np.log(_of_true_class(labels, probs).clip(_EPSILON, 1 - _EPSILON)).mean())
 
 
-def brier(labels: Array, shares: Array) -> float:
-    """The squared error of the probabilities, summed over classes. Of two, only the second's."""
-    errors = np.square(shares).sum(axis=1) - 2 * _of_true_class(labels, shares) + 1
-    return float(errors.mean() / (2 if shares.shape[1] == 2 else 1))
+def brier(labels: Array, probs: Array) -> float:
+    """The Brier score: the squared error summed over classes, or for two classes that of one."""
+    errors = np.square(probs).sum(axis=1) - 2 * _of_true_class(labels, probs) + 1
+    return float(errors.mean() / (2 if probs.shape[1] == 2 else 1))
 
 
-def top_k(labels: Array, shares: Array, k: int) -> float:
+def top_k(labels: Array, probs: Array, k: int) -> float:
     """The share of examples whose class is among the k likeliest. Ties go to the later class."""
-    own, is_later = (
-        _of_true_class(labels, shares)[:, None],
-        np.arange(shares.shape[1]) > labels[:, None],
-    )
-    return float(np.mean(((shares > own) | ((shares == own) & is_later)).sum(axis=1) < k))
+    own = _of_true_class(labels, probs)[:, None]
+    is_later = np.arange(probs.shape[1]) > labels[:, None]
+    return float(np.mean(((probs > own) | ((probs == own) & is_later)).sum(axis=1) < k))
 
 
-def reliability(labels: Array, shares: Array, bins: int) -> tuple[Array, Array, Array]:
+def reliability(labels: Array, probs: Array, bins: int) -> tuple[Array, Array, Array]:
     """The mean probability, the true frequency and the count in each filled bin of equal width.
 
     The probability is that of the second of two classes, or else that of the likeliest class.
     """
-    chosen = np.ones_like(labels) if shares.shape[1] == 2 else shares.argmax(axis=1)
-    claimed = _of_true_class(chosen, shares)
+    chosen = np.ones_like(labels) if probs.shape[1] == 2 else probs.argmax(axis=1)
+    claimed = _of_true_class(chosen, probs)
     places = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], claimed)
     filled = (counts := np.bincount(places)) > 0
     means = (
@@ -44,20 +42,20 @@ def reliability(labels: Array, shares: Array, bins: int) -> tuple[Array, Array, 
     return next(means), next(means), counts[filled]
 
 
-def calibration_error(labels: Array, shares: Array, bins: int) -> float:
+def calibration_error(labels: Array, probs: Array, bins: int) -> float:
     """The expected calibration error: the mean gap between probability and frequency."""
-    claimed, frequency, counts = reliability(labels, shares, bins)
+    claimed, frequency, counts = reliability(labels, probs, bins)
     return float(abs(claimed - frequency) @ counts / len(labels))
 
 
-def one_against_rest(
-    metric: Callable[[Array, Array], float | None], labels: Array, shares: Array
+def one_vs_rest(
+    metric: Callable[[Array, Array], float | None], labels: Array, probs: Array
 ) -> float | None:
     """A metric of the second of two classes, or else its mean over the classes that occur."""
-    classes = [1] if shares.shape[1] == 2 else np.unique(labels)
-    values = [x for k in classes if (x := metric(labels == k, shares[:, k])) is not None]
+    classes = [1] if probs.shape[1] == 2 else np.unique(labels)
+    values = [x for k in classes if (x := metric(labels == k, probs[:, k])) is not None]
     return float(np.mean(values)) if values else None
 
 
-def _of_true_class(labels: Array, shares: Array) -> Array:
-    return shares[np.arange(len(labels)), labels]
+def _of_true_class(labels: Array, probs: Array) -> Array:
+    return probs[np.arange(len(labels)), labels]

@@ -1,4 +1,7 @@
-"""Layers and models, with the names and arguments of PyTorch. Channels are the last axis."""
+"""Layers and models, with the names and arguments of PyTorch. Channels are the last axis.
+
+In shapes, N is the batch size, C the number of channels, and T the length of a sequence.
+"""
 
 from toolkit.nn import init
 from toolkit.nn.containers import Residual, Sequential

@@ -13,7 +13,7 @@ Layer = Callable[[Operand], Operand]
 
 
 class Sequential(Module):
-    """Applies layers in turn. Of a recurrent layer's pair, the outputs go on.
+    """Applies layers in order. Of a recurrent layer's `(outputs, state)`, it passes on the outputs.
 
     Args:
         layers: Modules, or functions of one operand.
@@ -32,7 +32,11 @@ class Sequential(Module):
 
 
 class Residual(Sequential):
-    """Adds to x what its layers, given as to `Sequential`, make of it. They must keep its shape."""
+    """A residual connection: x plus the result of applying the layers to x in order.
+
+    Args:
+        layers: Modules, or functions of one operand. Together they must keep the shape of x.
+    """
 
     static = True
 

@@ -56,17 +56,17 @@ class Conv1d(_Conv):
     The weight is [out, kernel, in/groups].
 
     Args:
-        in_channels: The channels of the input.
-        out_channels: The channels of the output.
-        kernel_size: The size of a filter: one number, or one for each spatial axis.
-        stride: The step between windows, likewise.
-        padding: The zeros on each side, likewise, or "same" or "valid".
-        dilation: The spacing of a filter's taps.
+        in_channels: The number of input channels.
+        out_channels: The number of output channels.
+        kernel_size: The size of a filter: one integer, or one for each spatial axis.
+        stride: The step between windows, in the same form.
+        padding: The zero padding on each side, in the same form, or "same" or "valid".
+        dilation: The spacing between kernel elements.
         groups: The number of groups into which input and output channels are split.
-        bias: Whether to add a trained bias.
-        activation: The name of the activation that follows.
-        initializer: Draws the weight; the bias then starts at 0. By default both start within
-            ±1/√fan-in.
+        bias: Whether to add a learnable bias.
+        activation: The name of the activation to apply to the result, such as "relu".
+        initializer: The weight's initializer, from `nn.init`. The bias then starts at 0. By default
+            both are uniform within ±1/√fan-in, as in PyTorch.
     """
 
     static = True
@@ -79,20 +79,21 @@ class Conv1d(_Conv):
 class Conv2d(_Conv):
     """A convolution from [N, height, width, in] to [N, new height, new width, out].
 
-    The weight is [out, rows, columns, in/groups]. A call takes `max_pool` as `ops.conv2d` does.
+    The weight is [out, kernel height, kernel width, in/groups]. A call may take `max_pool`, a
+    kernel size, to apply max pooling in the same pass.
 
     Args:
-        in_channels: The channels of the input.
-        out_channels: The channels of the output.
-        kernel_size: The size of a filter: one number, or one for each spatial axis.
-        stride: The step between windows, likewise.
-        padding: The zeros on each side, likewise, or "same" or "valid".
-        dilation: The spacing of a filter's taps.
+        in_channels: The number of input channels.
+        out_channels: The number of output channels.
+        kernel_size: The size of a filter: one integer, or one for each spatial axis.
+        stride: The step between windows, in the same form.
+        padding: The zero padding on each side, in the same form, or "same" or "valid".
+        dilation: The spacing between kernel elements.
         groups: The number of groups into which input and output channels are split.
-        bias: Whether to add a trained bias.
-        activation: The name of the activation that follows.
-        initializer: Draws the weight; the bias then starts at 0. By default both start within
-            ±1/√fan-in.
+        bias: Whether to add a learnable bias.
+        activation: The name of the activation to apply to the result, such as "relu".
+        initializer: The weight's initializer, from `nn.init`. The bias then starts at 0. By default
+            both are uniform within ±1/√fan-in, as in PyTorch.
     """
 
     static = True
@@ -103,31 +104,31 @@ class Conv2d(_Conv):
 
 
 class ResidualBlock(Module):
-    """Two 3×3 convolutions with batch norm, around a shortcut. He et al. 2015.
+    """ResNet's basic block: two 3×3 convolutions with batch norm, and a skip connection.
 
-    It takes [N, height, width, in].
+    It maps [N, height, width, in] to [N, ⌈height/stride⌉, ⌈width/stride⌉, out]. He et al. 2015.
 
     Args:
-        in_channels: The channels of the input.
-        out_channels: The channels of the output.
-        stride: The factor by which the height and the width shrink.
+        in_channels: The number of input channels.
+        out_channels: The number of output channels.
+        stride: The stride of the first convolution.
     """
 
     static = True
 
     @checked
     def __init__(self, in_channels: Count, out_channels: Count, stride: Count = 1) -> None:
-        self.first = _Normed(in_channels, out_channels, 3, stride)
-        self.second = _Normed(out_channels, out_channels, 3, 1)
+        self.first = _ConvNorm(in_channels, out_channels, 3, stride)
+        self.second = _ConvNorm(out_channels, out_channels, 3, 1)
         keeps_shape = stride == 1 and in_channels == out_channels
-        self.shortcut = None if keeps_shape else _Normed(in_channels, out_channels, 1, stride)
+        self.shortcut = None if keeps_shape else _ConvNorm(in_channels, out_channels, 1, stride)
 
     def __call__(self, x: Operand) -> Operand:
         inner = _relu_after(self.first, x)
         return _relu_after(self.second, inner, self.shortcut(x) if self.shortcut else x)
 
 
-class _Normed(Module):
+class _ConvNorm(Module):
     """A convolution without a bias, followed by batch norm."""
 
     static = True
@@ -149,8 +150,8 @@ class _Normed(Module):
 
 
 def _relu_after(layer: Module, x: Operand, shortcut: Operand = None) -> Operand:
-    """Compute relu(layer(x) + shortcut), within the batch norm unless a user has replaced that."""
-    if type(layer) is _Normed and type(layer.norm) is BatchNorm:
+    """Compute relu(layer(x) + shortcut), inside the batch norm unless a user has replaced it."""
+    if type(layer) is _ConvNorm and type(layer.norm) is BatchNorm:
         return layer.norm.then_relu(layer.conv(x), shortcut)
     return ops.relu(layer(x) if shortcut is None else layer(x) + shortcut)
 
@@ -166,9 +167,9 @@ def _image(input_shape: Sequence[int]) -> Sequence[int]:
 
 
 class CNN(Module):
-    """A convolutional network, from images [N, height, width, C] to [N, out_features].
+    """A convolutional network, from images [N, height, width, C] to `[N, out_features]`.
 
-    For each of `channels` it has a convolution and 2×2 max pooling; then dense layers.
+    It has a convolution and 2×2 max pooling for each entry of `channels`, and then dense layers.
 
     Args:
         input_shape: One example's [height, width, channels].
@@ -178,7 +179,7 @@ class CNN(Module):
         hidden: The width of each hidden dense layer.
         activation: The name of the activation after each convolution and hidden layer.
         batch_norm: Whether batch norm follows each convolution.
-        dropout: The probability of dropout after each hidden dense layer.
+        dropout: The dropout probability after each hidden dense layer.
     """
 
     static = True
@@ -228,15 +229,16 @@ class CNN(Module):
 
 
 class ResNet(Module):
-    """A residual network, from images [N, height, width, C] to [N, out_features].
+    """A residual network, from images [N, height, width, C] to `[N, out_features]`.
 
-    It has a stem, then stages of residual blocks. Each stage but the first halves the size.
+    It has a stem, then stages of residual blocks. Each stage but the first halves the height and
+    the width.
 
     Args:
         input_shape: One example's [height, width, channels].
         out_features: The number of outputs.
         channels: The channels of each stage.
-        blocks: The residual blocks in each stage.
+        blocks: The number of residual blocks in each stage.
     """
 
     static = True
@@ -251,7 +253,7 @@ class ResNet(Module):
     ) -> None:
         if not channels:
             raise UserError("expected at least one stage.", "channels")
-        self.stem = _Normed(_image(input_shape)[2], channels[0], 3, 1)
+        self.stem = _ConvNorm(_image(input_shape)[2], channels[0], 3, 1)
         for each in channels if blocks > 1 else ():
             require_room_for_copies(ResidualBlock(each, each), blocks - 1, "blocks")
         self.blocks = [

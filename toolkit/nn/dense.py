@@ -26,17 +26,17 @@ def weight_and_bias(
 
 
 class Linear(Module):
-    """A dense layer, activation(x·weightᵀ + bias), from [..., in] to [..., out].
+    """A dense layer, `activation(x @ weight.T + bias)`, from [..., in] to [..., out].
 
     The weight is [out, in], and the bias [out].
 
     Args:
         in_features: The size of the input's last axis.
         out_features: The size of the output's last axis.
-        bias: Whether to add a trained bias.
-        activation: The name of the activation that follows.
-        initializer: Draws the weight; the bias then starts at 0. By default both start within
-            ±1/√fan-in.
+        bias: Whether to add a learnable bias.
+        activation: The name of the activation to apply to the result, such as "relu".
+        initializer: The weight's initializer, from `nn.init`. The bias then starts at 0. By default
+            both are uniform within ±1/√fan-in, as in PyTorch.
     """
 
     static = True
@@ -78,7 +78,7 @@ class Dropout(Module):
 
 
 class MLP(Module):
-    """A multilayer perceptron, from [N, ...] to [N, out_features].
+    """A multilayer perceptron, from [N, ...] to `[N, out_features]`.
 
     It flattens each example, then applies dense layers with an activation and dropout.
 
@@ -87,7 +87,7 @@ class MLP(Module):
         out_features: The number of outputs.
         hidden: The width of each hidden dense layer.
         activation: The name of the hidden layers' activation.
-        dropout: The probability of dropout after each hidden dense layer.
+        dropout: The dropout probability after each hidden dense layer.
     """
 
     static = True
@@ -114,7 +114,7 @@ class MLP(Module):
 
 
 class LinearModel(Module):
-    """Linear or logistic regression: one dense layer, from [N, ...] to [N, out_features].
+    """Linear or logistic regression: one dense layer, from [N, ...] to `[N, out_features]`.
 
     It flattens each example first.
 

@@ -22,20 +22,21 @@ def generate(
     context: Count | None = None,
     end: int | None = None,
 ) -> Iterator[int]:
-    """Sample new tokens from a model, one at a time.
+    """Sample tokens from a language model, and return an iterator over the new ones.
 
-    A model with `new_cache()` is given each token once. When the text outgrows `context`, the model
-    starts again from the last half of that, and so never sees a length that it has not met.
+    A model with a `new_cache()` method is given each token only once. When the text grows longer
+    than `context`, the model starts again from the last `context // 2` tokens, so that it never
+    sees a longer sequence than it was trained on.
 
     Args:
-        model: Maps tokens [1, T] to the logits of each next one, [1, T, vocabulary].
+        model: Maps tokens [1, T] to next-token logits, [1, T, vocabulary].
         prompt: The tokens to start from, at least one.
-        tokens: The most new tokens to give.
-        temperature: Divides the logits. 0 is greedy.
-        top_k: How many of the likeliest tokens to draw among, or None for all.
-        seed: Decides the draws.
-        context: The most tokens that the model sees at once, or None for no limit.
-        end: The token that is the last if it comes.
+        tokens: The maximum number of new tokens.
+        temperature: The logits are divided by it. 0 means greedy decoding.
+        top_k: Sample among this many of the likeliest tokens. None means all.
+        seed: The random seed.
+        context: The maximum number of tokens that the model sees at once, or None for no limit.
+        end: The end-of-sequence token, after which sampling stops, or None.
     """
     if not len(prompt):
         raise UserError("expected at least one token to start from.", "prompt")

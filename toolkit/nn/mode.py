@@ -45,15 +45,15 @@ class TrainingPass:
         _CURRENT.reset(self._token)
 
     def again_at(self, step: int) -> "TrainingPass":
-        """Make the pass of another step, as far as this one has come."""
+        """Make the pass of another step, whose random keys go on from this one's count."""
         other = TrainingPass(self.seed, step, self.first_example)
         other._draws = self._draws
         return other
 
     def next_key(self, purpose: str) -> Any:
-        """Give the key of the pass's next draw, which every part of the batch gets alike.
+        """Give the key of the pass's next draw, which is the same for every micro-batch.
 
-        It is a whole number. In a step that is recorded for replay, it is an array that holds one.
+        It is an integer. In a step that is recorded for replay, it is an array that holds one.
         """
         self._draws += 1
         seed, draw = self.seed, self._draws
@@ -63,10 +63,13 @@ class TrainingPass:
 
 
 def noise(like: Operand) -> Operand:
-    """Draws from N(0, 1) in the shape of `like` [N, ...] in training, and zeros outside it.
+    """Return standard normal noise in training mode, and zeros outside it.
 
-    They follow from the run's seed, the step, and each example's place in its batch. So a model
-    that samples, as a VAE does with `mean + std * noise(mean)`, repeats and resumes to the bit.
+    The noise depends only on the run's seed, the step, and each example's index in its batch. So a
+    model that samples, as a VAE does with `mean + std * noise(mean)`, repeats and resumes exactly.
+
+    Args:
+        like: An array or tensor [N, ...], whose shape, dtype and device the noise gets.
     """
     if (current := training_pass()) is None:
         return like * 0
@@ -98,6 +101,7 @@ def update_statistics(parts: Sequence[tuple[int, Observations]], unless: Array =
 
 
 def _move_plainly(parts: Sequence[tuple[int, Observations]], unless: Array) -> None:
+    """Do `update_statistics` without a kernel. A layer that ran twice updates twice."""
     measured: dict[tuple[Statistic, int, float], list[tuple[int, Array]]] = defaultdict(list)
     for size, observed in parts:
         uses: Counter[Statistic] = Counter()
@@ -117,11 +121,14 @@ def _suits_kernel(running: Array, measured: Array) -> bool:
 
 @contextmanager
 def training(seed: int = 0, step: int = 0) -> Iterator[None]:
-    """Enter training mode for one batch, and update the running statistics afterwards.
+    """A context manager for training mode, on one batch.
+
+    Inside it, dropout is on and batch norm uses the batch's statistics. The running statistics are
+    updated when it ends.
 
     Args:
-        seed: Decides dropout's masks, together with `step`.
-        step: The number of the batch.
+        seed: The random seed, which decides the dropout masks together with `step`.
+        step: The index of the batch.
     """
     with TrainingPass(seed, step) as whole:
         yield

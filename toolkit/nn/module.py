@@ -22,13 +22,24 @@ _FEW_LAYERS = 100
 
 
 class Parameter(Tensor):
-    """A trained array, declared by its shape. `Module.init` makes it a view of the flat buffer.
+    """A learnable array, declared by its shape. `Module.init` gives it its initial values.
 
-    Weights are [out, ...]. `role` is what the patterns `kind:embedding` and `kind:output` select.
-    Both select one that is `tied`. `initializer` is one of `nn.init`, and gives the first values.
+    It has the operators and the usual methods of a NumPy array, and ops on it are differentiated.
+
+    Args:
+        shape: The shape. By convention a weight is [out, ...].
+        initializer: A function `(key, shape)` that returns the initial values, such as
+            `nn.init.zeros` or `nn.init.normal(std=0.02)`.
+        role: Marks an embedding table ("embedding"), an output layer's weight ("output"), or one
+            that is both ("tied"), for the parameter patterns `kind:embedding` and `kind:output`.
     """
 
     __slots__ = ("_shape", "initializer", "role")
+
+    data: Array
+    """The values: a view of the model's flat buffer, once `Module.init` has been called."""
+    role: Literal["embedding", "output", "tied"] | None
+    """The `role` that the parameter was declared with."""
 
     def __init__(
         self,
@@ -46,10 +57,12 @@ class Parameter(Tensor):
 
     @property
     def shape(self) -> Shape:
+        """The declared shape."""
         return self._shape
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     def __getattr__(self, name: str) -> Any:
@@ -65,7 +78,7 @@ class Parameter(Tensor):
 
 
 class Statistic:
-    """An array that is stored with a model and that gradients do not touch, as a running mean."""
+    """A model's non-trainable array, such as a running mean: what PyTorch calls a buffer."""
 
     def __init__(self, shape: Shape, start: float | Array) -> None:
         require_room(
@@ -82,23 +95,32 @@ class Module:
     """
 
     static: ClassVar[bool] = False
-    """Promises that `__call__` passes every batch of one shape through the same layers and ops,
-    and does nothing else. Training may then record a step once, and not call it again."""
+    """Whether the forward pass is the same for every batch of one shape.
+
+    Set it to True if `__call__` always applies the same layers and ops, and does nothing else.
+    Training may then record a step once and replay it, without calling `__call__` again. A subclass
+    must set it again.
+    """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise UserError(f"{type(self).__name__} has no __call__. Define it as the forward pass.")
 
     def init(self, seed: int = 0, dtype: Any = "float32") -> Self:
-        """Give the parameters their first values, each a function of the seed and its name."""
+        """Allocate the parameters, set their initial values, and return the module.
+
+        Args:
+            seed: The random seed. A parameter's values depend only on it and the parameter's name.
+            dtype: The floating-point type of the parameters.
+        """
         Weights(self, seed, dtype)
         return self
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """The parameters by name, in order of declaration. A shared one has its first name."""
+        """Yield each name and parameter, in order of declaration. A shared one comes only once."""
         return members(self, Parameter)
 
     def parameters(self) -> dict[str, Array]:
-        """The parameters' arrays by name. They are views: writing to one changes the model."""
+        """Return the parameters' arrays by name. Writing to one changes the model."""
         return {name: parameter.data for name, parameter in self.named_parameters()}
 
 

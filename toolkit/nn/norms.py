@@ -19,11 +19,11 @@ from toolkit.settings import Count, Positive, Share, checked
 
 
 class RMSNorm(Module):
-    """Scales [..., C] to a root mean square of 1 over the last axis, times a trained weight.
+    """RMS normalisation over the last axis of [..., C], with a learnable scale.
 
     Args:
-        normalized_shape: C.
-        eps: Added to the mean square, under the root.
+        normalized_shape: The number of channels, C.
+        eps: Added to the mean square, inside the square root.
         unit_offset: Whether the factor is 1 + weight, with a weight that starts at 0, as in Gemma.
     """
 
@@ -50,11 +50,11 @@ class _Affine(Module):
 
 
 class LayerNorm(_Affine):
-    """Normalises [..., C] over the last axis, then scales and shifts each channel.
+    """Layer normalisation over the last axis of [..., C], with a learnable scale and bias.
 
     Args:
-        normalized_shape: C.
-        eps: Added to the variance, under the root.
+        normalized_shape: The number of channels, C.
+        eps: Added to the variance, inside the square root.
     """
 
     static = True
@@ -68,12 +68,14 @@ class LayerNorm(_Affine):
 
 
 class GroupNorm(_Affine):
-    """Normalises [N, ..., C] over each example's positions and each group of its channels.
+    """Group normalisation of [N, ..., C], with a learnable scale and bias for each channel.
+
+    The statistics are taken over each example's positions and each group of its channels.
 
     Args:
         num_groups: The number of groups, which must divide C.
-        num_channels: C.
-        eps: Added to the variance, under the root.
+        num_channels: The number of channels, C.
+        eps: Added to the variance, inside the square root.
     """
 
     static = True
@@ -92,15 +94,15 @@ class GroupNorm(_Affine):
 
 
 class BatchNorm(_Affine):
-    """Normalises each channel of [N, ..., C], of any rank, over all the other axes.
+    """Batch normalisation of [N, ..., C], of any rank, with a learnable scale and bias.
 
-    Training uses the batch's statistics, and evaluation running ones. A single value for each
-    channel has no variance, so it gets the running statistics too.
+    Training uses the batch's statistics, and evaluation the running ones. A batch with a single
+    value for each channel has no variance, so it gets the running statistics too.
 
     Args:
-        num_features: C.
-        eps: Added to the variance, under the root.
-        momentum: The share of the way by which a batch moves the running statistics.
+        num_features: The number of channels, C.
+        eps: Added to the variance, inside the square root.
+        momentum: The weight of each batch in the running statistics, as in PyTorch.
     """
 
     static = True
@@ -119,7 +121,12 @@ class BatchNorm(_Affine):
         return ops.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
     def then_relu(self, x: Operand, shortcut: Operand = None) -> Operand:
-        """Compute relu(self(x) + shortcut), in fewer passes over memory."""
+        """Compute `relu(self(x) + shortcut)`, in fewer passes over memory.
+
+        Args:
+            x: The input, [N, ..., C].
+            shortcut: A skip connection of the same shape, or None.
+        """
         return normalize_and_relu(
             x, self.weight, self.bias, shortcut, self.eps, self._statistics(x)
         )

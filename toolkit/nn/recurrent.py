@@ -39,14 +39,14 @@ class _Recurrent(Module):
 
 
 class GRU(_Recurrent):
-    """A gated recurrent unit. Cho et al. 2014, as PyTorch has it.
+    """A gated recurrent unit with one layer and one direction, as in PyTorch. Cho et al. 2014.
 
-    A call takes x [N, T, input_size] and perhaps a first state [N, hidden_size]. It returns the
-    outputs [N, T, hidden_size] and the last state.
+    A call takes x, `[N, T, input_size]`, and an optional initial state, `[N, hidden_size]`. It
+    returns the outputs, `[N, T, hidden_size]`, and the final state.
 
     Args:
-        input_size: The features of each step of the input.
-        hidden_size: The size of the state.
+        input_size: The number of input features at each step.
+        hidden_size: The size of the hidden state.
     """
 
     static = True
@@ -60,14 +60,14 @@ class GRU(_Recurrent):
 
 
 class LSTM(_Recurrent):
-    """A long short-term memory layer, as PyTorch has it.
+    """A long short-term memory with one layer and one direction, as in PyTorch.
 
-    A call takes x [N, T, input_size] and perhaps a first (hidden, cell), each [N, hidden_size]. It
-    returns the outputs [N, T, hidden_size] and the last (hidden, cell).
+    A call takes x, `[N, T, input_size]`, and an optional initial `(hidden, cell)`, each `[N,
+    hidden_size]`. It returns the outputs, `[N, T, hidden_size]`, and the final `(hidden, cell)`.
 
     Args:
-        input_size: The features of each step of the input.
-        hidden_size: The size of the state.
+        input_size: The number of input features at each step.
+        hidden_size: The size of the hidden state.
     """
 
     static = True

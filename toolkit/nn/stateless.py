@@ -19,7 +19,7 @@ class ReLU(Module):
 
 
 class GELU(Module):
-    """Applies GELU, in its tanh form, to each element."""
+    """Applies GELU, in its tanh approximation, to each element."""
 
     static = True
     __call__ = staticmethod(ops.gelu)
@@ -47,7 +47,7 @@ class Sigmoid(Module):
 
 
 class GatedGELU(Module):
-    """Multiplies the GELU of the first half of [..., 2F] by the second, and gives [..., F]."""
+    """Multiplies the GELU of the first half of [..., 2F] by the second, and returns [..., F]."""
 
     static = True
     __call__ = staticmethod(ops.gated_gelu)
@@ -68,7 +68,7 @@ class LogSoftmax(Module):
 
 
 class Flatten(Module):
-    """Makes one row of each example, from [N, ...] to [N, features]."""
+    """Flattens each example, from [N, ...] to [N, features]."""
 
     static = True
     __call__ = staticmethod(ops.flatten)
@@ -101,7 +101,11 @@ class LastStep(Module):
 
 @dataclass(eq=False)
 class LeakyReLU(Module):
-    """Keeps each positive element, and multiplies the others by `negative_slope`."""
+    """Applies the leaky ReLU: x where x > 0, and `negative_slope * x` elsewhere.
+
+    Args:
+        negative_slope: The slope for negative inputs.
+    """
 
     static = True
     negative_slope: Finite = 0.01
@@ -112,7 +116,11 @@ class LeakyReLU(Module):
 
 @dataclass(eq=False)
 class SoftCap(Module):
-    """Applies cap·tanh(x/cap) to each element, which holds it within ±cap."""
+    """Applies `cap * tanh(x / cap)` to each element, which keeps it within ±cap.
+
+    Args:
+        cap: The bound, above 0.
+    """
 
     static = True
     cap: Positive = 30.0
@@ -123,7 +131,11 @@ class SoftCap(Module):
 
 @dataclass(eq=False)
 class Reshape(Module):
-    """Gives each example another `shape`, from [N, ...] to [N, *shape]."""
+    """Reshapes each example, from [N, ...] to `[N, *shape]`.
+
+    Args:
+        shape: The new shape of one example, in which one size may be −1.
+    """
 
     static = True
     shape: Sequence[int]
@@ -142,12 +154,12 @@ class _Pool(Module):
 
 
 class MaxPool1d(_Pool):
-    """Takes the largest value in each window of [N, length, C].
+    """Max pooling over [N, length, C].
 
     Args:
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
 
     static = True
@@ -157,12 +169,12 @@ class MaxPool1d(_Pool):
 
 
 class MaxPool2d(_Pool):
-    """Takes the largest value in each window of [N, height, width, C].
+    """Max pooling over [N, height, width, C].
 
     Args:
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
 
     static = True
@@ -172,12 +184,12 @@ class MaxPool2d(_Pool):
 
 
 class AvgPool1d(_Pool):
-    """Averages each window of [N, length, C]. Padding counts as zeros.
+    """Average pooling over [N, length, C]. Padding counts as zeros.
 
     Args:
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
 
     static = True
@@ -187,12 +199,12 @@ class AvgPool1d(_Pool):
 
 
 class AvgPool2d(_Pool):
-    """Averages each window of [N, height, width, C]. Padding counts as zeros.
+    """Average pooling over [N, height, width, C]. Padding counts as zeros.
 
     Args:
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
 
     static = True

@@ -26,18 +26,19 @@ _FITTED_VALUES = 1 << 23
 
 
 class ColumnEmbedding(Module):
-    """The embedding of a table's columns, from [N, in_features] to [N, out_features].
+    """An embedding of a table's columns, from `[N, in_features]` to `[N, self.out_features]`.
 
-    A row has its numbers first and the codes of its categories last. Any features between them
-    pass through. A number becomes a learned piecewise-linear function of itself (Gorishniy,
-    Rubachev and Babenko 2022), and a code a learned vector. The code −1 is for any unknown level.
+    A row has its numeric features first and the integer codes of its categorical features last. Any
+    features between them pass through. A numeric feature gets a piecewise-linear embedding
+    (Gorishniy, Rubachev and Babenko 2022), and a code a learned vector. The code −1 stands for any
+    unknown level.
 
     Args:
         in_features: The number of values in one row.
-        number_features: How many of them are numbers. None means all that are not codes.
-        category_levels: The number of levels of each category.
+        number_features: How many of them are numeric. None means all that are not codes.
+        category_levels: The number of levels of each categorical feature.
         width: The size of each column's embedding.
-        bins: The most bins of a number. `fit` places them.
+        bins: The maximum number of bins of a numeric feature. `fit` places them.
     """
 
     static = True
@@ -75,7 +76,11 @@ class ColumnEmbedding(Module):
         self._has_codes = bool(codes)
 
     def fit(self, inputs: Array) -> None:
-        """Place the bins by the training rows [N, ...]. Of very many, an even sample is used."""
+        """Place the bin edges at quantiles of the training data. Call it after `init`.
+
+        Args:
+            inputs: The training rows, [N, ...]. Of very many, an evenly spaced sample is used.
+        """
         if self._numbers:
             stride = -(-len(inputs) // max(1000, _FITTED_VALUES // len(self.widths)))
             rows, edges = inputs[::stride], self.edges.data
@@ -112,18 +117,18 @@ def bin_edges(values: Array, bins: int) -> Array:
 
 
 class Tabular(MLP):
-    """An MLP on a `ColumnEmbedding`, from [N, in_features] to [N, out_features].
+    """An MLP on a `ColumnEmbedding`, from `[N, in_features]` to `[N, out_features]`.
 
     Args:
         in_features: The number of values in one row.
         out_features: The number of outputs.
-        number_features: As for `ColumnEmbedding`.
-        category_levels: As for `ColumnEmbedding`.
+        number_features: How many of a row's values are numeric, as for `ColumnEmbedding`.
+        category_levels: The number of levels of each categorical feature.
         hidden: The width of each hidden dense layer.
         activation: The name of the hidden layers' activation.
-        dropout: The probability of dropout after each hidden dense layer.
+        dropout: The dropout probability after each hidden dense layer.
         embedding: The size of each column's embedding.
-        bins: The most bins of a number.
+        bins: The maximum number of bins of a numeric feature.
     """
 
     static = True
@@ -152,7 +157,7 @@ class Tabular(MLP):
 class _SharedLayer(Module):
     """One layer of BatchEnsemble: a shared weight, between each member's own scales.
 
-    What is a member's own is flat, so that optimizers treat it as they do a bias.
+    The members' scales and biases are flat vectors, so that optimizers treat them like a bias.
     """
 
     static = True
@@ -185,20 +190,21 @@ class _Heads(Module):
 class TabM(Module):
     """TabM, an ensemble of MLPs that share most weights (Gorishniy, Kotelnikov and Babenko 2025).
 
-    In training it gives each member's outputs, [N, members, out_features], and a run's loss is the
-    mean of theirs. Otherwise it gives their mean, [N, out_features]. For classes that is the mean
-    of the logits, where the paper takes that of the probabilities.
+    It takes `[N, in_features]`. In training it returns each member's outputs, `[N, members,
+    out_features]`, and a run's loss is the mean of their losses. Otherwise it returns their mean,
+    `[N, out_features]`. For classes that is the mean of the logits, where the paper takes that of
+    the probabilities.
 
     Args:
         in_features: The number of values in one row.
         out_features: The number of outputs.
-        number_features: As for `ColumnEmbedding`.
-        category_levels: As for `ColumnEmbedding`.
-        hidden: The width of each hidden layer. They end in ReLU.
+        number_features: How many of a row's values are numeric, as for `ColumnEmbedding`.
+        category_levels: The number of levels of each categorical feature.
+        hidden: The width of each hidden layer. The activation is ReLU.
         members: The size of the ensemble.
-        dropout: The probability of dropout after each hidden layer.
+        dropout: The dropout probability after each hidden layer.
         embedding: The size of each column's embedding.
-        bins: The most bins of a number.
+        bins: The maximum number of bins of a numeric feature.
     """
 
     static = True
@@ -223,7 +229,7 @@ class TabM(Module):
         widths = self.embedding.widths
 
         def by_column(key: int, shape: Shape) -> Array:
-            """The members differ from the start only in how they weigh each column."""
+            """Draw a scale for each member and column. At first, members differ only in this."""
             return np.repeat(random.normal(key, (members, len(widths))), widths, axis=1).ravel()
 
         sizes = itertools.pairwise([self.embedding.out_features, *hidden])

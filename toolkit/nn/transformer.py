@@ -16,12 +16,12 @@ from toolkit.settings import Count, Fraction, Positive, checked
 
 
 class Embedding(Module):
-    """A trained table of vectors, from tokens [...] to [..., embedding_dim].
+    """A learnable lookup table, from integer tokens [...] to `[..., embedding_dim]`.
 
     Args:
-        num_embeddings: The number of different tokens.
+        num_embeddings: The size of the vocabulary.
         embedding_dim: The size of each token's vector.
-        initializer: Draws the table, by default from N(0, 1).
+        initializer: The table's initializer, from `nn.init`. By default it is standard normal.
     """
 
     static = True
@@ -64,17 +64,17 @@ class KeyValueCache:
 class SelfAttention(Module):
     """Multi-head self-attention, from [N, T, width] to the same shape.
 
-    The rows of `qkv` give the queries, then the keys, then the values. A call may take a
-    `KeyValueCache` of earlier positions.
+    Its projection `qkv` outputs the queries, then the keys, then the values. A call may take a
+    key-value cache of earlier positions.
 
     Args:
-        width: The size of each position's vector.
+        width: The model dimension: the size of each position's vector.
         heads: The number of query heads.
-        head_size: The size of a head, by default width // heads. Rope needs it even.
+        head_size: The size of a head, by default `width // heads`. RoPE needs an even one.
         kv_heads: The number of key and value heads, which must divide `heads`. 1 is multi-query
             attention, and None means `heads`.
-        causal: Whether a position sees only itself and those before it.
-        rope: Whether queries and keys get rotary positions.
+        causal: Whether a position attends only to itself and those before it.
+        rope: Whether queries and keys get rotary position embeddings (RoPE).
     """
 
     static = True
@@ -117,17 +117,18 @@ class SelfAttention(Module):
 class TransformerBlock(Module):
     """One layer of a transformer, from [N, T, width] to the same shape.
 
-    It has attention and then a gated feed-forward layer, each behind a norm and around a shortcut.
+    It has self-attention and then a GEGLU feed-forward layer, each with RMS normalisation before it
+    and a residual connection around it.
 
     Args:
-        width: The size of each position's vector.
+        width: The model dimension: the size of each position's vector.
         heads: The number of query heads.
-        head_size: The size of a head, by default width // heads. Rope needs it even.
+        head_size: The size of a head, by default `width // heads`. RoPE needs an even one.
         kv_heads: The number of key and value heads, which must divide `heads`. 1 is multi-query
             attention, and None means `heads`.
         hidden: The width of the feed-forward layer, by default 4·width.
-        dropout: The probability of dropout after attention and after the feed-forward layer.
-        causal: Whether a position sees only itself and those before it.
+        dropout: The dropout probability after attention and after the feed-forward layer.
+        causal: Whether a position attends only to itself and those before it.
     """
 
     static = True
@@ -157,22 +158,24 @@ class TransformerBlock(Module):
 
 
 class Transformer(Module):
-    """A decoder, from tokens [N, T] to the logits of each next one, [N, T, num_tokens].
+    """A decoder-only transformer, from tokens [N, T] to next-token logits, `[N, T, num_tokens]`.
 
-    The output layer is the embedding, unless `out_features` asks for another number of logits.
+    The output layer is tied to the embedding, unless `out_features` asks for another number of
+    logits.
 
     Args:
         num_tokens: The size of the vocabulary.
-        width: The size of each position's vector.
+        width: The model dimension: the size of each position's vector.
         layers: The number of blocks.
         heads: The number of query heads.
-        head_size: The size of a head, by default width // heads. Rope needs it even.
+        head_size: The size of a head, by default `width // heads`. RoPE needs an even one.
         kv_heads: The number of key and value heads, which must divide `heads`.
         hidden: The width of the feed-forward layer, by default 4·width.
-        dropout: The probability of dropout after attention and after the feed-forward layer.
+        dropout: The dropout probability after attention and after the feed-forward layer.
         logit_cap: The bound of a soft cap on the logits, or None.
-        init_std: If given, every weight is drawn from a normal of this spread, the norms' too.
-        out_features: The number of labels that a position can have, by default `num_tokens`.
+        init_std: If given, all initial weights, including the norms', are drawn from a normal
+            distribution with this standard deviation.
+        out_features: The number of logits at each position, by default `num_tokens`.
     """
 
     static = True

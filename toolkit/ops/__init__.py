@@ -1,4 +1,7 @@
-"""Differentiable functions of arrays and tensors. Arrays are batch first and channels last."""
+"""Differentiable functions of arrays and tensors. The batch is the first axis, channels the last.
+
+In shapes, N is the batch size, C the number of channels, and T the length of a sequence.
+"""
 
 from toolkit.autodiff import value_and_grad as value_and_grad
 from toolkit.ops import gpu as gpu

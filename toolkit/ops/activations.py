@@ -112,11 +112,9 @@ def activate(x: Operand, activation: Activation) -> Differentiated:
 def _activate_fused(x: Array, activation: Activation) -> Differentiated:
     """Apply an activation with the kernels of a dense layer, and a bias of zeros."""
     dtype, z, parts = x.dtype, contiguous(x).ravel(), parts_for(x.size)
-    jobs, zeros, y = (
-        activation_jobs(*activation, dtype),
-        no_bias(_RUN, dtype),
-        aligned_empty(z.shape, dtype),
-    )
+    jobs = activation_jobs(*activation, dtype)
+    zeros = no_bias(_RUN, dtype)
+    y = aligned_empty(z.shape, dtype)
     jobs.forward(parts, z, zeros, y)
     saved, shape = y if jobs.saves_output else z, x.shape
 
@@ -140,11 +138,11 @@ def relu(x: Operand) -> Operand:
 
 
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Operand:
-    """Keep each positive element, and scale the others.
+    """Apply the leaky ReLU: x where x > 0, and `negative_slope * x` elsewhere.
 
     Args:
-        x: Values of any shape.
-        negative_slope: The factor for elements that are not above 0.
+        x: The input, of any shape.
+        negative_slope: The slope for negative inputs.
     """
     return activate(x, _leaky(float(negative_slope)))
 
@@ -152,7 +150,7 @@ def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Operand:
 def gelu(x: Operand) -> Operand:
     """Apply GELU to each element of x, of any shape.
 
-    This is the tanh form: x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+    This is the tanh approximation: x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
     """
     return activate(x, ACTIVATIONS["gelu"])
 
@@ -173,10 +171,10 @@ def sigmoid(x: Operand) -> Operand:
 
 
 def soft_cap(x: Operand, cap: float = 30.0) -> Operand:
-    """Apply cap·tanh(x/cap), which is nearly x near 0, and never beyond ±cap.
+    """Apply `cap * tanh(x / cap)`, which is close to x near 0, and stays within ±cap.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         cap: The bound, above 0.
     """
     if not 0 < cap < math.inf:

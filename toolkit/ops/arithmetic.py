@@ -31,7 +31,7 @@ def _library(*operands: Array) -> Any:
 
 
 def floating(x: Array) -> Array:
-    """Convert whole numbers to floats, for an op that would round its factors to their type."""
+    """Convert integers to float64, for an op that would otherwise round its factors to integers."""
     return x if x.dtype.kind in "fc" else x.astype("float64")
 
 
@@ -133,7 +133,7 @@ def log(x: Operand) -> Differentiated:
 
 @op
 def log1p(x: Operand) -> Differentiated:
-    """Compute log(1 + x), for x of any shape. It is exact for small x."""
+    """Compute log(1 + x), for x of any shape. It stays accurate for small x."""
     return namespace(x).log1p(x), lambda dy: (dy / (1 + x),)
 
 
@@ -163,7 +163,7 @@ def where(condition: Array, a: Operand, b: Operand) -> Differentiated:
     """Choose between two operands, element by element. All three shapes broadcast.
 
     Args:
-        condition: Booleans, which get no gradient.
+        condition: A boolean array. It gets no gradient.
         a: The values where the condition holds.
         b: The values elsewhere.
     """
@@ -205,12 +205,12 @@ def minimum(a: Operand, b: Operand) -> Differentiated:
 
 @op
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> Differentiated:
-    """Hold x between two bounds. At the bounds themselves, x gets the gradient.
+    """Clamp x between two bounds. Where x equals a bound, the gradient goes to x.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         min: The lower bound, which broadcasts against x, or None.
-        max: The upper bound, likewise.
+        max: The upper bound, which broadcasts against x, or None.
     """
     xp = namespace(x)
     low, high = (getattr(bound, "real", bound) for bound in (min, max))

@@ -25,18 +25,19 @@ def conv1d(
     groups: int = 1,
     activation: ActivationName = "identity",
 ) -> Operand:
-    """Cross-correlate sequences with filters, and give [N, new length, out].
+    """Apply a 1D convolution (a cross-correlation, as in PyTorch). Returns [N, new length, out].
 
     Args:
-        x: [N, length, C].
-        weight: [out, kernel, C/groups].
-        bias: [out], or None.
-        stride: The step between windows: one number, or one for each spatial axis.
-        padding: The zeros on each side: one number, one for each spatial axis, "valid" for none, or
-            "same" for ⌈size/stride⌉ outputs, with any odd zero at the end.
-        dilation: The spacing of a kernel's taps: one number, or one for each spatial axis.
+        x: The input, [N, length, C].
+        weight: The filters, [out, kernel, C/groups].
+        bias: The bias, [out], or None.
+        stride: The step between windows: one integer, or one for each spatial axis.
+        padding: The zero padding on each side: one integer, one for each spatial axis, "valid" for
+            none, or "same" for ⌈size/stride⌉ outputs, with the extra zero of an odd total at the
+            end.
+        dilation: The spacing between kernel elements: one integer, or one for each spatial axis.
         groups: The number of groups into which input and output channels are split.
-        activation: The name of the activation that follows.
+        activation: The name of the activation to apply to the result, such as "relu".
     """
     _check(x, weight, bias, groups, 1)
     windows = windows_over(x.shape, 1, weight.shape[1:-1], stride, padding, dilation)
@@ -56,20 +57,21 @@ def conv2d(
     activation: ActivationName = "identity",
     max_pool: Size | None = None,
 ) -> Operand:
-    """Cross-correlate images with filters, and give [N, new height, new width, out].
+    """Apply a 2D convolution, as in PyTorch. Returns [N, new height, new width, out].
 
     Args:
-        x: [N, height, width, C].
-        weight: [out, rows, columns, C/groups].
-        bias: [out], or None.
-        stride: The step between windows: one number, or one for each spatial axis.
-        padding: The zeros on each side: one number, one for each spatial axis, "valid" for none, or
-            "same" for ⌈size/stride⌉ outputs, with any odd zero at the end.
-        dilation: The spacing of a kernel's taps: one number, or one for each spatial axis.
+        x: The input, [N, height, width, C].
+        weight: The filters, [out, kernel height, kernel width, C/groups].
+        bias: The bias, [out], or None.
+        stride: The step between windows: one integer, or one for each spatial axis.
+        padding: The zero padding on each side: one integer, one for each spatial axis, "valid" for
+            none, or "same" for ⌈size/stride⌉ outputs, with the extra zero of an odd total at the
+            end.
+        dilation: The spacing between kernel elements: one integer, or one for each spatial axis.
         groups: The number of groups into which input and output channels are split.
-        activation: The name of the activation that follows.
-        max_pool: Gives the same as `max_pool2d` of this size on the result, which is then never
-            stored.
+        activation: The name of the activation to apply to the result, such as "relu".
+        max_pool: If given, `max_pool2d` with this kernel size is applied to the result, which is
+            faster than a separate call.
     """
     _check(x, weight, bias, groups, 2)
     windows = windows_over(x.shape, 2, weight.shape[1:-1], stride, padding, dilation)

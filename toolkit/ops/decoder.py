@@ -16,9 +16,7 @@ from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.graph import being_captured
 from toolkit.backend.cuda.ranges import IndexRange
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.elementwise import (
-    contiguous,
-)
+from toolkit.backend.elementwise import contiguous
 from toolkit.backend.products import QUERIES_AT_ONCE, owns_products, product_entries
 from toolkit.errors import UserError
 from toolkit.ops.activations import ACTIVATIONS
@@ -31,11 +29,11 @@ ROPE_BASE = 10_000.0
 
 
 def embedding(tokens: Array, weight: Operand) -> Operand:
-    """Look up each token's row of a table, and give [..., width].
+    """Look up each token's row in an embedding table, and return [..., width].
 
     Args:
-        tokens: Whole numbers [...], from 0 to below the number of rows.
-        weight: [tokens, width].
+        tokens: Integer indices of any shape, from 0 to vocabulary − 1.
+        weight: The table, [vocabulary, width].
     """
     tokens = on_device_of(value_of(weight), tokens)
     if tokens.dtype.kind not in "iu" or weight.ndim != 2:
@@ -70,10 +68,13 @@ def rope_table(x: Array, start: int, base: float) -> Array:
 @op
 @has_cuda_kernel
 def rope(x: Operand, start: int = 0, base: float = ROPE_BASE) -> Differentiated:
-    """Apply rotary positions: rotate each pair (x_j, x_{j+d/2}) by (start + t)/base^(2j/d).
+    """Apply rotary position embeddings (RoPE), and return the same shape.
+
+    At position t, each pair `(x[j], x[j + d/2])` is rotated by the angle `(start + t) /
+    base**(2j/d)`.
 
     Args:
-        x: [N, T, heads, d], with an even d.
+        x: Queries or keys, [N, T, heads, d], with an even d.
         start: The position of the first of the T steps.
         base: The base of the wavelengths.
     """
@@ -111,17 +112,17 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> Operand:
-    """Compute softmax(scale·q·k)·v, and give [N, T, H, the values' size].
+    """Compute scaled dot-product attention, softmax(scale·q·kᵀ)·v, and return [N, T, H, dv].
 
-    Each of the G key heads serves H/G query heads in a run: 1 is multi-query attention and H is
-    full.
+    Each of the G key heads serves H/G consecutive query heads. G = 1 is multi-query attention, and
+    G = H is multi-head attention.
 
     Args:
-        query: [N, T, H, d].
-        key: [N, S, G, d].
-        value: [N, S, G, d], or with another last size.
-        causal: Whether a query sees only the keys up to its own position. The queries are then the
-            last T of the S positions.
+        query: The queries, [N, T, H, d].
+        key: The keys, [N, S, G, d], where G divides H.
+        value: The values, [N, S, G, dv].
+        causal: Whether a query attends only to the keys up to its own position. The queries are
+            then the last T of the S positions.
         scale: The factor of the scores, by default 1/√d.
     """
     _check_heads(query, key, value, causal)
@@ -256,10 +257,10 @@ def half_of(u: Array) -> int:
 @op
 @has_cuda_kernel
 def gated_gelu(u: Operand) -> Differentiated:
-    """Compute gelu(u[..., :F])·u[..., F:], and give [..., F]. Shazeer 2020.
+    """Compute GEGLU, `gelu(u[..., :F]) * u[..., F:]`, and return [..., F]. Shazeer 2020.
 
     Args:
-        u: [..., 2F]: the gates, then the values.
+        u: The input, [..., 2F]: the gates, then the values.
     """
     gelu, half = ACTIVATIONS["gelu"], half_of(u)
     gate, linear = u[..., :half], u[..., half:]

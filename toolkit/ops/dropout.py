@@ -29,10 +29,10 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
     """Zero each element with probability p, and divide the rest by 1 − p.
 
     Args:
-        x: [N, ...].
-        p: At least 0 and below 1.
-        key: The random key, from which the mask follows.
-        first_example: The place of `x[0]` in the whole batch, when x is a part of one.
+        x: The input, [N, ...].
+        p: The probability that an element is zeroed, at least 0 and below 1.
+        key: An integer random key. The same key gives the same mask.
+        first_example: The index of `x[0]` in the whole batch, when x is a micro-batch.
     """
     x = floating(x)
     draws = random.bits(key, x.size, first_example * math.prod(x.shape[1:]), namespace(x))
@@ -41,7 +41,7 @@ def dropout(x: Operand, p: float, key: int, first_example: int = 0) -> Different
 
 
 def drawn_mask(size: int, p: float, key: Any, start: int) -> Array:
-    """Draw with the CPU's job which of `size` elements are kept, from the position `start` on."""
+    """Draw the mask of `size` elements with the CPU's job, from the position `start` on."""
     kept, keys = aligned_empty((size,), np.uint8), np.asarray(key, np.uint64).reshape(1)
     kernels.dropout.draw(parts_for(4 * size), keys, start, threshold_of(p), kept)
     return kept

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication and the dense layer."""
 
 from typing import Any
 
@@ -22,11 +22,11 @@ from toolkit.ops.arithmetic import sum_to
 @op
 @launching
 def matmul(a: Operand, b: Operand) -> Differentiated:
-    """Compute `a @ b`, with NumPy's rules for vectors and for stacks of matrices.
+    """Multiply matrices, `a @ b`, with NumPy's rules for vectors and for batches of matrices.
 
     Args:
-        a: [..., rows, depth], or [depth].
-        b: [..., depth, columns], or [depth].
+        a: The left operand, [..., rows, depth] or [depth].
+        b: The right operand, [..., depth, columns] or [depth].
     """
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     if min(a.ndim, b.ndim) == 0 or left.shape[-1] != right.shape[-2]:
@@ -53,13 +53,13 @@ def matmul(a: Operand, b: Operand) -> Differentiated:
 def dense(
     x: Operand, weight: Operand, bias: Operand = None, activation: ActivationName = "identity"
 ) -> Differentiated:
-    """Compute activation(x·weightᵀ + bias), and give [..., out].
+    """Apply a linear layer, `activation(x @ weight.T + bias)`, and return [..., out].
 
     Args:
-        x: [..., in].
-        weight: [out, in].
-        bias: [out], or None.
-        activation: The name of the activation that follows.
+        x: The input, [..., in].
+        weight: The weight, [out, in].
+        bias: The bias, [out], or None.
+        activation: The name of the activation to apply to the result, such as "relu".
     """
     rows = as_rows(x, weight, bias)
     y, finish = bias_and_activate(by_library(rows, weight.T), bias, activation_named(activation))
@@ -84,10 +84,8 @@ def _dense_fused(
     fits = weight.dtype == dtype and weight.size and (bias is None or bias.dtype == dtype)
     if not (fits and owns_products(dtype)):
         return None
-    rows, jobs = (
-        as_rows(contiguous(x), weight, bias),
-        activation_jobs(*activation_named(activation), dtype),
-    )
+    rows = as_rows(contiguous(x), weight, bias)
+    jobs = activation_jobs(*activation_named(activation), dtype)
     z = y = aligned_empty(shape := (len(rows), len(weight)), dtype)
     shift, flags = None if bias is None else contiguous(bias), RELU * (activation == "relu")
     multiply_into(z, rows, weight.T, flags, shift)

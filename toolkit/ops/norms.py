@@ -12,10 +12,7 @@ from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.elementwise import (
-    contiguous,
-    total,
-)
+from toolkit.backend.elementwise import contiguous, total
 from toolkit.errors import UserError
 from toolkit.ops.activations import no_bias, relu
 from toolkit.ops.arithmetic import floating, sqrt, sum_to
@@ -23,12 +20,12 @@ from toolkit.ops.cpu.channels import AfterNorm, by_channel, measure_channels
 
 
 def rms_norm(x: Operand, weight: Operand = None, eps: float = 1e-6) -> Operand:
-    """Compute weight·x/√(mean(x²) + eps), over the last axis.
+    """Apply RMS normalisation over the last axis: weight·x/√(mean(x²) + eps).
 
     Args:
-        x: [..., C].
+        x: The input, [..., C].
         weight: The scale of each channel, [C], or None.
-        eps: Added to the mean square, under the root.
+        eps: Added to the mean square, inside the square root.
     """
     _check(x, weight, None, 1)
     return normalize(x, weight, None, (x.ndim - 1,), eps, False)
@@ -43,13 +40,13 @@ def offset_rms_norm(x: Operand, weight: Operand, eps: float) -> Operand:
 def layer_norm(
     x: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
 ) -> Operand:
-    """Compute weight·(x − mean)/√(variance + eps) + bias, over the last axis.
+    """Apply layer normalisation over the last axis: weight·(x − mean)/√(variance + eps) + bias.
 
     Args:
-        x: [..., C].
+        x: The input, [..., C].
         weight: The scale of each channel, [C], or None.
         bias: The shift of each channel, [C], or None.
-        eps: Added to the variance, under the root.
+        eps: Added to the variance, inside the square root.
     """
     _check(x, weight, bias, 1)
     return normalize(x, weight, bias, (x.ndim - 1,), eps, True)
@@ -58,14 +55,14 @@ def layer_norm(
 def group_norm(
     x: Operand, num_groups: int, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
 ) -> Operand:
-    """Normalise as `layer_norm`, over all positions of an example and each group of channels.
+    """Apply group normalisation, over each example's positions and each group of its channels.
 
     Args:
-        x: [N, ..., C].
+        x: The input, [N, ..., C].
         num_groups: The number of groups, which must divide C.
         weight: The scale of each channel, [C], or None.
         bias: The shift of each channel, [C], or None.
-        eps: Added to the variance, under the root.
+        eps: Added to the variance, inside the square root.
     """
     _check(x, weight, bias, 2)
     if num_groups < 1 or x.shape[-1] % num_groups:
@@ -85,15 +82,15 @@ def batch_norm(
     *,
     eps: float = 1e-5,
 ) -> Operand:
-    """Normalise as `layer_norm`, over all axes but the last, or with running statistics.
+    """Apply batch normalisation, over all axes but the last. Running statistics are not updated.
 
     Args:
-        x: [N, ..., C].
-        running_mean: [C], or None to use the batch's own statistics.
-        running_var: [C], given together with `running_mean`.
+        x: The input, [N, ..., C].
+        running_mean: The mean to normalise with, [C], or None to use the batch's own statistics.
+        running_var: The variance to normalise with, [C], given together with `running_mean`.
         weight: The scale of each channel, [C], or None.
         bias: The shift of each channel, [C], or None.
-        eps: Added to the variance, under the root.
+        eps: Added to the variance, inside the square root.
     """
     _check(x, weight, bias, 2)
     if running_mean is None and running_var is None:
@@ -211,7 +208,7 @@ def channel_moments(x: Array) -> Array:
 
 
 class BatchMoments(NamedTuple):
-    """A batch's `channel_moments`, which kernels need not measure again. They are no operand."""
+    """A batch's `channel_moments`, for kernels to reuse. The wrapper keeps them off the tape."""
 
     values: Array
 

@@ -11,9 +11,7 @@ from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cpu.thread_pool import parts_for
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.elementwise import (
-    contiguous,
-)
+from toolkit.backend.elementwise import contiguous
 from toolkit.errors import UserError
 from toolkit.ops import reductions
 from toolkit.ops.cpu.patches import pooling_of
@@ -24,13 +22,13 @@ from toolkit.ops.windows import Size, Windows, windows_over
 def max_pool1d(
     x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Operand:
-    """Take each window's largest value. Of equal ones, the first gets the gradient.
+    """Apply 1D max pooling, and return [N, new length, C]. Of ties, the first gets the gradient.
 
     Args:
-        x: [N, length, C].
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        x: The input, [N, length, C].
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
     return _pool(window_max, x, 1, kernel_size, stride, padding)
 
@@ -38,13 +36,15 @@ def max_pool1d(
 def max_pool2d(
     x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Operand:
-    """Take each window's largest value. Of equal ones, the first gets the gradient.
+    """Apply 2D max pooling, and return [N, new height, new width, C].
+
+    Of tied values, the first gets the gradient.
 
     Args:
-        x: [N, height, width, C].
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        x: The input, [N, height, width, C].
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
     return _pool(window_max, x, 2, kernel_size, stride, padding)
 
@@ -52,13 +52,13 @@ def max_pool2d(
 def avg_pool1d(
     x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Operand:
-    """Take each window's mean, in which padding counts as zeros.
+    """Apply 1D average pooling, and return [N, new length, C]. Padding counts as zeros.
 
     Args:
-        x: [N, length, C].
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        x: The input, [N, length, C].
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
     return _pool(window_mean, x, 1, kernel_size, stride, padding)
 
@@ -66,13 +66,15 @@ def avg_pool1d(
 def avg_pool2d(
     x: Operand, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Operand:
-    """Take each window's mean, in which padding counts as zeros.
+    """Apply 2D average pooling, and return [N, new height, new width, C].
+
+    Padding counts as zeros.
 
     Args:
-        x: [N, height, width, C].
-        kernel_size: The size of a window: one number, or one for each spatial axis.
-        stride: The step between windows, by default their size.
-        padding: The padding on each side, at most half of a window.
+        x: The input, [N, height, width, C].
+        kernel_size: The window size: one integer, or one for each spatial axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: The padding on each side, at most half of `kernel_size`.
     """
     return _pool(window_mean, x, 2, kernel_size, stride, padding)
 
@@ -146,12 +148,10 @@ def _window_max_fused(x: Array, windows: Windows) -> Differentiated | None:
     """Max-pool through a table of offsets, and keep each window's winner for the gradient."""
     if not processor().vector_bytes:
         return None
-    shape, dtype, parts, pooling = (
-        x.shape,
-        x.dtype,
-        parts_for(x.size),
-        pooling_of(x.shape[1:], windows),
-    )
+    shape = x.shape
+    dtype = x.dtype
+    parts = parts_for(x.size)
+    pooling = pooling_of(x.shape[1:], windows)
     y, winners = (aligned_empty((len(x), *windows.grid, shape[3]), dtype) for _ in range(2))
     kernels.windows.pool(parts, contiguous(x).ravel(), pooling, y.ravel(), winners.ravel(), False)
 

@@ -13,11 +13,7 @@ from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cuda.registry import has_cuda_kernel
-from toolkit.backend.elementwise import (
-    contiguous,
-    copy_into,
-    zeros,
-)
+from toolkit.backend.elementwise import contiguous, copy_into, zeros
 from toolkit.backend.products import owns_products, packed, product, product_entries
 from toolkit.backend.threads import current_mailbox
 from toolkit.ops.activations import logistic
@@ -92,11 +88,9 @@ def _lstm_steps_fused(
     kernels.recurrence.forward(parts, entries, contiguous(inputs), packed(weight.T), saved, scratch)
 
     def backward(dy: Array) -> tuple[Any, ...]:
-        dy, dgates, carried = (
-            contiguous(dy, dtype),
-            aligned_empty(gates.shape, dtype),
-            zeros(first.shape, dtype),
-        )
+        dy = contiguous(dy, dtype)
+        dgates = aligned_empty(gates.shape, dtype)
+        carried = zeros(first.shape, dtype)
         kernels.recurrence.backward(
             parts, entries, dy, packed(weight), saved, dgates, carried, scratch
         )

@@ -22,10 +22,10 @@ def _spread(reduced: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
 @op
 @launching
 def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
-    """Add values up.
+    """Sum over the given axes.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """
@@ -35,10 +35,10 @@ def sum(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated
 @op
 @launching
 def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
-    """Average values.
+    """Take the mean over the given axes.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """
@@ -48,12 +48,13 @@ def mean(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiate
 
 @op
 def var(x: Operand, axis: Axis = None, ddof: int = 0, keepdims: bool = False) -> Differentiated:
-    """Compute the variance.
+    """Compute the variance over the given axes.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to reduce, or None for all.
-        ddof: Taken from the count, by which the sum of squares is divided.
+        ddof: The sum of squares is divided by the count minus `ddof`. 1 gives the unbiased
+            variance.
         keepdims: Whether the reduced axes stay, with size 1.
     """
     centred = x - total(x, axis, keepdims=True, mean=True)
@@ -80,10 +81,10 @@ def _extreme(x: Array, extreme: Array, axis: Axis, keepdims: bool) -> Differenti
 
 @op
 def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
-    """Take the largest value. Equal values share the gradient.
+    """Take the maximum over the given axes. Tied values share the gradient equally.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """
@@ -92,10 +93,10 @@ def max(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated
 
 @op
 def min(x: Operand, axis: Axis = None, keepdims: bool = False) -> Differentiated:
-    """Take the smallest value. Equal values share the gradient.
+    """Take the minimum over the given axes. Tied values share the gradient equally.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to reduce, or None for all.
         keepdims: Whether the reduced axes stay, with size 1.
     """

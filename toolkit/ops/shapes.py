@@ -27,10 +27,10 @@ def _reshaped(x: Array, y: Array) -> Differentiated:
 @op
 @launching
 def reshape(x: Operand, shape: int | Sequence[int]) -> Differentiated:
-    """Give the values another shape.
+    """Return the same values in a new shape.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         shape: The new shape, in which one size may be −1.
     """
     return _reshaped(x, reshaped(x, shape))
@@ -42,7 +42,7 @@ def squeeze(x: Operand, axis: int | tuple[int, ...] | None = None) -> Differenti
     """Remove axes of size 1.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         axis: The axis or axes to remove, or None for all of size 1.
     """
     return _reshaped(x, x.squeeze(axis))
@@ -54,19 +54,22 @@ def expand_dims(x: Operand, axis: int | tuple[int, ...]) -> Differentiated:
     """Insert axes of size 1.
 
     Args:
-        x: Values of any shape.
-        axis: The place, or the places, of the new axes in the result.
+        x: The input, of any shape.
+        axis: The position, or the positions, of the new axes in the result.
     """
     return _reshaped(x, namespace(x).expand_dims(x, axis))
 
 
 def stop_gradient(x: Operand) -> Array:
-    """Give the values of x, of any shape, as a constant. The gradient check holds them too."""
+    """Return the values of x, of any shape, as a constant through which no gradient flows.
+
+    The gradient check treats them as a constant too.
+    """
     return constant(value_of(x).real)
 
 
 def constant_like(values: Any, x: Operand) -> Operand:
-    """Convert values to the device and the precision of another operand.
+    """Convert values to a constant with the device and the dtype of another operand.
 
     Args:
         values: Numbers or a NumPy array, of any shape. A tensor stays as it is.
@@ -88,18 +91,18 @@ def constant_like(values: Any, x: Operand) -> Operand:
 
 
 def flatten(x: Operand) -> Operand:
-    """Make one row of each example: x [N, ...] becomes [N, features]."""
+    """Flatten each example: x [N, ...] becomes [N, features]."""
     return x if x.ndim == 2 else reshape(x, (len(x), -1))
 
 
 @op
 @launching
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Differentiated:
-    """Reorder the axes.
+    """Permute the axes.
 
     Args:
-        x: Values of any shape.
-        axes: The old axis that goes to each place, or None to reverse them.
+        x: The input, of any shape.
+        axes: A permutation of the axes, as in NumPy, or None to reverse them.
     """
     order = range(x.ndim)[::-1] if axes is None else axes
     y = x.transpose(tuple(order))
@@ -113,9 +116,9 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Differentiated:
     """Exchange two axes.
 
     Args:
-        x: Values of any shape.
-        axis1: One axis.
-        axis2: The other.
+        x: The input, of any shape.
+        axis1: The first axis.
+        axis2: The second axis.
     """
     return x.swapaxes(axis1, axis2), lambda dy: (dy.swapaxes(axis1, axis2),)
 
@@ -123,7 +126,7 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Differentiated:
 @op
 @launching
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Differentiated:
-    """Repeat values to fill a shape, by NumPy's rules.
+    """Broadcast x to a shape, by NumPy's rules.
 
     Args:
         x: Values whose shape broadcasts to `shape`.
@@ -135,10 +138,10 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Differentiated:
 @op
 @has_cuda_kernel
 def index(x: Operand, key: Any) -> Differentiated:
-    """Compute `x[key]`. Values picked twice get both gradients.
+    """Compute `x[key]`. The gradients of a repeated index are summed.
 
     Args:
-        x: Values of any shape.
+        x: The input, of any shape.
         key: Any NumPy index.
     """
     xp = namespace(x)
@@ -243,7 +246,7 @@ def _join_fused(*parts: Array, axis: int) -> Differentiated | None:
 
 
 def concatenate(parts: Sequence[Operand], axis: int = 0) -> Operand:
-    """Join operands along an axis that they have.
+    """Concatenate operands along an existing axis.
 
     Args:
         parts: Operands whose shapes differ in `axis` alone.
@@ -253,22 +256,22 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Operand:
 
 
 def stack(parts: Sequence[Operand], axis: int = 0) -> Operand:
-    """Join operands along a new axis.
+    """Stack operands along a new axis.
 
     Args:
         parts: Operands of one shape.
-        axis: The place of the new axis in the result.
+        axis: The position of the new axis in the result.
     """
     return join(*(expand_dims(part, axis) for part in parts), axis=axis)
 
 
 def split(x: Operand, sections: int | Sequence[int], axis: int = 0) -> list[Operand]:
-    """Cut an operand into a list of parts.
+    """Split an operand into a list of parts, as `np.split` does.
 
     Args:
-        x: Values of any shape.
-        sections: The number of equal parts, or the positions to cut at.
-        axis: The axis to cut along.
+        x: The input, of any shape.
+        sections: The number of equal parts, or the indices to split at.
+        axis: The axis to split along.
     """
     size = x.shape[axis]
     if not isinstance(sections, Iterable):

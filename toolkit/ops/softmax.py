@@ -17,7 +17,7 @@ def log_probabilities(x: Array, axis: int = -1) -> Array:
 
 @op
 def softmax(x: Operand, axis: int = -1) -> Differentiated:
-    """Compute e^x / Σ e^x, without overflow.
+    """Compute the softmax, exp(x) / Σ exp(x), without overflow.
 
     Args:
         x: Logits of any shape.
@@ -29,10 +29,10 @@ def softmax(x: Operand, axis: int = -1) -> Differentiated:
 
 
 def causal_softmax(x: Operand) -> Operand:
-    """Take a softmax over keys, in which query t sees those up to S − T + t.
+    """Compute a softmax over the last axis under a causal mask: query t sees keys 0 to S − T + t.
 
     Args:
-        x: Scores [..., T, S], with T at most S.
+        x: Attention scores, [..., T, S], for T queries and S keys, with T at most S.
     """
     if x.ndim < 2 or x.shape[-2] > x.shape[-1]:
         raise UserError(f"expected shape [..., T, S] with T at most S, got {x.shape}.")
@@ -42,7 +42,7 @@ def causal_softmax(x: Operand) -> Operand:
 @op
 @has_cuda_kernel
 def attention_weights(scores: Operand, scale: float, repeats: int, causal: bool) -> Differentiated:
-    """Compute softmax(scale·scores), where each query has `repeats` rows in a run."""
+    """Compute softmax(scale·scores), where each query has `repeats` consecutive rows."""
     xp, (rows, keys) = namespace(scores), scores.shape[-2:]
     seen = (
         xp.arange(keys) <= (xp.arange(rows) // repeats + keys - rows // repeats)[:, None]
@@ -58,7 +58,7 @@ def attention_weights(scores: Operand, scale: float, repeats: int, causal: bool)
 @op
 @has_cuda_kernel
 def log_softmax(x: Operand, axis: int = -1) -> Differentiated:
-    """Compute x − log Σ e^x, without overflow.
+    """Compute the log-softmax, x − log Σ exp(x), without overflow.
 
     Args:
         x: Logits of any shape.

@@ -10,13 +10,7 @@ from toolkit.backend import Array, namespace
 from toolkit.backend.arrays import aligned_empty
 from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cpu.thread_pool import parts_for
-from toolkit.backend.elementwise import (
-    contiguous,
-    plus,
-    times,
-    total,
-    zeros,
-)
+from toolkit.backend.elementwise import contiguous, plus, times, total, zeros
 from toolkit.ops.activations import relu
 from toolkit.ops.arithmetic import clip
 from toolkit.ops.dropout import drawn_mask, dropout
@@ -27,7 +21,7 @@ from toolkit.ops.shapes import expand_dims, index, reshape, rows_of, swapaxes
 def piecewise_linear(
     x: Operand, edges: Array, rises: Operand, slope: Operand, bias: Operand
 ) -> Operand:
-    """Embed each number as a piecewise-linear function of it, and give [N, F, D].
+    """Embed each number as a piecewise-linear function of it, and return [N, F, D].
 
     That is bias + x·slope + Σ_b rises[b]·(the share of bin b that lies below x). A number beyond
     the edges counts as the nearest edge.
@@ -44,6 +38,7 @@ def piecewise_linear(
 
 
 def by_bins(x: Operand, edges: Array, rises: Operand, slope: Operand, bias: Operand) -> Operand:
+    """Compute `piecewise_linear` from other ops, which also gives x a gradient."""
     held, widths = expand_dims(clip(x, edges[:, 0], edges[:, -1]), 2), edges[:, 1:] - edges[:, :-1]
     shares = clip((held - edges[:, :-1]) / namespace(edges).where(widths > 0, widths, 1), 0, 1)
     return swapaxes(matmul(swapaxes(shares, 0, 1), rises), 0, 1) + held * slope + bias
@@ -72,7 +67,7 @@ def _by_bins_fused(x: Array, edges: Array, *parameters: Array) -> Differentiated
 
 @composite
 def embed_codes(table: Operand, codes: Operand, bounds: Array) -> Operand:
-    """Look up the categories' codes [N, F] in one table, and give [N, F, D].
+    """Look up the categories' codes [N, F] in one table, and return [N, F, D].
 
     `bounds` is [2, F]: each category's row for its code 0, and its last row. The row before its
     first is for the code −1.
@@ -119,13 +114,13 @@ def _to_members_fused(x: Array, flat: Array) -> Differentiated | None:
 def member_activation(
     z: Operand, scale: Operand, bias: Operand, after: Operand, p: float, key: int, first: int
 ) -> Operand:
-    """Compute dropout(relu(z·scale + bias))·after: all between two products of an ensemble.
+    """Compute dropout(relu(z·scale + bias))·after, between two layers of an ensemble.
 
     Args:
         z: [N, K, W].
-        scale: Each member's own, flat, [K·W].
-        bias: Likewise.
-        after: Likewise, or None.
+        scale: Each member's output scale, flat, [K·W].
+        bias: Each member's bias, [K·W].
+        after: Each member's input scale of the next layer, [K·W], or None.
         p: The probability of dropout. `key` and `first` are those of `ops.dropout`.
     """
     y = relu(z * reshape(scale, z.shape[1:]) + reshape(bias, z.shape[1:]))

@@ -38,7 +38,7 @@ class Windows(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        """Whether the padded image is huge beside what the windows see of it."""
+        """Whether the padded image is far larger than the part that the windows cover."""
         axes = zip(self.grid, self.stride, self.size, self.dilation, strict=True)
         area = math.prod(
             (count - 1) * step + (size - 1) * gap + 1 for count, step, size, gap in axes

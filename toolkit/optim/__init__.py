@@ -1,4 +1,9 @@
-"""Optimizers as chains of gradient transforms, with the names and arguments of optax."""
+"""Optimizers as chains of gradient transforms, with the names and arguments of optax.
+
+Parameters are nested dicts and lists of arrays, and a leaf is one of those arrays. In formulas, g
+or u is the incoming update, p the parameter, and t the number of the update, from 1. A hat, as in
+m̂, marks a bias-corrected moving average.
+"""
 
 from toolkit.optim.combinators import chain, freeze, masked, multi_transform
 from toolkit.optim.context import (

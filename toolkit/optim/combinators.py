@@ -31,7 +31,11 @@ class _Chain(Transform):
 
 
 def chain(*transforms: Transform) -> Transform:
-    """Apply `transforms` from left to right. Each sees the same parameters."""
+    """Apply transforms in sequence. Each sees the same parameters.
+
+    Args:
+        transforms: The transforms, from first to last.
+    """
     for transform in transforms:
         require_transform(transform)
     return _Chain(transforms)
@@ -98,7 +102,7 @@ def masked(inner: Transform, mask: Mask) -> Transform:
 
     Args:
         inner: The transform to wrap.
-        mask: A boolean for each leaf or subtree, or a function of the parameters that gives them.
+        mask: A boolean for each leaf or subtree, or a function of the parameters that returns them.
     """
     return _Masked(inner, mask)
 
@@ -138,11 +142,11 @@ class _Groups(_Partition):
 
 
 def multi_transform(transforms: Mapping[Any, Transform], param_labels: Mask) -> Transform:
-    """Give each leaf the transform of its label alone, and state for that alone.
+    """Apply a different transform to each group of parameters. Each keeps state for its own.
 
     Args:
         transforms: The transform of each label.
-        param_labels: A label for each leaf or subtree, or a function of the parameters that gives
+        param_labels: A label for each leaf or subtree, or a function of the parameters that returns
             them.
     """
     return _Groups(transforms, param_labels)
@@ -169,9 +173,10 @@ class _Freeze(Transform):
 
 
 def freeze(mask: Mask) -> Transform:
-    """Keep some leaves from ever changing, wherever in a chain this stands.
+    """Freeze some parameters, wherever in a chain this stands.
 
     Args:
-        mask: True for each leaf or subtree to freeze, or a function of the parameters that says so.
+        mask: True for each leaf or subtree to freeze, or a function of the parameters that returns
+            such a mask.
     """
     return _Freeze(mask)

@@ -1,5 +1,4 @@
-"""What a rule can use besides its own tensor: sums over all tensors, the loss, further gradients,
-random numbers, and work that is done only at some updates.
+"""What a rule can use besides its own tensor: global sums, the loss, gradients and randomness.
 
 A rule sees one tensor at a time. When it asks for something that needs all of them, it is stopped
 there. Once every tensor has got that far, the answer is worked out and each rule is called again.
@@ -25,7 +24,7 @@ JointFunction: TypeAlias = Callable[[dict[str, Any], "RuleCall"], Mapping[str, A
 
 @dataclass
 class RuleCall:
-    """The call of a rule on one tensor. A trial only finds out which slots the rule keeps."""
+    """The call of a rule on one tensor. `is_trial` marks a dry run to find its slots."""
 
     stage: str
     leaf: str
@@ -45,7 +44,7 @@ class RuleCall:
             _CALL.reset(token)
 
     def answer(self, work: Callable[[], Any]) -> Any:
-        """The result of `work`, which is not done again when the rule is."""
+        """Return the result of `work`, which is cached for when the rule is called again."""
         if self.asked == len(self.answers):
             self.answers.append(work())
         self.asked += 1
@@ -88,7 +87,7 @@ def run_together(calls: Mapping[str, RuleCall], rule: Callable[[RuleCall], Any])
 
 
 def jointly(function: JointFunction, question: Any, name: str = "") -> Any:
-    """This tensor's answer, once `function` has had the questions of all."""
+    """Pass a value from every tensor to `function`, and return this tensor's part of the result."""
     call = _current(name)
 
     def ask() -> Any:
@@ -100,61 +99,74 @@ def jointly(function: JointFunction, question: Any, name: str = "") -> Any:
 
 
 def global_sum(x: Array) -> Any:
-    """Inside a rule: the sum of the elements of `x`, over all tensors that the stage has.
+    """Inside a `stage` rule, return the sum of `x` over all tensors of the stage.
 
     So `np.sqrt(global_sum(update * update))` is the global norm.
+
+    Args:
+        x: This tensor's values, of any shape.
     """
     return jointly(_add_up, np.sum(x), "global_sum")
 
 
 def loss_value() -> Any:
-    """Inside a rule: the loss on this batch, at the parameters before the update."""
+    """Inside a `stage` rule, return the loss on this batch, before the update."""
     return jointly(_read_loss, None, "loss_value")
 
 
 def current_gradient() -> Array:
-    """Inside a rule: this tensor's gradient, as it was before any stage changed it.
+    """Inside a `stage` rule, return this tensor's gradient as it was before any stage changed it.
 
-    After `gradient_at` it is that gradient, and inside `multi_steps` the mean.
+    After `gradient_at` it is that gradient, and inside `multi_steps` the mean gradient.
     """
     call = _current("current_gradient")
     return call.answer(lambda: call.context.gradients[call.leaf])
 
 
 def gradient_at(point: Array) -> Array:
-    """Inside a rule: this tensor's gradient on the same batch, with its parameter at `point`.
+    """Inside a `stage` rule, return this tensor's gradient on the same batch at other parameters.
 
-    All tensors of the stage move at once, so it costs one more forward and backward pass. That
-    pass has the same dropout masks, and leaves the parameters and running statistics as they are.
+    All tensors of the stage move at once, so it costs one more forward and backward pass. That pass
+    has the same dropout masks, and leaves the parameters and running statistics as they are.
+
+    Args:
+        point: The value of this tensor's parameter, in its shape.
     """
     return jointly(_differentiate, cast(point, _current("gradient_at").update), "gradient_at")
 
 
 def random_normal(like: Array) -> Array:
-    """Inside a rule: draws from N(0, 1) in the shape of `like`.
+    """Inside a `stage` rule, return standard normal random numbers.
 
-    They depend on the run's seed, the update's number and the tensor, so a resume repeats them.
+    They depend on the run's seed, the update number and the tensor, so a resumed run repeats them.
+
+    Args:
+        like: An array whose shape the result gets.
     """
     return _draw(random.noise, like, _current("random_normal"))
 
 
 def random_uniform(like: Array) -> Array:
-    """Inside a rule: draws from [0, 1) in the shape of `like`, seeded as `random_normal` is."""
+    """Inside a `stage` rule, return uniform random numbers in [0, 1), seeded as `random_normal`.
+
+    Args:
+        like: An array whose shape the result gets.
+    """
     return _draw(random.coarse_uniform, like, _current("random_uniform"))
 
 
 def when(condition: Any, function: Callable[..., Any], *args: Any, otherwise: Any) -> Any:
-    """Inside a rule: `function(*args)` if the condition holds, and else `otherwise`.
+    """Inside a `stage` rule, return `function(*args)` if a condition holds, else `otherwise`.
 
     Unlike with `np.where`, the work is only done when it is needed.
 
     Args:
-        condition: One truth value, such as `(state.count - 1) % 10 == 0`.
-        function: A Python function of real arrays, also in a fused stage. It cannot call this
-            module's functions.
+        condition: A scalar boolean, such as `(state.count - 1) % 10 == 0`.
+        function: A Python function, which gets actual arrays even in a fused stage. It cannot call
+            `global_sum`, `random_normal` or the like.
         args: Its arguments, which must hold all that it needs of the update, parameter and state.
-        otherwise: What to give instead, usually the slot that holds the last result. It is a
-            tuple if the function returns one.
+        otherwise: What to return instead, usually the state's attribute that holds the last result.
+            It is a tuple if the function returns one.
     """
     call, is_tuple = _current("when"), isinstance(otherwise, tuple)
     olds = otherwise if is_tuple else (otherwise,)

@@ -47,9 +47,9 @@ _UNBOUND = UpdateContext({}, loss=float, gradient_at=dict)
 class Optimizer:
     """A transform with its state. `step()` moves `params` by `grads`, in fused passes if it can.
 
-    A parameter that `grads` lacks is frozen: the transform sees a gradient of 0 for it.
-    `seed` is that of the stages' random numbers.
-    On a GPU no array changes once `halted` is not 0, so that nobody need wait to stop it.
+    A parameter that `grads` lacks is frozen: the transform sees a gradient of 0 for it. `seed`
+    seeds the stages' random numbers. On a GPU, updates change no array once `halted` is not 0, so
+    the host need not wait for the device to stop a run that has diverged.
     """
 
     def __init__(
@@ -72,13 +72,16 @@ class Optimizer:
         self.halted: Array = None if backend.gpu is None else backend.xp.zeros((), np.int64)
         self.program: Program | None = None
         self.state = first
-        self._shown = self.state
-        self._slots = list(_number_slots(self._shown))
+        self._metrics_state = self.state
+        """A state that `metrics` refreshes in place, which is cheaper than building one."""
+        self._slots = list(_number_slots(self._metrics_state))
         self._is_checked = backend.gpu is None
         if backend.fused:
             flats = {"params": params.flat, "grads": grads.flat, "state": self._arrays.flat}
             context = UpdateContext({}, self._read_loss, self._gradient_at, seed, backend.xp)
-            traced = trace_update(transform, params.views, grads.views, self._shown, context)
+            traced = trace_update(
+                transform, params.views, grads.views, self._metrics_state, context
+            )
             if self.halted is None:
                 self.program = NativeUpdate(flats, *traced)
             else:
@@ -118,7 +121,7 @@ class Optimizer:
         """The transform's metrics of the latest update, at a cost that suits every step."""
         for (holder, key), value in zip(self._slots, self._read_numbers(), strict=True):
             holder[key] = value
-        return self.transform.metrics(self._shown)
+        return self.transform.metrics(self._metrics_state)
 
     def step(self, batch: Batch = _NO_BATCH) -> None:
         """Make one update. Before its first on a GPU, the kernels must pass their self-check."""
@@ -242,7 +245,7 @@ def trace_update(
     state: State,
     context: UpdateContext = _UNBOUND,
 ) -> tuple[Changes, Changes]:
-    """One update on symbols: the new value of each array that changes, and of each number.
+    """Trace one update. Returns the new value of each array that changes, and of each number.
 
     Only the shapes of the parameters and of the state are read. Those not `trained` never change.
     """

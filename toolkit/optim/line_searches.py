@@ -14,13 +14,13 @@ _MOST_TRIES = 30
 
 @checked
 def line_search(loss_at: Callable[[float], float], step_size: Positive = 0.01) -> float:
-    """Find the step size to take.
+    """Search for a step size that lowers the loss, by halving and doubling, and return it.
 
-    Halve it until the loss is below the start's and half of it is no better; then double it while
-    that is better. A loss that is NaN counts as infinite.
+    The size is halved until the loss is below that at 0, and a further halving brings no gain. It
+    is then doubled while that lowers the loss. A loss that is NaN counts as infinite.
 
     Args:
-        loss_at: Gives the loss after a step of a given size.
+        loss_at: A function from a step size to the loss after that step.
         step_size: The size to start from, such as the last one found.
     """
 

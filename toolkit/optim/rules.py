@@ -31,7 +31,7 @@ _LARGE_TENSOR = 1 << 20
 
 
 class Slots:
-    """A rule's memory for one tensor: any attribute that it assigns is kept for the next update.
+    """A rule's state for one tensor: any attribute that it assigns is kept for the next update.
 
     A slot starts at 0 and takes the shape of what is assigned to it. `count` is the number of
     this update, from 1.
@@ -112,7 +112,7 @@ class Stage(Transform):
         return state
 
     def _count_for(self, leaf: Array, count: Any) -> Any:
-        """The count as a rule gets it. A user's rule needs it on the device, for its np.where."""
+        """Return the count for a rule. A user's rule gets it on the device, for its np.where."""
         is_ours = self.rule.__module__.startswith("toolkit.")
         return count if is_ours or namespace(leaf) is np else namespace(leaf).asarray(count)
 
@@ -212,10 +212,15 @@ class Stage(Transform):
 
 
 def stage(rule: Callable[Concatenate[Array, Array, Slots, P], Array]) -> Callable[P, Stage]:
-    """Turn `rule(update, param, state, **settings)` into a function that makes the transform.
+    """Decorate an update rule, to turn it into a function that makes a transform.
 
-    The rule is NumPy maths on one tensor, and returns its new update. On arrays it is the
-    reference; on symbols it is traced into the fused pass.
+    The rule is NumPy code for one tensor. Training traces it and compiles it with the rest of the
+    chain. The decorated function takes the rule's settings, and any numeric one may be a schedule.
+
+    Args:
+        rule: A function `rule(update, param, state, **settings)` that returns the new update.
+            Attributes that it assigns to `state` start at 0, and are kept for the next update.
+            `state.count` is the number of this update, from 1.
     """
     signature, annotated = inspect.signature(rule), annotations(rule)
     if len(signature.parameters) < 3:

@@ -8,12 +8,24 @@ import numpy as np
 from toolkit.backend import Array, namespace, to_host, trees
 from toolkit.backend.trees import Tree
 from toolkit.errors import UserError
-from toolkit.optim.transform import SEPARATOR as SEPARATOR
-from toolkit.optim.transform import Leaves, State, copied, require_floats, require_same_structure
+from toolkit.optim.transform import (
+    SEPARATOR,
+    Leaves,
+    State,
+    copied,
+    require_floats,
+    require_same_structure,
+)
 
 
 def apply_updates(params: Tree, updates: Tree, *, in_place: bool = False) -> Tree:
-    """params + updates. Structure, shapes and dtypes must be the same."""
+    """Return the parameters plus the updates.
+
+    Args:
+        params: The parameters, as nested dicts and lists of arrays.
+        updates: The updates, with the same structure, shapes and dtypes.
+        in_place: Whether to change the arrays of `params` instead of making new ones.
+    """
     leaves, changes = trees.flatten(params), trees.flatten(updates)
     require_floats(leaves)
     require_floats(changes)
@@ -38,25 +50,42 @@ def norm_of(leaves: Leaves) -> Any:
 
 
 def global_norm(tree: Tree) -> Any:
-    """The root of the sum of all squares, in float32 or wider."""
+    """Return the L2 norm over all leaves, computed in float32 or wider.
+
+    Args:
+        tree: Nested dicts and lists of arrays.
+    """
     leaves = trees.flatten(tree).items()
     return norm_of({name: x.astype(np.promote_types(x.dtype, np.float32)) for name, x in leaves})
 
 
 def step_count(state: State) -> int:
-    """The number of updates applied. Those that a wrapper held back or skipped do not count."""
+    """Return the number of updates applied. Accumulated or skipped gradients do not count.
+
+    Args:
+        state: A transform's state.
+    """
     fields = trees.flatten(state, SEPARATOR).items()
     counts = (n for path, n in fields if path.endswith(SEPARATOR + "count") and isinstance(n, int))
     return min(counts, default=0)
 
 
 def save_state(state: State) -> dict[str, Array]:
-    """A copy of the state as NumPy arrays by name, ready for safetensors or `np.savez`."""
+    """Return a copy of a state as NumPy arrays by name, ready for safetensors or `np.savez`.
+
+    Args:
+        state: A transform's state.
+    """
     return {path: to_host(value).copy() for path, value in trees.flatten(state, SEPARATOR).items()}
 
 
 def restore_state(like: State, saved: Mapping[str, Array]) -> State:
-    """The saved state, with the structure of `like`: a state that `init` has just made."""
+    """Rebuild a state from the arrays of `save_state`.
+
+    Args:
+        like: A state from the same transform's `init`, whose structure the result gets.
+        saved: The arrays by name. Their names, shapes and dtypes must match those of `like`.
+    """
     return copied(matched_state(like, saved))
 
 

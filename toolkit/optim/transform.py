@@ -72,6 +72,7 @@ class Params(NamedTuple):
         return pick(found, list(self.leaves))
 
     def selected(self, mask: Mask) -> list[str]:
+        """List the names of the leaves for which a mask is true."""
         entries = self.look_up(mask)
         for name, chosen in entries.items():
             if np.ndim(chosen) or chosen not in (False, True):
@@ -81,18 +82,22 @@ class Params(NamedTuple):
 
 
 class Transform(ABC):
-    """A gradient transform, which turns gradients into updates.
+    """A transform from gradients to updates, like optax's `GradientTransformation`.
 
-    Its state is nested dicts of arrays and numbers.
-    Subclasses work on flat dicts of leaves, which are arrays or the symbols of a trace. Each of
-    `parts` keeps its state under its own key.
+    Get one from an optimizer such as `adam`, from `chain`, or from a rule with `stage`. Its state
+    is nested dicts of arrays and numbers.
     """
 
     name: str
     parts: Mapping[str, "Transform"] = MappingProxyType({})
+    """The transforms inside this one. Each keeps its state under its own key."""
 
     def init(self, params: Tree) -> State:
-        """The state before the first update."""
+        """Return the initial state.
+
+        Args:
+            params: The parameters, as nested dicts and lists of arrays.
+        """
         return copied(first_state(self, params))
 
     def update(
@@ -105,14 +110,15 @@ class Transform(ABC):
         grad_fn: Callable[[Tree], Tree] | None = None,
         seed: int = 0,
     ) -> tuple[Tree, State]:
-        """The updates to add to the parameters, and the next state. No argument is changed.
+        """Return the updates to add to the parameters, and the next state. No argument changes.
 
         Args:
-            updates: The gradients.
-            state: What `init` or the last `update` gave.
+            updates: The gradients, with the structure and the shapes of the parameters.
+            state: The state that `init` or the last `update` returned.
             params: The parameters, for the stages that need them.
             value: The loss, for a stage such as `scale_by_polyak`.
-            grad_fn: From parameters to the gradients on the same batch, for one such as `sam`.
+            grad_fn: A function from parameters to their gradients on the same batch, for a stage
+                such as `sam`.
             seed: The seed of the stages' random numbers, which differ from update to update.
         """
         given = trees.flatten(updates)
@@ -141,24 +147,44 @@ class Transform(ABC):
         return all(part._fits(outer[key], inner) for inner, part in self.parts.items())
 
     def metrics(self, state: State) -> dict[str, float]:
-        """Metrics of the latest update, such as the rate `lr` that was applied."""
+        """Return the metrics of the latest update, such as the learning rate `lr`.
+
+        Args:
+            state: The state that `update` returned.
+        """
         return {name: float(value) for name, value in self.report(state[self.name]).items()}
 
     def eval_params(self, state: State, params: Tree) -> Tree:
-        """The weights to validate and predict with: averaged ones, if the chain keeps any."""
+        """Return the weights to evaluate with: the averaged ones if the chain keeps any.
+
+        Args:
+            state: The current state.
+            params: The current parameters, which are the result if nothing is averaged.
+        """
         given = trees.flatten(params)
         averaged = self.averaged(state[self.name], Params(given, params))
         return trees.unflatten(params, {name: cast(averaged[name], given[name]) for name in given})
 
     @abstractmethod
     def start(self, params: Params) -> State:
-        """`init` on flat leaves. The arrays of the state may be read-only, or the parameters'."""
+        """Return this transform's part of the initial state. Subclasses implement it for `init`.
+
+        The arrays of the state may be read-only, or the parameters' own.
+
+        Args:
+            params: The parameters, whose `leaves` is a flat dict of arrays by name.
+        """
 
     @abstractmethod
     def apply(self, updates: Leaves, state: State, params: Params) -> tuple[Leaves, State]:
-        """`update` on flat leaves."""
+        """Do `update` on flat dicts of leaves, which are arrays or the symbols of a trace."""
 
     def report(self, state: State) -> dict[str, Any]:
+        """Return this transform's metrics by name. Subclasses extend it for `metrics`.
+
+        Args:
+            state: This transform's part of the state.
+        """
         reports = [part.report(state[key]) for key, part in self.parts.items()]
         return {name: value for each in reports for name, value in each.items()}
 
@@ -171,6 +197,7 @@ class Transform(ABC):
         return is_own or is_users or any(part.averages for part in self.parts.values())
 
     def averaged(self, state: State, params: Params) -> Leaves:
+        """Do `eval_params` on flat leaves."""
         for key, part in self.parts.items():
             params = params._replace(leaves=part.averaged(state[key], params))
         return params.leaves

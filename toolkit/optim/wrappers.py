@@ -7,8 +7,9 @@ import numpy as np
 from toolkit.backend import namespace, trees
 from toolkit.errors import UserError
 from toolkit.optim.combinators import require_transform
-from toolkit.optim.state import SEPARATOR, norm_of
+from toolkit.optim.state import norm_of
 from toolkit.optim.transform import (
+    SEPARATOR,
     Leaves,
     Params,
     State,
@@ -76,11 +77,11 @@ class _MultiSteps(_Wrapper):
 
 @checked
 def multi_steps(inner: Transform, every: Count) -> Transform:
-    """Accumulate gradients: give zeros, then at intervals `inner` on the mean gradient.
+    """Accumulate gradients, and apply `inner` to their mean at intervals. Other updates are 0.
 
     Args:
         inner: The transform to wrap.
-        every: The number of calls from one real update to the next.
+        every: The number of gradients to accumulate for each update of `inner`.
     """
     return _MultiSteps(inner, every)
 
@@ -115,7 +116,7 @@ def apply_if_finite(inner: Transform, max_consecutive_errors: Natural = 10) -> T
 
     Args:
         inner: The transform to wrap.
-        max_consecutive_errors: How many in a row are skipped.
+        max_consecutive_errors: The maximum number of consecutive gradients to skip.
     """
     return _IfFinite(inner, max_consecutive_errors)
 
@@ -141,8 +142,11 @@ class _Stats(_Wrapper):
 
 
 def with_gradient_stats(inner: Transform) -> Transform:
-    """Wrap `inner` to report the metrics `grad_norm`, `update_norm` and `param_norm`.
+    """Report the global norms `grad_norm`, `update_norm` and `param_norm` as metrics.
 
     The last is taken before the update.
+
+    Args:
+        inner: The transform to wrap.
     """
     return _Stats(inner)

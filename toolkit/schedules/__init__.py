@@ -1,4 +1,7 @@
-"""Schedules for the learning rate, or for any other number of an optimizer."""
+"""Schedules for the learning rate, or for any other hyperparameter of an optimizer.
+
+A schedule is a function from the update number t, counted from 0, to a value.
+"""
 
 from toolkit.schedules.curves import (
     Schedule,

@@ -11,6 +11,7 @@ from toolkit.schedules.recipes import described
 from toolkit.settings import Count, Finite, Natural, NonNegative, Positive, Share, checked
 
 Schedule: TypeAlias = Callable[[int], float]
+"""The type of a schedule: a function from the update number, counted from 0, to a value."""
 CycleMode: TypeAlias = Literal["triangular", "triangular2"]
 
 
@@ -50,7 +51,11 @@ def _require_rising(steps: Sequence[float], name: str) -> None:
 @described
 @checked
 def constant(value: Finite) -> Schedule:
-    """Make a schedule that stays at `value`."""
+    """Make a constant schedule.
+
+    Args:
+        value: The value at every update.
+    """
     return lambda count: value
 
 
@@ -59,12 +64,12 @@ def constant(value: Finite) -> Schedule:
 def exponential_decay(
     init_value: Finite, transition_steps: Positive, decay_rate: Positive, *, staircase: bool = False
 ) -> Schedule:
-    """Make the schedule init_value·decay_rate^(t/T).
+    """Make the schedule `init_value * decay_rate**(t / T)`.
 
     Args:
-        init_value: The value at update 0.
-        transition_steps: T, the updates in one period.
-        decay_rate: The factor of each period.
+        init_value: The initial value.
+        transition_steps: T, the number of updates in one period.
+        decay_rate: The factor by which the value decays in each period.
         staircase: Whether t/T is rounded down.
     """
 
@@ -80,13 +85,13 @@ def exponential_decay(
 def polynomial_decay(
     init_value: Finite, end_value: Finite, power: Positive, transition_steps: Count
 ) -> Schedule:
-    """Make the schedule end_value + (init_value − end_value)·(1 − t/T)^power.
+    """Make the schedule `end_value + (init_value - end_value) * (1 - t / T)**power`.
 
     Args:
-        init_value: The value at update 0.
-        end_value: The value at the end, where it stays.
+        init_value: The initial value.
+        end_value: The final value, which is then kept.
         power: The exponent; 1 gives a straight line.
-        transition_steps: T, the updates that the decay takes.
+        transition_steps: T, the number of updates of the decay.
     """
     span = init_value - end_value
     return lambda count: end_value + span * math.pow(1 - _progress(count, transition_steps), power)
@@ -95,12 +100,12 @@ def polynomial_decay(
 @described
 @checked
 def cosine_decay(init_value: Finite, decay_steps: Count, alpha: NonNegative = 0.0) -> Schedule:
-    """Make a schedule that falls along half a cosine, and then stays.
+    """Make a cosine decay, which then stays at its final value.
 
     Args:
-        init_value: The value at update 0.
-        decay_steps: The updates that the fall takes.
-        alpha: The last value, as a share of `init_value`.
+        init_value: The initial value.
+        decay_steps: The number of updates of the decay.
+        alpha: The final value, as a fraction of `init_value`.
     """
     return lambda count: init_value * _half_cosine(1.0, alpha, _progress(count, decay_steps))
 
@@ -111,9 +116,9 @@ def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, f
     """Make a schedule that jumps to a new value at each boundary.
 
     Args:
-        init_value: The value at update 0.
-        boundaries_and_values: The value from each of these updates on. The values are rates, not
-            multipliers.
+        init_value: The initial value.
+        boundaries_and_values: Maps an update number to the value from then on. These are the values
+            themselves, not multipliers as in optax.
     """
     boundaries = sorted(boundaries_and_values)
     values = [init_value, *(boundaries_and_values[step] for step in boundaries)]
@@ -126,12 +131,12 @@ def piecewise_constant(init_value: Finite, boundaries_and_values: Mapping[int, f
 @described
 @checked
 def warmup_linear(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
-    """Make a schedule that rises in a straight line to the peak, where it stays.
+    """Make a linear warm-up, which then stays at the peak.
 
     Args:
-        init_value: The value at update 0.
-        peak_value: The highest value.
-        warmup_steps: The updates that the rise takes.
+        init_value: The initial value.
+        peak_value: The peak value.
+        warmup_steps: The number of warm-up updates.
     """
     return lambda count: init_value + (peak_value - init_value) * _progress(count, warmup_steps)
 
@@ -139,19 +144,19 @@ def warmup_linear(init_value: Finite, peak_value: Finite, warmup_steps: Natural)
 @described
 @checked
 def warmup_half_cosine(init_value: Finite, peak_value: Finite, warmup_steps: Natural) -> Schedule:
-    """Make a schedule that rises along half a cosine to the peak, where it stays.
+    """Make a warm-up along half a cosine, which then stays at the peak.
 
     Args:
-        init_value: The value at update 0.
-        peak_value: The highest value.
-        warmup_steps: The updates that the rise takes.
+        init_value: The initial value.
+        peak_value: The peak value.
+        warmup_steps: The number of warm-up updates.
     """
     return lambda count: _half_cosine(init_value, peak_value, _progress(count, warmup_steps))
 
 
 @described
 def join(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
-    """Run one schedule after another. Each later one starts at its own 0.
+    """Run one schedule after another. Each counts its updates from 0.
 
     Args:
         schedules: The parts, in order.
@@ -183,14 +188,14 @@ def warmup_cosine(
     decay_steps: Count,
     end_value: Finite = 0.0,
 ) -> Schedule:
-    """Make a schedule that rises in a line, and falls along half a cosine.
+    """Make a linear warm-up followed by a cosine decay.
 
     Args:
-        init_value: The value at update 0.
-        peak_value: The highest value.
-        warmup_steps: The updates that the rise takes.
-        decay_steps: The updates of both together: as in optax, it includes the warm-up.
-        end_value: The value at the end, where it stays.
+        init_value: The initial value.
+        peak_value: The peak value.
+        warmup_steps: The number of warm-up updates.
+        decay_steps: The total number of updates. As in optax, it includes the warm-up.
+        end_value: The final value, which is then kept.
     """
     if warmup_steps >= decay_steps:
         raise UserError(
@@ -211,15 +216,15 @@ def warmup_stable_decay(
     decay_steps: Natural,
     end_value: Finite = 0.0,
 ) -> Schedule:
-    """Make a schedule that rises in a line, stays at the peak, and falls in a line.
+    """Make a warmup-stable-decay schedule: a linear warm-up, a constant peak, a linear decay.
 
     Args:
-        init_value: The value at update 0.
-        peak_value: The highest value.
-        warmup_steps: The updates that the rise takes.
-        stable_steps: The updates at the peak.
-        decay_steps: The updates that the fall takes.
-        end_value: The value at the end, where it stays.
+        init_value: The initial value.
+        peak_value: The peak value.
+        warmup_steps: The number of warm-up updates.
+        stable_steps: The number of updates at the peak.
+        decay_steps: The number of updates of the decay.
+        end_value: The final value, which is then kept.
     """
     rise = warmup_linear(init_value, peak_value, warmup_steps)
     fall = warmup_linear(peak_value, end_value, decay_steps)
@@ -231,9 +236,9 @@ def step_decay(init_value: Finite, step_size: Count, gamma: Positive = 0.1) -> S
     """Make a schedule that drops at even intervals, as PyTorch's StepLR does.
 
     Args:
-        init_value: The value at update 0.
-        step_size: The updates between two drops.
-        gamma: The factor of each drop.
+        init_value: The initial value.
+        step_size: The number of updates between two drops.
+        gamma: The factor by which each drop multiplies the value.
     """
     return exponential_decay(init_value, step_size, gamma, staircase=True)
 
@@ -244,9 +249,9 @@ def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 
     """Make a schedule that drops at each milestone, as PyTorch's MultiStepLR does.
 
     Args:
-        init_value: The value at update 0.
-        milestones: The updates at which it drops, in rising order.
-        gamma: The factor of each drop.
+        init_value: The initial value.
+        milestones: The updates at which it drops, in increasing order.
+        gamma: The factor by which each drop multiplies the value.
     """
     _require_rising(milestones, "milestones")
     steps = list(milestones)
@@ -258,13 +263,13 @@ def multi_step(init_value: Finite, milestones: Sequence[int], gamma: Positive = 
 def cosine_restarts(
     init_value: Finite, period: Count, period_factor: Count = 1, alpha: NonNegative = 0.0
 ) -> Schedule:
-    """Make a schedule that repeats `cosine_decay` over and over (SGDR).
+    """Make a cosine decay with warm restarts (SGDR).
 
     Args:
-        init_value: The value at update 0.
-        period: The updates of the first cycle.
-        period_factor: How many times as long each cycle is as the one before.
-        alpha: The end of each cycle, as a share of `init_value`.
+        init_value: The initial value.
+        period: The number of updates of the first cycle.
+        period_factor: The factor by which each cycle is longer than the one before.
+        alpha: The final value of each cycle, as a fraction of `init_value`.
     """
 
     def schedule(count: int) -> float:
@@ -285,14 +290,14 @@ def one_cycle(
     div_factor: Positive = 25.0,
     final_div_factor: Positive = 1e4,
 ) -> Schedule:
-    """Make a schedule that rises along half a cosine, and falls far lower along another.
+    """Make a one-cycle schedule: a cosine warm-up, then a cosine decay to far below the start.
 
     Args:
-        transition_steps: The updates of the whole cycle.
-        peak_value: The highest value.
-        pct_start: The share of the updates that the rise takes.
-        div_factor: The peak over the first value.
-        final_div_factor: The first value over the last.
+        transition_steps: The number of updates of the whole cycle.
+        peak_value: The peak value.
+        pct_start: The fraction of the updates that the warm-up takes.
+        div_factor: The initial value is `peak_value / div_factor`.
+        final_div_factor: The final value is the initial one divided by this.
     """
     start, turn = peak_value / div_factor, int(pct_start * transition_steps)
     rise = warmup_half_cosine(start, peak_value, turn)
@@ -309,14 +314,14 @@ def cyclic(
     step_size_down: Count | None = None,
     mode: CycleMode = "triangular",
 ) -> Schedule:
-    """Make a schedule that goes up and down in lines, as PyTorch's CyclicLR does.
+    """Make a triangular cyclic schedule, as PyTorch's CyclicLR does.
 
     Args:
         base_value: The value at which each cycle starts and ends.
-        peak_value: The highest value.
-        step_size_up: The updates of each rise.
-        step_size_down: The updates of each fall, by default as many.
-        mode: With "triangular2" each cycle is half as high as the one before.
+        peak_value: The peak value.
+        step_size_up: The number of updates of each rise.
+        step_size_down: The number of updates of each fall, by default `step_size_up`.
+        mode: "triangular", or "triangular2", in which each cycle is half as high as the one before.
     """
     down = step_size_down or step_size_up
 
@@ -332,11 +337,11 @@ def cyclic(
 @described
 @checked
 def inverse_sqrt(peak_value: Finite, warmup_steps: Count) -> Schedule:
-    """Make a schedule that rises in a line from 0, then is peak_value·√(warmup_steps/t).
+    """Make a linear warm-up from 0, followed by `peak_value * sqrt(warmup_steps / t)`.
 
     Args:
-        peak_value: The highest value.
-        warmup_steps: The updates that the rise takes.
+        peak_value: The peak value.
+        warmup_steps: The number of warm-up updates.
     """
 
     def schedule(count: int) -> float:
@@ -352,8 +357,8 @@ def per_epoch(schedule: Schedule, steps_per_epoch: Positive) -> Schedule:
     """Advance a schedule once an epoch.
 
     Args:
-        schedule: Its lengths are then counted in epochs.
-        steps_per_epoch: The updates in one epoch.
+        schedule: A schedule whose lengths are counted in epochs.
+        steps_per_epoch: The number of updates in one epoch.
     """
     _require_schedule(schedule, "schedule")
     return lambda count: schedule(int(count // steps_per_epoch))
@@ -367,5 +372,5 @@ def held_after(schedule: Schedule, last: int) -> Schedule:
 
 @described
 def exponential_stairs(final: float, stairs: int, steps: int) -> Schedule:
-    """Fall from 1 toward `final` in so many flat stretches, which need not divide the steps."""
+    """Decay from 1 toward `final` in `stairs` constant stages, which need not divide `steps`."""
     return lambda count: float(final ** (count * stairs // steps / stairs))

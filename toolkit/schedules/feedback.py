@@ -70,18 +70,18 @@ def plateau(
     cooldown: Natural = 0,
     min_value: NonNegative = 0.0,
 ) -> Plateau:
-    """Make a schedule that drops when calls of its `observe(metric)` bring no gain.
+    """Make a schedule that drops when a metric stops improving.
 
-    This is PyTorch's ReduceLROnPlateau, except that the threshold also points the right way for a
-    negative metric.
+    Call its `observe(metric)` after each validation. This is PyTorch's ReduceLROnPlateau, except
+    that the relative threshold also works for a negative metric.
 
     Args:
-        init_value: The value at update 0.
-        mode: Whether a lower or a higher metric is better.
-        factor: The factor of each drop.
-        patience: It drops once more than this many calls in a row bring no gain.
-        threshold: A gain counts if it exceeds this times the size of the best metric.
-        cooldown: The calls after a drop that are not counted.
-        min_value: The value below which it does not drop.
+        init_value: The initial value.
+        mode: "min" if a lower metric is better, and "max" if a higher one is.
+        factor: The factor by which each drop multiplies the value.
+        patience: It drops after more than this many validations in a row without improvement.
+        threshold: An improvement counts if it exceeds this fraction of the best metric's magnitude.
+        cooldown: The number of validations after a drop that are not counted.
+        min_value: The lower bound of the value.
     """
     return Plateau(init_value, mode, factor, patience, threshold, cooldown, min_value)

@@ -1,4 +1,4 @@
-"""Baselines: a constant, a linear model and boosted trees, on the very rows of a run.
+"""Baselines: a constant, a linear model and boosted trees, on the same rows as a run.
 
 They are scikit-learn's, with its default settings. They learn from the training rows, and where the
 run is calibrated on the validation rows, so are they.
@@ -43,10 +43,8 @@ def predict_baselines(
         for name in NAMES:
             model, head = fitter.fit(name), baseline_head(scorer.head)
             for split_name in (each for each in splits if len(getattr(data, each))):
-                split, own = (
-                    getattr(data, split_name),
-                    replace(scorer, head=head, keeps_outputs=True),
-                )
+                split = getattr(data, split_name)
+                own = replace(scorer, head=head, keeps_outputs=True)
                 found[name][split_name] = own.predictions(model(_rows(split)), split.targets)
                 head = found[name][split_name].head
     return found
@@ -82,7 +80,7 @@ class _BaselineFitter:
         return logits
 
     def _encoder(self, name: str) -> _Model:
-        """What makes a baseline's inputs, where the run's have codes for categories."""
+        """A function that re-encodes the run's category codes, if it has any, for a baseline."""
         if name == "constant" or not self._levels:
             return lambda rows: rows
         codes = list(range(self._x.shape[1]))[-len(self._levels) :]
@@ -126,10 +124,8 @@ class _BaselineFitter:
 
     def _for_counts(self, name: str, x: Array, task: Regression, column: int) -> _Model:
         counts = task.actual(self._y)[:, column]
-        model, unit = (
-            linear_model.PoissonRegressor(alpha=1 / len(counts), max_iter=1000),
-            counts.mean(),
-        )
+        unit = counts.mean()
+        model = linear_model.PoissonRegressor(alpha=1 / len(counts), max_iter=1000)
         if name == "trees":
             model = self._trees(ensemble.HistGradientBoostingRegressor, loss="poisson")
         model.fit(x, counts / unit, sample_weight=self._weights)

@@ -1,4 +1,4 @@
-"""Calibration: a scale and shifts, fitted on validation rows, that make probabilities honest."""
+"""Calibrating probabilities and intervals with a scale and shifts, fitted on validation rows."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -46,7 +46,7 @@ def for_classes(logs: Array, labels: Array) -> Calibration:
 
 
 def for_quantiles(predicted: Array, targets: Array, levels: Sequence[float]) -> Calibration:
-    """Shift each `predicted` quantile [N, levels, T], so that its share of rows is below."""
+    """Shift each `predicted` quantile [N, levels, T], so that its coverage is its level."""
     errors = targets[:, None] - predicted
     shifts = [np.quantile(errors[:, k], level, axis=0) for k, level in enumerate(levels)]
     return Calibration(1.0, np.ravel(shifts).tolist())

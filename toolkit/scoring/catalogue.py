@@ -52,17 +52,17 @@ def _by_class(metric: Callable[[Any, Any, bool], float]) -> Callable[[Prediction
     return lambda found: metric(found.targets, found.chosen, found.head.width == 2)
 
 
-def _of_shares(metric: Callable[[Any, Any], float]) -> Callable[[Predictions], float]:
+def _of_probabilities(metric: Callable[[Any, Any], float]) -> Callable[[Predictions], float]:
     return lambda found: metric(found.targets, found.probabilities)
 
 
 def _of_ranks(metric: Callable[[Any, Any], Any]) -> Callable[[Predictions], float | None]:
-    return lambda found: probabilities.one_against_rest(metric, found.targets, found.probabilities)
+    return lambda found: probabilities.one_vs_rest(metric, found.targets, found.probabilities)
 
 
 FOR_CLASSES = {
-    "log_loss": Metric("min", _of_shares(probabilities.log_loss)),
-    "brier": Metric("min", _of_shares(probabilities.brier)),
+    "log_loss": Metric("min", _of_probabilities(probabilities.log_loss)),
+    "brier": Metric("min", _of_probabilities(probabilities.brier)),
     "calibration_error": Metric("min", _calibration_error),
     "auc": Metric("max", _of_ranks(classification.auc)),
     "average_precision": Metric("max", _of_ranks(classification.average_precision)),
@@ -90,7 +90,7 @@ def offered(head: Head) -> Mapping[str, Metric]:
 
 
 def implied(head: Head) -> list[str]:
-    """The metrics that a head is made for, which are reported unasked."""
+    """The metrics that a head's costs, link or quantiles imply, which are always reported."""
     if isinstance(head, ClassHead):
         return [] if head.costs is None else ["cost"]
     if not isinstance(head, NumberHead):
@@ -107,7 +107,7 @@ def require_possible(name: str, head: Head) -> None:
         raise UserError(f"{name} needs an interval. Use loss=quantile or loss=gaussian_nll.")
 
 
-def in_own_terms(found: Predictions, takes: Takes) -> tuple[Any, Any]:
+def custom_arguments(found: Predictions, takes: Takes) -> tuple[Any, Any]:
     """The targets and the predictions as the user's own metric gets them, as in scikit-learn."""
     head = found.head
     if isinstance(head, NumberHead):

@@ -18,9 +18,10 @@ _LUCK = 2.5
 
 
 def level_with_constant(head: Head, targets: Array, metrics: Mapping[str, float]) -> str:
-    """A phrase on how a model's `metrics` on these targets are no better than a constant's.
+    """Describe how a model's `metrics` on these targets are no better than a constant's.
 
-    It is empty if the model is better in any way, or if its head aims at something else.
+    It is empty if the model is better in any way, or if the comparison does not apply, as for
+    quantiles without the median.
     """
     task, levels = head.task, getattr(head, "levels", ())
     if isinstance(task, RawOutputs) or (levels and 0.5 not in levels) or len(targets) < 2:

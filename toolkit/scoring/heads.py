@@ -22,7 +22,7 @@ SMALLEST_SHARE = 1e-7
 
 @dataclass(frozen=True)
 class Head:
-    """The reading of a model's outputs, which are host arrays. This base class is for sequences."""
+    """Turns a model's outputs, on the host, into predictions. This base class is for sequences."""
 
     task: Task
     calibration: Calibration | None = field(default=None, kw_only=True)
@@ -45,7 +45,7 @@ class Head:
         return dict(zip(self.column_types(), self._values(outputs), strict=True))
 
     def fit(self, outputs: Array, targets: Array) -> Calibration | None:
-        """The calibration that these validation rows call for, if the head can have one."""
+        """Fit a calibration on validation rows. None if this kind of head cannot be calibrated."""
         return None
 
     def calibrated(self, stored: Mapping[str, Any] | None) -> Self:
@@ -55,15 +55,15 @@ class Head:
     def _values(self, outputs: Array) -> list[Array]:
         task = self.task
         assert isinstance(task, Transcription)
-        spelt = ([task.alphabet[k - 1] for k in collapse(path)] for path in task.predict(outputs))
-        return [np.array(["".join(each) for each in spelt], str)]
+        return [np.array([task.decode(collapse(path)) for path in task.predict(outputs)], str)]
 
 
 @dataclass(frozen=True)
 class ClassHead(Head):
-    """Probabilities and a decision, from outputs [N, classes] that the loss taught to be `scores`.
+    """Turns outputs [N, classes] into probabilities and a predicted class.
 
-    The decision is the likeliest class, or with `costs` [true, predicted] the cheapest one.
+    `scores` says what the loss takes the outputs for, such as logits.
+    The prediction is the likeliest class, or with `costs` [true, predicted] the cheapest one.
     """
 
     task: Classification
@@ -110,7 +110,10 @@ class ClassHead(Head):
 
 @dataclass(frozen=True)
 class NumberHead(Head):
-    """Numbers [N, T] and their quantiles, from outputs that mean what `outputs` says."""
+    """Turns a regression's outputs into numbers [N, targets], and into quantiles if it has any.
+
+    `outputs` says how many the loss needs for each target, and which link they have.
+    """
 
     task: Regression
     outputs: Outputs = field(default_factory=Outputs)
@@ -121,7 +124,7 @@ class NumberHead(Head):
 
     @property
     def levels(self) -> tuple[float, ...]:
-        """The levels of the predicted quantiles. There are none if the loss teaches a point."""
+        """The levels of the predicted quantiles. There are none for a point prediction."""
         return NORMAL_LEVELS if self.outputs.normal else self.outputs.quantiles
 
     @property
@@ -189,7 +192,7 @@ class NumberHead(Head):
 
 @dataclass(frozen=True)
 class ArrayHead(Head):
-    """An array for each example. Its columns are its elements in order, numbered from 0."""
+    """Predicts an array for each example. Its elements are the columns, numbered from 0."""
 
     task: ArrayTask
 
@@ -203,7 +206,7 @@ class ArrayHead(Head):
 
 
 def baseline_head(head: Head) -> Head:
-    """The head that reads a baseline's outputs, beside a run that has this head."""
+    """The head for the outputs of a baseline that is compared with a run with this head."""
     if isinstance(head, NumberHead):
         return NumberHead(head.task, Outputs(len(head.levels) or 1, quantiles=head.levels))
     return replace(head, scores="logits", calibration=None) if isinstance(head, ClassHead) else head

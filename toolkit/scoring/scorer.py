@@ -1,4 +1,4 @@
-"""Judging a model's outputs on a whole split: by its task's metrics, and by those asked for."""
+"""Scoring a model's outputs on a whole split: by its task's metrics, and by those asked for."""
 
 import functools
 import math
@@ -55,12 +55,12 @@ class Metric(NamedTuple):
 
     direction: Direction
     function: Callable[..., float | None]
-    is_own: bool = False
+    is_custom: bool = False
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """The judge of a run's outputs. `extra` are the metrics besides those of the head's task.
+    """Computes the metrics of a run's outputs. `extra` are those besides the task's own.
 
     If it `calibrates`, a head that has no calibration yet is fitted on the rows that it scores.
     With `keeps_outputs`, predictions have the outputs even if no metric needs them.
@@ -111,7 +111,7 @@ class Scorer:
     def defined_on(self, targets: Array) -> set[str]:
         """The metrics that these targets allow. The user's own are taken to be among them."""
         names = self.head.task.defined_on(targets) | self.extra.keys()
-        if built_in := {name: x for name, x in self.extra.items() if not x.is_own}:
+        if built_in := {name: x for name, x in self.extra.items() if not x.is_custom}:
             outputs = np.zeros((len(targets), self.head.width), np.float32)
             found = Predictions(self.head, targets, self.head.predict(outputs), outputs)
             names -= {name for name, metric in built_in.items() if metric.function(found) is None}

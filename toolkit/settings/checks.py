@@ -105,6 +105,7 @@ def spread(group: type) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Offer a dataclass's fields as keyword arguments, in place of the argument of that class.
 
     Components then share settings without each listing them. Ranges are checked as by `checked`.
+    In the docstring, the entries of the dataclass's `Args:` replace that argument's one line.
     """
 
     def decorate(function: Callable[..., R]) -> Callable[..., R]:
@@ -119,6 +120,8 @@ def spread(group: type) -> Callable[[Callable[..., R]], Callable[..., R]]:
             shared = group(**{field: kwargs.pop(field) for field in fields if field in kwargs})
             return function(*args, **kwargs, **{name: shared})
 
+        entries, text = (inspect.getdoc(group) or "").partition("Args:\n")[2], inspect.getdoc(call)
+        call.__doc__ = re.sub(rf"(?m)^ +{name}: .*$", lambda _: entries, text or "")
         vars(call)["__signature__"] = signature.replace(parameters=own)
         return checked(call)
 

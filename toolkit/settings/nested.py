@@ -30,7 +30,7 @@ def spelled(value: Any) -> str:
 
 
 def with_tuples(stored: Any) -> Any:
-    """JSON's lists as the tuples that a frozen dataclass has."""
+    """Convert the lists in parsed JSON to tuples, for the fields of a frozen dataclass."""
     if isinstance(stored, Mapping):
         return {name: with_tuples(each) for name, each in stored.items()}
     return tuple(map(with_tuples, stored)) if isinstance(stored, list) else stored

@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a kill, never meets half of one."""
+"""Files: atomic writes, the cache folder, digests of source code, and paths in messages."""
 
 import errno
 import hashlib
@@ -47,7 +47,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Remove what a kill has left of files that were being written."""
+    """Remove the temporary files that a killed process left behind in `replacing`."""
     for draft in folder.glob(".*.tmp"):
         draft.unlink(missing_ok=True)
 

@@ -58,7 +58,7 @@ class LossSum:
 
 
 class PendingLoss(NamedTuple):
-    """A `BatchLoss` that is still on the GPU, as one row of a page."""
+    """A `BatchLoss` that is still on the GPU: one row of `page`, an array of many losses."""
 
     page: Array
     row: int
@@ -97,7 +97,7 @@ class DeviceLossSum:
         loss: Where the sums go.
         halted: If given, it becomes `step` + 1 at the first loss that is not finite.
         step: The batch's number.
-        kept: In a graph, the address at which each replay leaves a copy of the sums.
+        kept: In a CUDA graph, the address at which each replay leaves a copy of the sums.
     """
 
     def __init__(

@@ -15,12 +15,12 @@ from toolkit.storage import NOT_METRICS
 
 @dataclass
 class Validation:
-    """What a callback is called with.
+    """The argument of a callback, which describes the validation that has just been done.
 
     Attributes:
         step: The number of updates so far.
-        epoch: The same in epochs.
-        metrics: Those of this validation, with those that earlier callbacks have returned.
+        epoch: The number of epochs so far, which may be fractional.
+        metrics: The metrics of this validation, and those that earlier callbacks have returned.
         model: The model with the weights that were validated. Call it on a batch of inputs.
         data: The run's data, with the splits `train`, `val` and `test`.
     """
@@ -33,7 +33,7 @@ class Validation:
     _stops: bool = field(default=False, init=False, repr=False)
 
     def stop(self) -> None:
-        """End training after this validation. The run then finishes as after `trainer.patience`."""
+        """Stop training after this validation. The run finishes as with early stopping."""
         self._stops = True
 
 

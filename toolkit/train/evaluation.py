@@ -70,7 +70,7 @@ def evaluate(
 def _totals(
     terms: Sequence[Term], outputs: Array, targets: Array, native: list[float] | None
 ) -> tuple[list[float], list[float]]:
-    """Give each term's total and count on a batch. `native` is what a job has found already."""
+    """Give each term's total and count on a batch. `native` is a replay's `native_loss`."""
     if not (native and math.isfinite(native[0])):
         native = (finite_loss(terms, outputs, targets) or [None])[0]
     if native:
@@ -80,7 +80,7 @@ def _totals(
 
 
 @dataclass
-class _Pass:
+class _RecordedPass:
     """The recorded pass over batches of one shape, with its arrays."""
 
     inputs: Array
@@ -90,7 +90,7 @@ class _Pass:
     is_checked: bool = False
 
 
-class _Unwritten(Tape):
+class _DiscardingTape(Tape):
     """A tape that keeps nothing. Under it `a + b` is an op, which a recording can repeat."""
 
     def record(
@@ -100,8 +100,8 @@ class _Unwritten(Tape):
 
 
 def _by_ops(model: Module, inputs: Array) -> Array:
-    """Run a static model as its recording does, unless its code needs plain arrays."""
-    with suppress(Exception), _Unwritten():
+    """Run a static model eagerly but through ops, as its recording does, if its code allows it."""
+    with suppress(Exception), _DiscardingTape():
         return value_of(model(sealed(inputs)))
     return model(inputs)
 
@@ -114,13 +114,14 @@ def _replayed(
     if key not in store.programs:
         recording, results = store.start(key), np.full(3, np.nan)
         given = [recording.know(each.copy()) for each in (inputs, targets)]
-        with recording.active(), _Unwritten():
+        with recording.active(), _DiscardingTape():
             if isinstance(outputs := value_of(store.outputs_of(given[0])), np.ndarray):
                 native_loss(terms, outputs, given[1], results)
         if not isinstance(outputs, np.ndarray):
             outputs, recording.is_complete = None, False
         if store.may_keep(recording):
-            store.programs[key] = _Pass(given[0], given[1], outputs, NativeLoop(recording, results))
+            replay = NativeLoop(recording, results)
+            store.programs[key] = _RecordedPass(given[0], given[1], outputs, replay)
         return (outputs.copy(), results.tolist()) if outputs is not None else (model(inputs), None)
     if (recorded := store.programs[key]) is None:
         return _by_ops(model, inputs), None

@@ -1,4 +1,4 @@
-"""What learns, as opposed to the loop that drives it: a model, its loss and its update rule."""
+"""The learner: a model with its loss and its update rule, which the loop drives."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ from toolkit.train.step import GradientStep
 from toolkit.train.update_rules import UpdateRule
 
 Unread: TypeAlias = BatchLoss | PendingLoss | None
-"""What an update gives, and `Learner.read` takes."""
+"""The loss that an update returns, perhaps still on a GPU. `Learner.read` converts it."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Learner:
         self.model, self.terms = self.gradient.model, self.gradient.terms
         is_alone = self.gradient.ranks.size == 1
         self.runs_ahead = self.backend.gpu is not None and not self.rule.reads_loss and is_alone
-        """Whether `update` leaves its work to a device, and only `read` tells how it went."""
+        """Whether `update` only queues its work on a GPU, so that only `read` gives the loss."""
         self.unused_rows = unused_rows(len(self.terms), self.backend.xp)
         self._graphs = GraphedSteps(self) if self.runs_ahead and self.backend.graph else None
         on_cpu = self.backend.fused and self.backend.gpu is None and processor().vector_bytes
@@ -73,8 +73,9 @@ class Learner:
 
     def forget_recordings(self) -> None:
         """Record the next steps anew, on the CPU or as graphs, since the model may be changed."""
-        for keeper in filter(None, (self.programs, self._graphs)):
-            keeper.forget()
+        for recordings in (self.programs, self._graphs):
+            if recordings:
+                recordings.forget()
 
     def update(self, inputs: Array, targets: Array, step: int) -> Unread:
         """Learn from one batch. None means that training has diverged."""
@@ -85,11 +86,13 @@ class Learner:
         return self.update_now(inputs, targets, step)
 
     def update_now(self, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
-        """`update` for a backend that does not run ahead."""
-        return self.follow(self.gradient(inputs, targets, step), inputs, targets, step)
+        """Do `update` synchronously, for a backend that does not run ahead."""
+        return self.finish_update(self.gradient(inputs, targets, step), inputs, targets, step)
 
-    def follow(self, loss: BatchLoss, inputs: Array, targets: Array, step: int) -> BatchLoss | None:
-        """The rest of `update`, once the gradient is in its buffers."""
+    def finish_update(
+        self, loss: BatchLoss, inputs: Array, targets: Array, step: int
+    ) -> BatchLoss | None:
+        """Finish `update` once the gradient is in its buffers. None means divergence."""
         if is_finite := math.isfinite(loss.value):
             self.gradient.keep_statistics()
         elif not self.skips_non_finite:
@@ -148,7 +151,7 @@ class Learner:
         return flats | {"halted": self.rule.optimizer.halted}
 
     def read(self, losses: list[Any], first_step: int) -> list[BatchLoss | None]:
-        """What `update` gave from `first_step` on, in Python's numbers, as far as a divergence."""
+        """Bring the losses from `first_step` on to the host. A final None marks a divergence."""
         if not (self.runs_ahead and losses):
             return losses
         raise_if_noted(self.backend.out_of_range)
@@ -168,11 +171,9 @@ class Learner:
         if self.backend.gpu is not None and id(split) not in self._resident:
             self._resident[id(split)] = split, resident(split, self.backend)
         held, ranks = self._resident.get(id(split), (split, None))[1], self.gradient.ranks
-        size, backend, scorer = (
-            self.eval_batch_size,
-            self.backend,
-            self.scorer.calibrated(calibration),
-        )
+        size = self.eval_batch_size
+        backend = self.backend
+        scorer = self.scorer.calibrated(calibration)
         with self.holding(self.rule.averaged() if averaged else {}):
             return evaluate(
                 self.model, self.terms, scorer, split, size, backend, ranks, held, self.programs
@@ -182,7 +183,7 @@ class Learner:
     def holding(
         self, params: Mapping[str, Array], statistics: Mapping[str, Array] | None = None
     ) -> Iterator[None]:
-        """Put other values into the model for a while. Empty mappings change nothing."""
+        """Swap other values into the model inside a block. Empty mappings change nothing."""
         pairs = ((self.weights.params, params), (self.weights.statistics, statistics))
         kept = [(buffer, buffer.flat.copy(), values) for buffer, values in pairs if values]
         try:

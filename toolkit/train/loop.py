@@ -50,10 +50,11 @@ class Intervals:
     max_seconds: float = math.inf
 
     def checks(self, step: int) -> bool:
+        """Say whether the gradient is checked at this step."""
         return self.gradcheck_every is not None and step % self.gradcheck_every == 0
 
     def free_after(self, step: int) -> int:
-        """Count the updates from this step to the next at which the loop has anything to do."""
+        """Count the updates until the loop next logs, validates, checks, saves or ends."""
         periods = self.log_every, self.eval_every, self.gradcheck_every, self.checkpoint_every
         ends = (end - step for end in (self.steps, *self.earlier_ends) if end > step)
         return min(*(each - step % each for each in periods if each), *ends)
@@ -96,7 +97,7 @@ class Trainer:
         """The state of training, as views. `metrics` are those of a validation at this step."""
         state = {
             "step": self.step,
-            "figures": metrics or {},
+            "figures": metrics or {},  # The key that stored checkpoints have for the metrics.
             "totals": list(self._tally.totals),
             "counts": list(self._tally.counts),
             "monitor": self.monitor.state_dict(),
@@ -167,7 +168,7 @@ class Trainer:
         intervals, learner, wanted = self.intervals, self.learner, True
         ends, save_every = {intervals.steps, *intervals.earlier_ends}, intervals.checkpoint_every
         report_at, save_at = 0.0, time.monotonic() + _CHECKPOINT_SECONDS
-        first, is_prompt, ranks = self.step, not learner.runs_ahead, learner.gradient.ranks
+        first, reads_each, ranks = self.step, not learner.runs_ahead, learner.gradient.ranks
         while wanted and not self.is_done and not self.monitor.is_behind:
             checked = self._check_gradient() if intervals.checks(self.step) else {}
             if self.layers:
@@ -181,7 +182,9 @@ class Trainer:
             is_last = self.step in ends or self._runs_out_of_time(self.step == first + 1)
             validating = self.step % intervals.eval_every == 0 or is_last
             logging = validating or checked or self.step % intervals.log_every == 0
-            if (is_prompt or logging or self.step == first + 1) and not self._read_losses(observer):
+            if (reads_each or logging or self.step == first + 1) and not self._read_losses(
+                observer
+            ):
                 return "diverged"
             if logging:
                 metrics = self._validate() if validating else {}
@@ -189,7 +192,9 @@ class Trainer:
                     return "diverged"
                 metrics = {"train/batch_loss": self._loss, **learner.rule.metrics(), **metrics}
                 metrics |= self.layers.after_update(self.step) if self.layers else {}
-                metrics |= self._call_back(metrics) if validating and self.callbacks.named else {}
+                metrics |= (
+                    self._run_callbacks(metrics) if validating and self.callbacks.named else {}
+                )
                 observer.logged(self.step, metrics | checked)
                 if validating:
                     self._after_validation(metrics, observer)
@@ -207,7 +212,7 @@ class Trainer:
         return "finished" if self.is_done else "pruned" if self.monitor.is_behind else "interrupted"
 
     def _runs_out_of_time(self, is_first_step: bool) -> bool:
-        """Take the time of a run that has a limit. All ranks get the same answer."""
+        """Say whether the run's time limit has passed. All ranks get the same answer."""
         if (limit := self.intervals.max_seconds) == math.inf:
             return False
         if is_first_step:
@@ -253,7 +258,7 @@ class Trainer:
             return None
         return {"epoch": self.step / self.batches.per_epoch, **metrics}
 
-    def _call_back(self, metrics: Mapping[str, float]) -> dict[str, float]:
+    def _run_callbacks(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Call the user's callbacks, with the validated weights in the model."""
         learner, place = self.learner, (self.step, metrics["epoch"])
         learner.forget_recordings()
@@ -275,7 +280,10 @@ class Trainer:
         return metrics
 
     def _after_validation(self, line: Mapping[str, float], observer: Observer) -> None:
-        """Act on a validation. It is in the journal by now, which no snapshot may be ahead of."""
+        """Update the monitor, the schedules and the checkpoints after a validation.
+
+        It must be logged first, since no checkpoint may be ahead of the journal.
+        """
         metrics = {name: x for name, x in line.items() if name.startswith(("train/", "val/"))}
         del metrics["train/batch_loss"]
         self._tally, self._latest = Tally(self.learner.terms), metrics

@@ -15,10 +15,10 @@ def reaches(value: float | None, target: float, direction: str) -> bool:
 
 @dataclass
 class Monitor:
-    """The judge of validations, for the best checkpoint, early stopping and pruning.
+    """The tracker of the monitored metric, for the best checkpoint, early stopping and pruning.
 
     It ranks by `metric`, and ties go to the lower loss. `patience` counts validations.
-    `thresholds` has for each validation what the best so far must reach, or None.
+    `thresholds` has the pruning threshold of each validation, or None.
     Training is done once the best is as good as `target`.
     """
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Observer:
-    """A listener to a run or a sweep. This base class ignores everything but warnings.
+    """The receiver of a run's or a sweep's events. This base class ignores everything but warnings.
 
     The terminal, the writer of a run's folder and a replay's comparison are its subclasses.
     """
@@ -21,13 +21,13 @@ class Observer:
         """A run is about to train. `overview` says what it is made of, in labelled lines."""
 
     def stepped(self, step: int, loss: float) -> None:
-        """An update is done. This may be told later, for many steps at once."""
+        """An update is done. This may be called later, for many steps at once."""
 
     def logged(self, step: int, metrics: Mapping[str, float]) -> None:
         """There are metrics for the journal."""
 
     def progressed(self, step: int, loss: float) -> None:
-        """Training goes on. This is told a few times a second."""
+        """Training goes on. This is called a few times a second."""
 
     def checkpointed(self, name: str, checkpoint: Checkpoint) -> None:
         """The `last` or the `best` checkpoint is to be saved. Its arrays may change afterwards."""
@@ -46,7 +46,7 @@ class Observer:
         """This share of a trial is done."""
 
     def trial_ended(self, trial: "Trial", result: Result, earlier: bool) -> None:
-        """A trial has its result. `earlier` says that it had that before this command."""
+        """A trial has its result. `earlier` says that it had ended before this command."""
 
     def task_started(self, name: str, number: int, count: int) -> None:
         """A benchmark turns to one of its tasks, which are numbered from 1."""
@@ -58,9 +58,10 @@ class Observer:
         """A comparison is undecided so far, and adds runs."""
 
     def noted(self, message: str) -> None:
-        """There is news of how a run is resumed."""
+        """There is a notice for the user about how a run is resumed."""
 
     def warned(self, message: str) -> None:
+        """There is a warning for the user."""
         warnings.warn(message, stacklevel=2)
 
     def aborted(self) -> None:

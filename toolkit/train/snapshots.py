@@ -10,7 +10,7 @@ IN_MEMORY_BYTES = 256 << 20
 
 
 class Snapshots:
-    """The keeper of a run's checkpoints.
+    """A run's last and best checkpoints, until they are saved.
 
     A small one waits in memory, so that short epochs do not wait for the disk. A large one would
     double the run's memory, so it goes to the disk straight from the live arrays. Only its

@@ -75,10 +75,8 @@ class GradientStep:
             with Tape() as tape, TrainingPass(self.seed, step, start) as mode:
                 outputs = self.model(inputs[start:stop])
                 if self.is_one_pass and (found := finite_loss(self.terms, outputs, targets)):
-                    native, seeds = (
-                        loss_in(found[0]),
-                        {outputs: found[1]} if isinstance(outputs, Tensor) else {},
-                    )
+                    native = loss_in(found[0])
+                    seeds = {outputs: found[1]} if isinstance(outputs, Tensor) else {}
                 else:
                     seeds = self.add_terms(
                         outputs, targets[start:stop], 0 if start else size, total
@@ -108,7 +106,7 @@ class GradientStep:
     def add_terms(
         self, outputs: Tensor, targets: Array, batch: int, total: Sum
     ) -> dict[Tensor, Array]:
-        """Add each term to its total. Returns where the backward pass starts."""
+        """Add each term to its total. Returns the output gradients of the backward pass."""
         seeds = {}
         for place, term in enumerate(self.terms):
             value, factor = term.total(outputs, targets, batch)
@@ -118,7 +116,7 @@ class GradientStep:
         return seeds
 
     def measured(self, examples: int, observed: Observations) -> None:
-        """Note what a pass that was made elsewhere has measured on a whole batch."""
+        """Keep the batch statistics of a forward pass that the caller has run itself."""
         self._measured = [(examples, observed)] if observed else []
 
     def keep_statistics(self, unless: Array = None) -> None:

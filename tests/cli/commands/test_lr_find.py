@@ -77,3 +77,9 @@ def test_a_mistake_is_refused_before_anything_starts(line, message, here):
     with pytest.raises(UserError, match=message):
         main(line.split())
     assert not (here / "outputs").exists()
+
+
+def test_it_gives_no_warning_about_the_monitor_which_it_does_not_use(here, capsys):
+    line = "--min-lr 1e-3 --max-lr 1 --steps 30 tracking.enabled=false backend.fused=false"
+    assert main(line.split()) == 0
+    assert capsys.readouterr().err == ""

@@ -20,13 +20,13 @@ def test_the_cache_goes_by_content_and_survives_damage(here, monkeypatch):
         first.preparation,
         first.notes,
     )
-    [file] = here.glob("cache/data/*/compact.npy")
+    [file] = here.glob("cache/data/*/inputs.npy")
     file.write_bytes(file.read_bytes()[:-1] + b"\0")
     assert (data.images("pets").digest, len(decoded)) == (first.digest, 2)
     monkeypatch.setattr(cache, "MAX_BYTES", 7000)
     Image.fromarray(PIXELS[1]).save(NAMES[0])
     assert data.images("pets").digest != first.digest
-    assert [each.parent != file.parent for each in here.glob("cache/data/*/compact.npy")] == [True]
+    assert [each.parent != file.parent for each in here.glob("cache/data/*/inputs.npy")] == [True]
 
 
 def test_every_piece_of_a_large_file_counts_and_an_entry_is_private(write, here, monkeypatch):

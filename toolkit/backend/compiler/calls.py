@@ -10,7 +10,7 @@ from toolkit.backend.elementwise import copy_into
 
 
 class ArrayCalls:
-    """The scratch space of a plan's calls. `buffers` has it beside those that were given."""
+    """A plan's whole-array calls. `buffers` has their scratch space and the given buffers."""
 
     def __init__(
         self, plan: PassPlan, nodes: Sequence[Symbol], buffers: Mapping[str, Array]

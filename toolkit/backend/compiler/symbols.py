@@ -31,11 +31,10 @@ _ON_BOOLEANS = {
 
 
 class _Memory:
-    """The storage behind a traced array, through which changes in place are followed.
+    """The storage behind a traced array. All its names share one, so that each sees `x += y`.
 
-    What an array holds now. All its names share one, so that each sees `x += y`.
-
-    `overlapping` has those of the array and its views. A write to one empties the others.
+    `holds` is the array's present value. `overlapping` has the memories of the array and of its
+    views. A write to one invalidates the others.
     """
 
     def __init__(self, holds: "Symbol") -> None:
@@ -107,7 +106,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self._memory.holds
 
     def settled(self) -> "Symbol":
-        """Give `current` as a node that may be handed on: it stands for nothing but itself."""
+        """Return `current` as a node whose own value no change in place has replaced."""
         node = self.current
         return node if node._memory.holds is node else self._passed_on(self.exact)
 
@@ -291,7 +290,7 @@ def _try_out(call: Callable[..., Any], operands: tuple[Symbol, ...], samples: li
 
 
 class OfCount(NamedTuple):
-    """A Python function of a number of the state that rises by at most 1 at each update."""
+    """A schedule: a Python function of a count that rises by at most 1 at each update."""
 
     function: Callable[[Any], float]
 
@@ -307,7 +306,7 @@ def on_count(function: Callable[[Any], float], count: Any) -> Any:
 
 
 def in_order(roots: Iterable[Symbol], stop: Callable[[Symbol], bool] | None = None) -> list[Symbol]:
-    """Sort all that `roots` depend on, arguments first. It looks behind no node that `stop`s."""
+    """Sort all that `roots` depend on, arguments first. The search ends where `stop` holds."""
     seen: set[Symbol] = set()
     order: list[Symbol] = []
     stack = [(root, False) for root in reversed(list(roots))]

@@ -174,7 +174,7 @@ def _layout(shape: Shape, strides: Shape, itemsize: int) -> tuple[bool, int] | N
 class _Plan(NamedTuple):
     """The calls of one product. Each has some `matrices`, and starts at one of the `offsets`.
 
-    An operand's `steps` are that between its lines, and for a stack that between its matrices.
+    An operand's `steps` are its leading dimension, and for a stack the stride between its matrices.
     """
 
     transposed: tuple[bool, ...]

@@ -16,10 +16,10 @@ from toolkit.backend.compiler.symbols import Symbol, in_order
 class HostProgram(ABC):
     """The arithmetic of a traced update that follows from counts and settings.
 
-    `run(*numbers)` returns the new numbers. A subclass adds the passes that do `stores`.
+    `run(*numbers)` returns the new numbers. `DeviceProgram` adds the passes that do `stores`.
 
     `buffers` are the flat arrays that input symbols point into, one of them named `state`.
-    `numbers` maps each input number to its new value. `source` shows what was generated.
+    `numbers` maps each input number to its new value.
     """
 
     def __init__(
@@ -44,8 +44,8 @@ class HostProgram(ABC):
                 self._add_pass(loops)
         returned = self._returned(numbers)
         self._lines.append(f"return [{self._join(returned)}]")
-        self.source = "\n    ".join([f"def run({self._join(list(numbers))}):", *self._lines])
-        exec(self.source, self._scope)
+        source = "\n    ".join([f"def run({self._join(list(numbers))}):", *self._lines])
+        exec(source, self._scope)
         self.run: Callable[..., list[Any]] = self._scope["run"]
 
     @abstractmethod

@@ -66,7 +66,10 @@ class RowGroups(NamedTuple):
     size: int
 
     def turns(self, loops: int) -> list[tuple[Any, ...]]:
-        """Give a kernel's `GROUPS` for each launch. It has up to `loops` loops along a row."""
+        """Return a kernel's `GROUPS` arguments for each launch.
+
+        Where blocks share a row, there is a launch for each of the kernel's `loops` along the row.
+        """
         if self.size <= self.threads:
             return [(self.size, 0, None)]
         shares = import_cupy().empty(2 * self.blocks)

@@ -58,7 +58,7 @@ class DeviceProgram(HostProgram):
         self.kernels: list[Kernels] = []
         self.age = 0
         """The updates since the host last knew every number."""
-        self.is_replayable = all(_is_fixed(node, self._on_device) for node in nodes)
+        self.is_replayable = all(_can_replay(node, self._on_device) for node in nodes)
         """Whether `launch` does the same at every update, so that a graph can replay it."""
         super().__init__(buffers, stores, numbers)
         self._scope["program"] = self
@@ -77,7 +77,7 @@ class DeviceProgram(HostProgram):
         return [fresh.get(k, number) for k, number in enumerate(numbers)]
 
     def place(self, numbers: list[Any]) -> None:
-        """Hand the device any numbers that `run` has not returned itself, before it gets them."""
+        """Upload the numbers that the device keeps, after they were set from outside `run`."""
         self.age = 0
         if self._kept:
             self._table[: len(self._kept)] = self._xp.asarray([numbers[k] for k in self._kept])
@@ -230,8 +230,8 @@ def _is_schedule(node: Symbol) -> bool:
     return node.op == "call" and isinstance(node.payload, OfCount)
 
 
-def _is_fixed(node: Symbol, on_device: set[Symbol]) -> bool:
-    """Say whether a node is anything but device work that depends on the host's numbers."""
+def _can_replay(node: Symbol, on_device: set[Symbol]) -> bool:
+    """Say whether a graph can replay a node: it is no call that mixes host and device values."""
     if node.op == "result" and node.is_array and node.args[0] not in on_device:
         return False
     if node.op != "call" or node not in on_device or _is_schedule(node):

@@ -21,7 +21,7 @@ _FOUND_LATE = (
 
 
 class IndexRange(NamedTuple):
-    """The whole numbers from `low` to below `high`, and the error for any other.
+    """The integers from `low` to below `high`, and the error for any other.
 
     `{}` in the `message` stands for the value, and `key` names the argument that held it.
     """

@@ -22,7 +22,7 @@ Draw: TypeAlias = Callable[..., Array]
 """`draw(2, 3)` gives a NumPy array of normal values with that shape, in the precision at hand."""
 
 Samples: TypeAlias = Callable[..., Iterable[Sequence[Any]]]
-"""Makes the argument lists of a self-check, from a `Draw` and what tells a variant apart."""
+"""Makes the argument lists of a self-check, from a `Draw` and the variant's values."""
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-11}
 # For rounded factors, as a share of a result's largest element.
@@ -38,7 +38,8 @@ class CudaKernel(NamedTuple):
 
     Both forms return an array, or a value and a closure for its gradient. `variant` gives those of
     a call's arguments that are compiled into the kernel. Each variant has a self-check of its own.
-    A kernel that `has_tensor_cores` is other code in each precision of products, so those have too.
+    A kernel that `has_tensor_cores` is also checked for each matmul precision, since its code
+    differs between them.
     """
 
     plain: Callable[..., Any]
@@ -171,7 +172,7 @@ def _suit_a_kernel(args: Sequence[Any]) -> bool:
 
 
 def _results(form: Callable[..., Any], args: Sequence[Any], draw: Draw) -> dict[int, Array]:
-    """Compute one form's value, at −1, and its gradients by place, and bring them to the host."""
+    """Return one form's results on the host: the value at −1, gradients by argument position."""
     if not isinstance(outcome := form(*args), tuple):
         return {-1: to_host(outcome)}
     y, backward = outcome

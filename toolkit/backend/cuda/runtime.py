@@ -35,7 +35,7 @@ def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise UserError(f"CuPy cannot be imported ({_brief(error)}). {_INSTALL}") from error
+        raise UserError(f"CuPy cannot be imported ({brief(error)}). {_INSTALL}") from error
     return cupy
 
 
@@ -48,7 +48,7 @@ def count_gpus() -> int:
             fix = "The NVIDIA driver is missing, or older than CuPy's CUDA: see nvidia-smi."
             raise UserError(f"CuPy finds no usable GPU. {fix} {_INSTALL}") from error
         raise UserError(
-            f"CuPy finds no usable GPU ({_brief(error)}). Check nvidia-smi and "
+            f"CuPy finds no usable GPU ({brief(error)}). Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES, or use backend=numpy."
         ) from error
     return count
@@ -98,7 +98,7 @@ def _try(first_use: Callable[[], None]) -> None:
         if is_out_of_memory(error):
             raise
         fix = _TAKEN if re.search("DevicesUnavailable|DEVICE_UNAVAILABLE", str(error)) else _INSTALL
-        raise UserError(f"CuPy cannot use this GPU ({_brief(error)}). {fix}") from error
+        raise UserError(f"CuPy cannot use this GPU ({brief(error)}). {fix}") from error
 
 
 def name_of(device: Any) -> str:
@@ -163,11 +163,12 @@ def explaining_memory() -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise UserError(
-            f"the GPU's memory is full ({_brief(error)}). Cut each batch into parts with "
+            f"the GPU's memory is full ({brief(error)}). Cut each batch into parts with "
             "trainer.micro_batches, choose a smaller model, or find a free GPU with nvidia-smi and "
             "name it in backend.device."
         ) from error
 
 
-def _brief(error: BaseException) -> str:
+def brief(error: BaseException) -> str:
+    """Shorten a library's error to one line, for a message of ours to quote."""
     return " ".join(str(error).split())[:200].rstrip(".")

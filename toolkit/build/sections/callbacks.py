@@ -4,9 +4,9 @@ import inspect
 from functools import partial
 from typing import Any
 
-from toolkit.config.components import Component, locate, require_mapping
+from toolkit.config.components import Component, require_mapping, target_of
 from toolkit.errors import UserError, under
-from toolkit.settings import Config, conform
+from toolkit.settings import Config
 from toolkit.train.callbacks import Callbacks
 
 
@@ -24,16 +24,13 @@ def build_callbacks(values: Config | None) -> tuple[Callbacks, Config | None]:
 
 
 def _callback(values: Config) -> tuple[Any, Config]:
-    """A class is made with its settings. A function gets them after the validation."""
+    """Make one callback. A class is constructed with its settings, and a function bound to them."""
     if "_target_" not in values:
         raise UserError("is missing. Name a function or a class, as module.name.", "_target_")
-    with under("_target_"):
-        target = locate(conform(values["_target_"], str, ""))
-    if inspect.isclass(target):
+    if inspect.isclass(target := target_of(values)):
         callback = (component := Component.read(values))()
-        if not callable(callback) or hasattr(callback, "state_dict") != hasattr(
-            callback, "load_state_dict"
-        ):
+        is_paired = hasattr(callback, "state_dict") == hasattr(callback, "load_state_dict")
+        if not (callable(callback) and is_paired):
             raise UserError(
                 "needs a method __call__(self, validation), and both or neither of state_dict and "
                 "load_state_dict.",

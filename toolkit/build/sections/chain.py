@@ -30,7 +30,7 @@ _Piece: TypeAlias = Callable[..., list[Transform]]
 
 @dataclass
 class Group:
-    """Some parameters and their chain. `listed` has the stages that are off too.
+    """A parameter group and its chain. `listed` also has the stages that are turned off.
 
     `shapes` has the schedule that multiplies a setting, by the stage's name and the argument's.
     """
@@ -77,7 +77,7 @@ class Chain:
 
     @property
     def keys(self) -> set[str]:
-        """The config keys that bear on the chain. A group's stages count at the top level too."""
+        """The config keys that affect the chain. A group's stages count at the top level too."""
         keys = {"optimizer.chain", "optimizer.freeze"}
         for group in self.groups:
             own = {"chain", "match", "lr_scale"}.union(*(stage.keys() for stage in group.listed))
@@ -167,7 +167,7 @@ class Chain:
                     self._selector.matches(stage.mask)
             if stage.name == "multi_steps":
                 with under(f"{group.key}.multi_steps"):
-                    span = span.gathered(stage.settings["every"])
+                    span = span.accumulated(stage.settings["every"])
         for place in _places_with_decay(group.stages):
             [decay] = pieces[place + 1]([])
             pieces[place : place + 2] = partial(pieces[place], weight_decay_stage=decay), list
@@ -248,12 +248,12 @@ def shared_stages(groups: Sequence[Group]) -> int:
         if any(each != stage for each in others) or (stage.takes_rate and not same_rate)
     )
     place = next(differing, len(columns))
-    # A stage that takes the weight decay in stays together with it.
+    # A stage that applies the weight decay itself must stay together with it.
     return place - any(place - 1 in _places_with_decay(group.stages) for group in groups)
 
 
 def _places_with_decay(stages: Sequence[StageConfig]) -> list[int]:
-    """The places of the stages that take in the `weight_decay` after them."""
+    """The indices of the stages, such as Prodigy, that apply the next `weight_decay` themselves."""
     pairs = enumerate(pairwise(stages))
     return [k for k, (one, after) in pairs if one.spec.takes_decay and after.name == "weight_decay"]
 

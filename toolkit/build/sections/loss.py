@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,9 +14,9 @@ from toolkit.build.sections.patterns import Selector
 from toolkit.config.components import (
     Component,
     check_settings,
-    locate,
     require_known,
     require_mapping,
+    target_of,
 )
 from toolkit.config.presets import Presets, expand
 from toolkit.data.array_tasks import ArrayRegression
@@ -45,14 +45,14 @@ def _penalty_settings(
 
 
 def outputs_of(values: Any, presets: Presets) -> Outputs:
-    """What a loss teaches outputs for numbers to be. The model is built for that.
+    """The outputs that a regression loss needs from the model: their number and their link.
 
-    A loss that is at fault gives the usual ones, and `LossBuilder` then says what is wrong.
+    An invalid loss config gives the default, and `LossBuilder` reports the mistake later.
     """
     with suppress(UserError):
         is_sum = require_mapping(values).get("_target_") == _SUM
         for _, term in _terms_of(values, presets) if is_sum else [("", values)]:
-            if (target := locate(conform(term.get("_target_"), str, ""))) is not losses.l1:
+            if (target := target_of(term)) is not losses.l1:
                 own = {key: x for key, x in term.items() if key != "coefficient"}
                 form = FORMS.get(target)
                 return _outputs(target, Component.read(own, form.given).settings if form else {})
@@ -90,7 +90,7 @@ class LossBuilder:
     selector: Selector
     presets: Presets
     backend: Backend
-    outputs: Outputs = field(default_factory=Outputs)
+    outputs: Outputs
     """The outputs that the model was built for."""
 
     def build(self, values: Any, name: str) -> tuple[list[Term], Config]:
@@ -122,14 +122,14 @@ class LossBuilder:
         coefficient = conform(values.pop("coefficient", 1), Finite, "coefficient")
         if values.get("reduction") == "none":
             raise UserError("the loss must be a scalar to train on. Use mean or sum.", "reduction")
-        with under("_target_"):
-            target = locate(conform(values.get("_target_"), str, ""))
-            if target is losses.weighted_sum:
-                raise UserError("a weighted sum cannot be a term of another. List its terms here.")
+        if (target := target_of(values)) is losses.weighted_sum:
+            raise UserError(
+                "a weighted sum cannot be a term of another. List its terms here.", "_target_"
+            )
         if target is losses.l1:
             term, config = self._penalty(name, coefficient, values)
             return term, config | {"coefficient": coefficient}
-        term, config = self._fit(name, coefficient, values)
+        term, config = self._target_loss(name, coefficient, values)
         return term, config | ({"coefficient": coefficient} if coefficient != 1 else {})
 
     def _penalty(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
@@ -148,8 +148,8 @@ class LossBuilder:
         penalty = WeightPenalty(name, coefficient, False, chosen, divisor)
         return penalty, {"_target_": path, **settings}
 
-    def _fit(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
-        target, task = locate(values["_target_"]), self.task.losses_of or self.task.name
+    def _target_loss(self, name: str, coefficient: float, values: Config) -> tuple[Term, Config]:
+        target, task = target_of(values), self.task.losses_of or self.task.name
         is_class = inspect.isclass(target)
         own = () if is_class else tuple(inspect.signature(target).parameters)[:2]
         if not is_class and len(own) < 2:
@@ -191,7 +191,7 @@ class LossBuilder:
         return term, component.config
 
     def _unscaler(self, target: Any, settings: Config) -> Unscaler | None:
-        """What gives a loss with a link its targets, after checking that its outputs fit."""
+        """Check a term's outputs, and if it has a link, make what undoes the targets' scaling."""
         task, outputs = self.task, _outputs(target, settings)
         if outputs != self.outputs:
             raise UserError("reads the model's outputs in another way than the first term does.")
@@ -224,13 +224,13 @@ class LossBuilder:
         return self.backend.to_device(weights.astype(float))
 
 
-def is_own(terms: Sequence[Term]) -> bool:
-    """Whether only the user's own code sets the outputs against the targets."""
+def is_custom_loss(terms: Sequence[Term]) -> bool:
+    """Whether every term that compares the outputs with the targets is the user's own code."""
     return not any(isinstance(x, TargetLoss) and x.form in FORMS.values() for x in terms)
 
 
 def on_raw_outputs(terms: Sequence[Term]) -> list[Term]:
-    """The terms for outputs that are no predictions, in which no axis is an ensemble's."""
+    """The terms for a `RawOutputs` model, whose outputs have no axis of ensemble members."""
     return [replace(term, by_example=False) for term in terms]
 
 

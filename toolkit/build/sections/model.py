@@ -7,37 +7,32 @@ from typing import Any
 from toolkit.backend import Array
 from toolkit.build.sections.initializers import set_initializer
 from toolkit.build.sections.sequential import build_layers
-from toolkit.config.components import Component, locate, require_known, require_mapping
+from toolkit.config.components import Component, require_known, require_mapping, target_of
 from toolkit.data.preparation import Preparation
 from toolkit.data.tasks import Task
 from toolkit.errors import UserError, under
 from toolkit.nn import Module, Sequential
-from toolkit.settings import Config, conform
+from toolkit.settings import Config
 
 _SIZES = ("input_shape", "in_features", "num_tokens", "out_features")
 _OF_COLUMNS = {"number_features", "category_levels"}
 
 
 def build_model(
-    values: Any,
-    task: Task,
-    example: Array,
-    outputs: int = 0,
-    preparation: Preparation | None = None,
+    values: Any, task: Task, example: Array, outputs: int, preparation: Preparation | None
 ) -> tuple[Module, Config]:
     """The model, and the settings that it was made with.
 
-    Sizes come from the `example` batch and its `preparation`. `outputs` is the task's by default.
+    Sizes come from the `example` batch and its `preparation`. `outputs` is `out_features`.
     """
-    sizes = task.sizes(example.shape[1:]) | {"out_features": outputs or task.outputs}
+    sizes = task.sizes(example.shape[1:]) | {"out_features": outputs}
     with under("model"):
         values, own = dict(require_mapping(values)), preparation.sizes() if preparation else {}
         initializer = None if _has_own_init(values) else values.pop("init", None)
         if values.get("_target_") == "toolkit.nn.Sequential":
             require_known(values, ["_target_", "layers"])
             with under("layers"):
-                widths = sizes["out_features"], own.get("num_tokens", sizes["out_features"])
-                layers = build_layers(values.get("layers"), example, *widths)
+                layers = build_layers(values.get("layers"), example, outputs, own.get("num_tokens"))
             model, config = Sequential(*layers), values
         else:
             sizes |= {name: size for name, size in own.items() if name not in values}
@@ -57,18 +52,17 @@ def build_model(
 
 
 def _has_own_init(values: Config) -> bool:
-    """Whether the model takes a setting `init` itself. One that is at fault does not."""
+    """Whether the model takes a setting `init` itself. False if its `_target_` is invalid."""
     with suppress(UserError):
-        target = locate(conform(values.get("_target_"), str, ""))
-        parameters = inspect.signature(target).parameters.values()
+        parameters = inspect.signature(target_of(values)).parameters.values()
         return any(each.name == "init" or each.kind is each.VAR_KEYWORD for each in parameters)
     return False
 
 
 def embeds_categories(values: Any) -> bool:
-    """Whether a model takes a table's categories as codes. One that is at fault does not."""
+    """Whether a model takes a table's categories as codes. False if its config is invalid."""
     with suppress(UserError):
-        target = locate(conform(require_mapping(values).get("_target_"), str, ""))
+        target = target_of(require_mapping(values))
         return "category_levels" in inspect.signature(target).parameters
     return False
 

@@ -15,7 +15,7 @@ def _listed(patterns: Any) -> list[str]:
 
 
 class Selector:
-    """The parameters of a model, to be chosen from by patterns."""
+    """Selects parameters of a model by patterns."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = parameters

@@ -21,23 +21,23 @@ _SAMPLES = 200
 
 @dataclass(frozen=True)
 class Span:
-    """The updates that a schedule has: how many, how many an epoch, and where in the run."""
+    """The part of a run that a schedule covers: its updates, those in an epoch, and its start."""
 
     steps: int
     per_epoch: float
     first_step: int = 0
     stride: float = 1
-    """Batches for each of these updates."""
+    """The number of batches in each of these updates."""
 
     def in_units_of(self, batches: float, count: int) -> "Span":
         return Span(max(1, count), self.per_epoch / batches, self.first_step, self.stride * batches)
 
-    def gathered(self, every: int) -> "Span":
-        """The shorter span behind `multi_steps`. A run of one step is only for debugging."""
+    def accumulated(self, every: int) -> "Span":
+        """The span of the stages after `multi_steps`. A debugging run of one step is allowed."""
         if every > self.steps > 1:
             raise UserError(
-                f"a run of {self.steps} steps never gathers {every} gradients, so nothing would "
-                "be learnt. Lower it, or train for longer."
+                f"a run of {self.steps} steps never accumulates {every} gradients, so nothing "
+                "would be learnt. Lower it, or train for longer."
             )
         return self.in_units_of(every, self.steps // every)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.config.components import Component, check_settings, locate, require_mapping
+from toolkit.config.components import Component, check_settings, require_mapping, target_of
 from toolkit.config.schema import TrainerSettings
 from toolkit.data.targets import same_label
 from toolkit.data.tasks import Direction
@@ -27,7 +27,7 @@ _TOP = re.compile(r"top_?(\d+)")
 
 
 def build_scorer(settings: TrainerSettings, head: Head) -> Scorer:
-    """The scorer of a run whose outputs `head` reads. Its own head has the costs."""
+    """Make a run's scorer. Its head is `head`, with any costs and any given calibration added."""
     if settings.costs is not None:
         with under("trainer.costs"):
             head = _with_costs(head, settings.costs)
@@ -48,7 +48,7 @@ def build_scorer(settings: TrainerSettings, head: Head) -> Scorer:
 
 
 def preferred(monitor: str | list[str] | None, head: Head) -> str | None:
-    """The monitor, or of a list the first that suits the head. None leaves it to the default."""
+    """The metric to monitor: of a list, the first that suits the head. None means the default."""
     if not isinstance(monitor, list):
         return monitor
     special = {"cost", "pinball", "coverage", "coverage_error"}
@@ -78,7 +78,7 @@ def _metric(name: str, settings: Any, head: Head) -> Metric:
     with under(name):
         settings = dict(require_mapping({} if settings is None else settings))
         if "_target_" in settings:
-            return _own(settings, head)
+            return _custom_metric(settings, head)
     kind, offered = name, catalogue.offered(head)
     if top := _TOP.fullmatch(name):
         kind, settings = "top_k", {"k": int(top[1])} | settings
@@ -91,28 +91,29 @@ def _metric(name: str, settings: Any, head: Head) -> Metric:
     return offered[kind]._replace(function=partial(offered[kind].function, **checked))
 
 
-def _own(settings: dict[str, Any], head: Head) -> Metric:
-    """The user's function of targets and predictions."""
+def _custom_metric(settings: dict[str, Any], head: Head) -> Metric:
+    """A metric that calls the user's function of targets and predictions."""
     if "direction" not in settings:
         raise UserError("is required. Set it to max if higher is better, or to min.", "direction")
     direction = conform(settings.pop("direction"), Direction, "direction")
     takes = conform(settings.pop("takes", "predictions"), catalogue.Takes, "takes")
     if takes == "probabilities" and not isinstance(head, ClassHead):
         raise UserError(f"there are none in {head.task.name}. Leave it out.", "takes")
-    with under("_target_"):
-        target = locate(conform(settings["_target_"], str, ""))
-        if len(own := tuple(inspect.signature(target).parameters)[:2]) < 2:
-            raise UserError("a metric must take (targets, predictions), then its settings.")
+    target = target_of(settings)
+    if len(own := tuple(inspect.signature(target).parameters)[:2]) < 2:
+        raise UserError("a metric must take (targets, predictions), then its settings.", "_target_")
     component = Component.read(settings, own)
 
     def measure(found: Predictions) -> float | None:
         # It gets copies, since a split's targets serve every later validation.
-        value = target(*map(np.array, catalogue.in_own_terms(found, takes)), **component.settings)
+        value = target(
+            *map(np.array, catalogue.custom_arguments(found, takes)), **component.settings
+        )
         if value is not None and not isinstance(value, numbers.Real):
             raise UserError(f"{component.path} must return one number, got {value!r:.60}.")
         return None if value is None else float(value)
 
-    return Metric(direction, measure, is_own=True)
+    return Metric(direction, measure, is_custom=True)
 
 
 def _with_costs(head: Head, given: Any) -> ClassHead:

@@ -18,6 +18,7 @@ class StageSpec:
     number: str | None = None
     """The argument that takes the stage's one number. Without one, its settings are a mapping."""
     siblings: tuple[str, ...] = ()
+    """Further arguments, which are keys directly under `optimizer`, such as `nesterov`."""
     optional: bool = False
     """Whether null or 0 turns the stage off."""
     wraps: bool = False
@@ -29,7 +30,7 @@ class StageSpec:
     is_first: bool = False
     """Whether it must head the chain. At the top level it then heads every group's too."""
     rates: str = ""
-    """If it changes the size of an update: the preset whose range of rates suits what it gives."""
+    """If it rescales the updates: the preset whose search range of learning rates suits it."""
     ranges: str = ""
     """Otherwise: the preset that has a search range for its setting, if any does."""
     sets_rate: bool = False
@@ -49,7 +50,7 @@ def _lr(learning_rate: NonNegative) -> optim.Transform:
 
 _NOT_SEARCHED = dict.fromkeys(
     ("ema", "lookahead", "schedule_free", "multi_steps"),
-    "cannot follow a step whose length is searched",
+    "cannot be combined with a line search",
 )
 STAGES = {
     "lr": StageSpec(_lr, "learning_rate"),
@@ -108,11 +109,11 @@ LATER_STAGES = {
         excludes=_NOT_SEARCHED | {"line_search": "is a search too"},
     ),
 }
-"""Stages that the first release lacked, so that a user's own may have their names. It then wins."""
+"""Stages added after the first release. A user's custom stage of the same name takes priority."""
 STAGES |= LATER_STAGES
 
 
 def built_in_stages(custom: Any) -> dict[str, StageSpec]:
-    """The stages that keep their names beside the user's own, which are in `optimizer.custom`."""
+    """The built-in stages, without those that a stage in `optimizer.custom` replaces."""
     own = custom.keys() & LATER_STAGES.keys() if isinstance(custom, dict) else set()
     return {name: spec for name, spec in STAGES.items() if name not in own}

@@ -71,7 +71,7 @@ class StageConfig:
         return {self.name: self.settings, **masks} if self.settings else masks
 
     def keys(self) -> set[str]:
-        """The keys under `optimizer` that bear on this stage."""
+        """The keys under `optimizer` that affect this stage."""
         return {self.key, *self.spec.siblings, f"masks.{self.name}", f"schedules.{self.name}"}
 
 
@@ -121,7 +121,7 @@ def _refuse_misplaced(key: str, values: Config, custom: Config) -> None:
 
 
 def read_chain(values: Config) -> list[StageConfig]:
-    """The stages of a chain. Those outside it are checked too, so that a slip shows at once."""
+    """The stages of a chain. Those outside it are checked too, so that a typo shows at once."""
     known = [*built_in_stages(values["custom"]), *values["custom"]]
     for name in built_in_stages(values["custom"]):
         if name in values:
@@ -150,10 +150,10 @@ def _check_order(stages: list[StageConfig], listed: list[str]) -> None:
         if stage.spec.follows_lr and place < names.index("lr"):
             raise UserError(f"{stage.name} works on finished updates. Put it after lr.")
         if stage.spec.precedes_lr and place > names.index("lr"):
-            raise UserError(f"{stage.name} needs the sign that lr turns. Put it before lr.")
+            raise UserError(f"{stage.name} needs the sign that lr flips. Put it before lr.")
         if stage.spec.is_first and place:
             raise UserError(
-                f"{stage.name} takes the gradient anew, and would discard what {names[0]} has "
+                f"{stage.name} computes the gradient again, and would discard what {names[0]} has "
                 "done. Put it first."
             )
         if stage.spec.wraps and place > names.index("lr"):

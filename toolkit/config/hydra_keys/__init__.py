@@ -1,1 +1,1 @@
-"""Hydra's own keys: which of them work, what they are settled into, and what carries them out."""
+"""Hydra's own keys: which are supported, their resolved settings, callbacks and launchers."""

@@ -1,4 +1,4 @@
-"""`hydra.callbacks`: making them, and telling them Hydra's events with Hydra's arguments."""
+"""`hydra.callbacks`: constructing them, and calling their hooks with the arguments Hydra would."""
 
 import copy
 import os
@@ -67,7 +67,7 @@ class HydraCallbacks:
         return vars(self) | {"_made": None, "_pickled": pickled}
 
     def run(self, job: JobDescription, task: Callable[[], T]) -> T:
-        """Do a single run's `task` between the events of a run and those of a job."""
+        """Call a single run's `task`, with the hooks of a run and those of a job around it."""
         with self._events(job) as (callbacks, config):
             name = config.hydra.job.config_name
             callbacks.on_run_start(config, config_name=name)
@@ -76,19 +76,19 @@ class HydraCallbacks:
         return _value_of(outcome)  # type: ignore[no-any-return]
 
     def job(self, job: JobDescription, task: Callable[[], T]) -> T:
-        """Do a trial's `task` between the events of a job."""
+        """Call a trial's `task`, with the hooks of a job around it."""
         with self._events(job) as (callbacks, config):
             outcome = self._carried_out(callbacks, config, task)
         return _value_of(outcome)  # type: ignore[no-any-return]
 
     def job_died(self, job: JobDescription, cause: str) -> None:
-        """Tell of the end of a job whose own process no longer can."""
+        """Call `on_job_end` for a job whose process has died."""
         with self._events(job) as (callbacks, config):
             callbacks.on_job_end(config, _job_return(config, JobStatus.FAILED, RuntimeError(cause)))
 
     @contextmanager
     def multirun(self, sweep: JobDescription) -> Iterator[None]:
-        """A block between the events of a sweep. As in Hydra, a signal is not an end."""
+        """Call the multirun hooks around a block. As in Hydra, an interrupt skips the last one."""
         self._sweep, is_stopped = sweep.folder, False
         with self._events(sweep) as (callbacks, config):
             callbacks.on_multirun_start(config, config_name=config.hydra.job.config_name)

@@ -39,7 +39,7 @@ class Launcher:
         self.cores_of_a_job = int(settings.get("cpus_per_task") or 1)
 
     def overrides(self) -> dict[str, Any]:
-        """The values of the overrides that choose and set it without the experiment's files."""
+        """The overrides, by key, that recreate this launcher without the experiment's files."""
         draft, values = self._draft, {}
         for key, value in () if self.is_basic else draft.given.items():
             if is_under(key, *LAUNCHER_KEYS, "hydra.job.name"):

@@ -22,6 +22,7 @@ from toolkit.config.overrides import (
     escaped,
     is_hydras,
     is_under,
+    key_of,
     parse,
     parse_sweep,
 )
@@ -35,9 +36,9 @@ _AS_A_RUN = f"For a single run, add {MODE}=RUN."
 def asks_for_sweep(lines: Sequence[str], composer: Composer) -> bool:
     """Whether `hydra.mode` is MULTIRUN, on the command line or in a file that it chooses."""
     with suppress(UserError):  # The run or the sweep reports what is wrong.
-        if given := [line for line in lines if _key_of(line) == MODE]:
+        if given := [line for line in lines if key_of(line) == MODE]:
             return composer.draft([parse(given[-1])]).mode == "MULTIRUN"
-        choices = [line for line in lines if composer.is_group(_key_of(line))]
+        choices = [line for line in lines if composer.is_group(key_of(line))]
         return composer.draft([*_first_values(choices, composer)]).mode == "MULTIRUN"
     return False
 
@@ -51,8 +52,8 @@ def sweep_lines(lines: Sequence[str], composer: Composer) -> list[str]:
     if not _has_params(draft) and SWEEP_DIR not in draft.references | references([*lines]):
         return list(lines)
     draft = composer.draft([*_first_values(lines, composer)])
-    params, own = draft.value_of(PARAMS) or {}, {_key_of(line): line for line in lines}
-    listed = {_key_of(key): f"{key}={spelled(value)}" for key, value in params.items()}
+    params, own = draft.value_of(PARAMS) or {}, {key_of(line): line for line in lines}
+    listed = {key_of(key): f"{key}={spelled(value)}" for key, value in params.items()}
     if SWEEP_DIR in draft.references:
         own[SWEEP_DIR] = f"{SWEEP_DIR}='{escaped(draft.folder(SWEEP_DIR))}'"
     return list((listed | own).values())
@@ -109,10 +110,10 @@ def require_shared(sweep: Draft, others: Iterable[Draft], settled: Sequence[str]
 
 
 def trial_lines(draft: Draft) -> list[str]:
-    """The further overrides with which a trial's own repeat it as a single run."""
+    """The overrides to add to a trial's own, so that they repeat it as a single run."""
     lines = [f"{MODE}=RUN"] if draft.mode == "MULTIRUN" or _has_params(draft) else []
     lines += [f"{NUMBER}=0"] if draft.follows_number else []
-    return [x for x in lines if all(each.key != _key_of(x) for each in draft.overrides)]
+    return [x for x in lines if all(each.key != key_of(x) for each in draft.overrides)]
 
 
 def _has_params(draft: Draft) -> bool:
@@ -123,18 +124,14 @@ def _shared(given: Config) -> Config:
     return {key: value for key, value in given.items() if is_under(key, *SHARED_KEYS)}
 
 
-def _key_of(line: str) -> str:
-    return line.lstrip("+~").partition("=")[0]
-
-
 def _deciding(lines: Iterable[str], composer: Composer) -> list[str]:
     """The overrides that decide which of Hydra's keys are set."""
-    return [line for line in lines if composer.is_group(_key_of(line)) or is_hydras(line)]
+    return [line for line in lines if composer.is_group(key_of(line)) or is_hydras(line)]
 
 
 def _first_values(lines: Iterable[str], composer: Composer) -> Iterator[Override]:
     """The first alternative of each override. An interval has none, and is left out."""
     for line in lines:
-        if not is_under(_key_of(line), "study.space"):
+        if not is_under(key_of(line), "study.space"):
             with suppress(UserError):  # Reading the request reports what is wrong.
                 yield parse_sweep(line, composer)[0]

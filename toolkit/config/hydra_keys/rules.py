@@ -99,7 +99,7 @@ def changes_nothing(override: Override) -> bool:
 
 
 def require_only(overrides: Iterable[Override], *allowed: str) -> None:
-    """Refuse Hydra's keys for a stored run, which has its own, but for those that are `allowed`."""
+    """Refuse Hydra's keys for a stored run, which keeps its own, except those `allowed`."""
     for each in overrides:
         if each.is_hydras and each.key not in allowed and not changes_nothing(each):
             raise UserError("cannot be changed for a stored run. Leave it out.", each.key)

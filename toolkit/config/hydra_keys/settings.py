@@ -1,4 +1,4 @@
-"""Hydra's keys once they are settled: plain values that a run or a sweep stores."""
+"""Hydra's keys once they are resolved: plain values that a run or a sweep stores."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolkit.config.components import read_section, require_mapping
+from toolkit.config.overrides import key_of
 from toolkit.errors import UserError, redacted, under
 from toolkit.settings import Config, conform
 
@@ -13,7 +14,7 @@ APP_NAME = "toolkit"
 """The name of a job, and of the primary config, unless another is given."""
 
 
-# Prose, and the file into which data from Python was written.
+# Left out of `override_dirname`: free text, and the file that holds data given in Python.
 _NOT_IN_NAMES = re.compile(r"[+~]*(tracking\.(description|tags)\b|data\.path=.*\bgiven-data/)")
 
 
@@ -28,21 +29,21 @@ class OverrideDirname:
     def of(self, lines: Iterable[str]) -> str:
         """The value of `hydra.job.override_dirname` for a job's own overrides."""
         excluded = self.exclude_keys or ()
-        kept = (x for x in lines if x.lstrip("+~").partition("=")[0] not in excluded)
+        kept = (x for x in lines if key_of(x) not in excluded)
         kept = (x for x in kept if not _NOT_IN_NAMES.match(x))
         return self.item_sep.join(sorted(map(redacted, kept))).replace("=", self.kv_sep)
 
 
 @dataclass(frozen=True)
 class JobSettings:
-    """What Hydra's keys ask of one run. It is the section `hydra` of config.yaml."""
+    """Hydra's settings for one run. It is the section `hydra` of config.yaml."""
 
     name: str | None = None
     env_set: dict[str, str] = field(default_factory=dict)
     callbacks: dict[str, Config] = field(default_factory=dict)
     dirname: OverrideDirname = field(default_factory=OverrideDirname)
     config_name: str | None = None
-    """The primary config, if that is the user's own and there are callbacks to tell."""
+    """The name of the user's own primary config. It is stored only if callbacks may read it."""
 
     @classmethod
     def from_config(cls, section: Config | None) -> "JobSettings":
@@ -79,7 +80,7 @@ class JobSettings:
 
 @dataclass(frozen=True)
 class MultirunSettings:
-    """What Hydra's keys ask of a sweep as a whole."""
+    """Hydra's settings for a sweep as a whole."""
 
     subdir: str | None = None
     """`hydra.sweep.subdir`, with the interpolations that each trial resolves."""
@@ -104,7 +105,7 @@ def _variable(name: str, value: Any) -> str:
     if isinstance(value, dict | list):
         raise UserError(f"expected text or a number, got {value!r}. Put it in quotes.", key)
     if not name or "=" in name or "\0" in name + text:
-        raise UserError("is no possible variable. Leave '=' and NUL out of it.", key)
+        raise UserError("is not a valid variable name or value. Leave '=' and NUL out of it.", key)
     if redacted(text) != text:
         raise UserError(
             "would store a credential in the run's folder. Export the variable in your shell.", key

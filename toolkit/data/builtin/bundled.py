@@ -31,7 +31,14 @@ def digit_images() -> tuple[Array, Array]:
 
 @spread(Splitting)
 def digits(*, splitting: Splitting, scale_inputs: bool = True) -> Dataset:
-    """Handwritten digits (Alpaydin and Kaynak 1998)."""
+    """Load scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak 1998), in 10 classes.
+
+    The images have the shape `[8, 8, 1]`.
+
+    Args:
+        splitting: The fields of `Splitting`.
+        scale_inputs: Whether to standardise the pixels, which otherwise run from 0 to 16.
+    """
     return from_arrays(
         *digit_images(), task="classification", scale_inputs=scale_inputs, **vars(splitting)
     )
@@ -45,7 +52,17 @@ def diabetes(
     scale_target: bool = True,
     target_transform: Transform | None = None,
 ) -> Dataset:
-    """Disease progression of 442 patients, from ten measurements (Efron et al. 2004)."""
+    """Load scikit-learn's diabetes regression data (Efron et al. 2004).
+
+    The target is the disease progression of 442 patients, and the inputs are ten measurements.
+
+    Args:
+        splitting: The fields of `Splitting`.
+        scale_inputs: Whether to standardise each feature.
+        scale_target: Whether to standardise the target.
+        target_transform: `"log"` or `"log1p"`, to train on that function of the target.
+            Predictions and metrics stay in the original units.
+    """
     inputs, targets = _read("diabetes_data_raw.csv.gz"), _read("diabetes_target.csv.gz")
     settings = {"scale_inputs": scale_inputs, "scale_target": scale_target, **vars(splitting)}
     settings |= {"target_transform": target_transform}

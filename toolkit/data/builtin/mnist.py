@@ -56,7 +56,17 @@ def mnist(
     split_seed: int = 0,
     scale_inputs: bool = True,
 ) -> Dataset:
-    """Handwritten digits (LeCun, Cortes and Burges), from the folder `path` or else downloaded."""
+    """Load MNIST (LeCun, Cortes and Burges): 70,000 handwritten digits of shape `[28, 28, 1]`.
+
+    The test split is the published test set.
+
+    Args:
+        path: A folder with the four IDX files, gzipped or not. `None` downloads and caches them.
+        url: The address to download the files from.
+        val_fraction: The fraction of the training images to hold out for validation.
+        split_seed: The random seed of the validation split.
+        scale_inputs: Whether to standardise the pixels, which otherwise run from 0 to 255.
+    """
     arrays = [_read(*file, path, url) for file in zip(FILES, MNIST_SHA256, strict=True)]
     return _dataset(arrays, tuple("0123456789"), val_fraction, split_seed, scale_inputs)
 
@@ -68,7 +78,17 @@ def fashion_mnist(
     split_seed: int = 0,
     scale_inputs: bool = True,
 ) -> Dataset:
-    """Garments (Xiao, Rasul and Vollgraf 2017), from the folder `path` or else downloaded."""
+    """Load Fashion-MNIST (Xiao, Rasul and Vollgraf 2017): 70,000 images of clothes, in 10 classes.
+
+    The images have the shape `[28, 28, 1]`. The test split is the published test set.
+
+    Args:
+        path: A folder with the four IDX files, gzipped or not. `None` downloads and caches them.
+        url: The address to download the files from.
+        val_fraction: The fraction of the training images to hold out for validation.
+        split_seed: The random seed of the validation split.
+        scale_inputs: Whether to standardise the pixels, which otherwise run from 0 to 255.
+    """
     arrays = [_read(*file, path, url) for file in zip(FILES, FASHION_SHA256, strict=True)]
     return _dataset(arrays, _GARMENTS, val_fraction, split_seed, scale_inputs)
 

@@ -48,11 +48,17 @@ def friedman(
     *,
     splitting: Splitting,
 ) -> Dataset:
-    """A regression whose true function is known (Friedman 1991), with outliers on request.
+    """Generate Friedman's first regression problem (Friedman 1991), optionally with outliers.
 
-    The target is 10·sin(π·x₀·x₁) + 20·(x₂ − ½)² + 10·x₃ + 5·x₄ + noise, of ten uniform inputs. A
-    share `outliers` of the training targets get normal errors with a standard deviation of 30.
-    Held-out targets get none.
+    There are ten uniform inputs, and the target is
+    `10·sin(π·x₀·x₁) + 20·(x₂ − ½)² + 10·x₃ + 5·x₄` plus Gaussian noise.
+
+    Args:
+        examples: The number of examples in all splits together.
+        noise: The standard deviation of the noise.
+        outliers: The fraction of the training targets that get further Gaussian noise, with a
+            standard deviation of 30. Validation and test targets get none.
+        splitting: The fields of `Splitting`.
     """
     _require_room(8 * (_FRIEDMAN_INPUTS + 4), examples=examples)
     x = random.uniform(random.key(0, "friedman/inputs"), (examples, _FRIEDMAN_INPUTS))
@@ -68,7 +74,13 @@ def friedman(
 
 
 def noise(examples: Count = 8192, shape: Sequence[Count] = (64,), classes: Count = 10) -> Dataset:
-    """Normal inputs with random labels, for benchmarks. All are for training."""
+    """Generate Gaussian inputs with random labels, for timing. There is only a training split.
+
+    Args:
+        examples: The number of examples.
+        shape: The shape of one example.
+        classes: The number of classes, at least 2.
+    """
     if classes < 2:
         raise UserError(f"expected at least 2, got {classes}.", "classes")
     _require_room(_NAME_BYTES, classes=classes)
@@ -82,7 +94,13 @@ def noise(examples: Count = 8192, shape: Sequence[Count] = (64,), classes: Count
 
 
 def random_text(examples: Count = 2048, context: Count = 64, tokens: Tokens = 65) -> Dataset:
-    """Sequences of random tokens, for benchmarks. All are for training."""
+    """Generate random token sequences, for timing language models. There is only a training split.
+
+    Args:
+        examples: The number of sequences.
+        context: The length of each sequence.
+        tokens: The size of the vocabulary.
+    """
     _require_room(32, examples=examples, context=context)
     draws = random.uniform(random.key(0, "random text"), (examples, context + 1))
     text = (draws * tokens).astype(np.int64)
@@ -98,10 +116,16 @@ def reverse(
     test_examples: Natural = 1000,
     split_seed: int = 0,
 ) -> Dataset:
-    """Strings of digits to reverse: the digits, a separator, the answer, and an end token.
+    """Generate strings of digits to reverse: given the prompt `31415>`, the answer is `51413.`
 
-    Only the answer is predicted. Entry i of `lengths` weighs the length i + 1. No held-out prompt
-    occurs in another split.
+    The loss counts only the answer. No validation or test prompt occurs in another split.
+
+    Args:
+        lengths: The relative frequency of each prompt length: entry `i` is for `i + 1` digits.
+        examples: The number of training examples.
+        val_examples: The number of validation examples.
+        test_examples: The number of test examples.
+        split_seed: The random seed of the prompts.
     """
     if not any(lengths):
         raise UserError("expected at least one weight above 0.", "lengths")
@@ -158,9 +182,19 @@ def digit_lines(
     test_examples: Natural = 1000,
     split_seed: int = 0,
 ) -> Dataset:
-    """Handwritten digits side by side, with random gaps. Each column of 8 pixels is a frame.
+    """Generate lines of handwritten digits with random gaps, to transcribe with the CTC loss.
 
-    The digits are split first, so no held-out line has a digit that training has seen.
+    An example has the shape `[frames, 8]`: each column of 8 pixels is a frame. The images come
+    from `digits`, and none is used in more than one split.
+
+    Args:
+        min_digits: The fewest digits in a line.
+        max_digits: The most digits in a line.
+        max_gap: The widest gap before a digit, in pixels.
+        examples: The number of training lines.
+        val_examples: The number of validation lines.
+        test_examples: The number of test lines.
+        split_seed: The random seed of the split and of the lines.
     """
     if min_digits > max_digits:
         raise UserError(f"must be at most data.max_digits, which is {max_digits}.", "min_digits")

@@ -65,7 +65,7 @@ def unpacked(content: bytes, name: str) -> bytes:
     except LookupError as error:
         raise UserError(f"{name} holds {error}. Unpack it, and name one.") from None
     except RuntimeError as error:
-        raise UserError(f"{name} is locked, or packed in a rare way. Unpack it first.") from error
+        raise UserError(f"{name} is encrypted, or oddly compressed. Unpack it first.") from error
     except _DAMAGE as error:
         raise UserError(f"{name} is damaged or cut short: {error}. Copy it again.") from error
 

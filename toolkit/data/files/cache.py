@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,8 +20,6 @@ from toolkit.data.dataset import Dataset, Examples
 from toolkit.data.preparation import preparation_from_json
 from toolkit.data.rules import is_first_version
 from toolkit.data.sequence_tasks import task_from_json
-from toolkit.data.splits import Rows
-from toolkit.data.targets import Target
 from toolkit.system.files import cache_folder, source_digest
 
 MAX_BYTES = 8 << 30
@@ -100,12 +99,9 @@ def _read(entry: Path) -> Dataset:
     """Load an entry, check it against its digest, and mark it as used now."""
     about = json.loads((entry / "about.json").read_bytes())
     arrays = {file.stem: np.asarray(np.load(file, "r")) for file in entry.glob("*.npy")}
-    rows = Rows(*(arrays[name] for name in Rows._fields))
-    task = task_from_json(about["task"])
-    target = Target(task, arrays["targets"], rows, blocks=arrays.get("blocks"))
-    preparation = preparation_from_json(about["preparation"])
-    messages = tuple(about["notes"]), tuple(about["warnings"])
-    examples = Examples(arrays["compact"], preparation, target, arrays.get("weights"), *messages)
+    task, preparation = task_from_json(about["task"]), preparation_from_json(about["preparation"])
+    examples = Examples.from_stored(arrays, task, preparation)
+    examples = replace(examples, notes=tuple(about["notes"]), warnings=tuple(about["warnings"]))
     if (data := examples.dataset()).digest != about["digest"]:
         raise ValueError(f"{entry} is damaged")
     with suppress(OSError):
@@ -116,7 +112,6 @@ def _read(entry: Path) -> Dataset:
 def _write(draft: Path, examples: Examples, data: Dataset) -> None:
     """Save the examples in the folder `draft`, with the digest that `_read` checks."""
     target = examples.target
-    arrays = {"compact": examples.compact, "targets": target.values, "weights": examples.weights}
     about = {
         "task": target.task.to_json(),
         "preparation": examples.preparation.to_json(),
@@ -125,9 +120,8 @@ def _write(draft: Path, examples: Examples, data: Dataset) -> None:
     }
     with ThreadPoolExecutor(1) as pool:
         digest = pool.submit(lambda: data.digest)
-        for name, array in (arrays | target.rows._asdict() | {"blocks": target.blocks}).items():
-            if array is not None:
-                np.save(draft / f"{name}.npy", array)
+        for name, array in examples.stored_arrays().items():
+            np.save(draft / f"{name}.npy", array)
     (draft / "about.json").write_text(json.dumps(about | {"digest": digest.result()}), "utf-8")
 
 

@@ -23,7 +23,7 @@ def existing(path: str | os.PathLike[str], key: str = "path", folder: bool = Fal
         if file.exists():
             if file.is_dir():
                 raise UserError(f"{path} is a folder. Name a file in it.", key)
-            raise UserError(f"{path} is no plain file. Save it first.", key)
+            raise UserError(f"{path} is not a regular file. Save it first.", key)
         siblings = [each.name for each in file.parent.iterdir()] if file.parent.is_dir() else []
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.", key) from error

@@ -50,7 +50,7 @@ def check_values(name: str, array: Array, numeric: bool) -> None:
 def screenings(
     array: Array, names: Sequence[str] | None, source: str, scaling: str | None = None
 ) -> Iterator[Screening]:
-    """A screening for each place on an array's last axis. Bytes have no odd values."""
+    """An outlier screening for each feature or channel of an array. Bytes are not screened."""
     if array.itemsize == 1:
         return
     width, step = array.shape[-1], -(-array.size // _SCREENED_VALUES)

@@ -26,7 +26,7 @@ from toolkit.data.numeric.tokens import TokenPreparation, token_labels
 from toolkit.data.outliers import first_few
 from toolkit.data.rules import is_first_version
 from toolkit.data.splits import Rows, Splitting
-from toolkit.data.statistics import moments
+from toolkit.data.statistics import mean_and_scale
 from toolkit.data.targets import Target, TaskName, fit_target, type_of_labels
 from toolkit.data.tasks import Regression, Transform
 from toolkit.errors import UserError, under
@@ -53,17 +53,29 @@ def from_arrays(
     target_transform: Transform | None = None,
     target_names: Sequence[str] | None = None,
 ) -> Dataset:
-    """Split and scale examples: inputs [N, ...], and labels [N] or numbers [N, ...].
+    """Make a data set from arrays in memory, by splitting and scaling them.
 
-    Each feature or channel of the last axis is standardised by the training split alone.
-    `split_by` has each example's group or time, and `sample_weight` how often it is to be drawn.
-    If the inputs are a DataFrame, the trained model finds its columns by their names.
-
-    `val` and `test` are pairs of inputs and targets that are those splits as they stand. One that
-    is not given is drawn from the first examples, by its fraction.
-
-    With `num_tokens`, the inputs are ids [N, length] below that number, and are not scaled. Whole
-    targets of the same shape are then a label for each position, or -100 where there is none.
+    Args:
+        inputs: Numbers of shape `[N, ...]`, with features or channels last and no missing values.
+            If it is a DataFrame, the trained model later finds these columns by name.
+        targets: Class labels `[N]`, or numbers `[N, ...]`.
+        val: The validation split as a pair `(inputs, targets)`, in place of `val_fraction`.
+        test: The test split as a pair `(inputs, targets)`, in place of `test_fraction`.
+        num_tokens: The vocabulary size, if the inputs are token ids `[N, length]`. They are then
+            not scaled. Integer targets of the same shape give a label for each position, with
+            -100 for a position to ignore.
+        splitting: The fields of `Splitting`.
+        split_by: Each example's group for `split="group"`, or its time for `split="time"`, `[N]`.
+        sample_weight: Weights `[N]`. Training examples are sampled in proportion to them.
+        task: `"classification"` or `"regression"`. `None` chooses classification for strings, and
+            for integers with at most 20 distinct values that repeat.
+        scale_inputs: Whether to standardise each feature or channel, if `scaling` is `"standard"`.
+        scaling: How to scale the inputs: `"standard"` by the mean and standard deviation,
+            `"robust"` by the median and quartiles, or `"quantile"` to a normal distribution.
+        scale_target: Whether to standardise a regression target.
+        target_transform: `"log"` or `"log1p"`, to train on that function of a regression target.
+            Predictions and metrics stay in the original units.
+        target_names: A name for each target column, for the columns of predictions.
     """
     pairs = {"train": (as_array(inputs), np.asarray(targets))}
     for name, pair in {"val": val, "test": test}.items():
@@ -81,7 +93,7 @@ def from_arrays(
 
 
 def _held_out(pair: Any, features: tuple[str, ...] | None) -> tuple[Array, Array]:
-    """A split that is given whole, with any named columns in the order of training."""
+    """A split that the user gives, with any named columns in the order of training."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UserError("expected the pair (inputs, targets).")
     return as_array(by_name(pair[0], features)), np.asarray(pair[1])
@@ -107,10 +119,36 @@ def arrays(
     scale_target: bool = True,
     target_transform: Transform | None = None,
 ) -> Dataset:
-    """A data set from an .npz, .npy or IDX file.
+    """Load arrays from an `.npz`, `.npy` or IDX file, and split and scale them.
 
-    `target` names an array in it, or a file of its own. `add_channel` adds a last axis of 1. By
-    default bytes of shape [N, height, width] get one.
+    Inputs are numbers `[N, ...]` with features or channels last. Targets are class labels `[N]` or
+    numbers `[N, ...]`. Arrays with names such as `x_train`, `x_val` and `x_test` give the splits.
+    An uncompressed `.npy` or IDX file is memory-mapped, so it may be larger than memory.
+
+    Args:
+        path: The file with the inputs.
+        target: The name of the targets' array in that file, or the path of another file. `None`
+            looks for a usual name, such as `y` or `labels`.
+        inputs: The name of the inputs' array. `None` looks for a usual name, such as `x`.
+        val_path: A file with the validation inputs, in place of `val_fraction`.
+        val_target: Like `target`, for `val_path`.
+        test_path: A file with the test inputs, in place of `test_fraction`.
+        test_target: Like `target`, for `test_path`.
+        splitting: The fields of `Splitting`.
+        split_by: The array or file `[N]` with the groups for `split="group"`, or with the times
+            for `split="time"`.
+        sample_weight: The array or file `[N]` with weights. Training examples are sampled in
+            proportion to them.
+        task: `"classification"` or `"regression"`. `None` chooses classification for strings, and
+            for integers with at most 20 distinct values that repeat.
+        add_channel: Whether to add a last axis of size 1. `None` adds it to greyscale images:
+            `uint8` arrays `[N, height, width]` with sides of at least 8.
+        scale_inputs: Whether to standardise each feature or channel, if `scaling` is `"standard"`.
+        scaling: How to scale the inputs: `"standard"` by the mean and standard deviation,
+            `"robust"` by the median and quartiles, or `"quantile"` to a normal distribution.
+        scale_target: Whether to standardise a regression target.
+        target_transform: `"log"` or `"log1p"`, to train on that function of a regression target.
+            Predictions and metrics stay in the original units.
     """
     main = ArrayFile(existing(path), inputs, target)
     pairs = {name: main.pair(name) for name in Rows._fields if name == "train" or main.has(name)}
@@ -209,6 +247,5 @@ def _examples(
 
 def _array_regression(targets: Array, train: Array, scale: bool) -> ArrayRegression:
     """The task of targets with several axes. They are scaled along the last, as inputs are."""
-    ones = np.ones(targets.shape[-1])
-    mean, std = moments(targets, train)[:2] if scale else (0 * ones, ones)
+    mean, std = mean_and_scale(targets, train, scale)
     return ArrayRegression(targets.shape[1:], tuple(mean.tolist()), tuple(std.tolist()))

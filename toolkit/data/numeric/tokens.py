@@ -35,7 +35,7 @@ class TokenPreparation(Preparation):
         if (wrong := (ids < 0) | (ids >= self.tokens) | (ids % 1 != 0)).any():
             raise UserError(
                 f"token ids must be whole numbers from 0 to {self.tokens - 1}, and row "
-                f"{wrong.any(axis=1).argmax()} has {ids[wrong][0]}. Correct it, or num_tokens."
+                f"{wrong.any(axis=1).argmax()} has {ids[wrong][0]}. Correct it or num_tokens."
             )
 
     def read(self, source: Any, targets: bool = False, **options: Any) -> Reading:

@@ -40,10 +40,30 @@ def table(
     cache: bool = True,
     fitted: Preparation | None = None,
 ) -> Dataset:
-    """A data set from delimited text, Parquet, a workbook, JSON Lines, ARFF or LIBSVM.
+    """Load a table from a CSV, Parquet, spreadsheet, JSON Lines, ARFF or LIBSVM file.
 
-    Columns go by name, or by number from 0. With `fitted`, the inputs are encoded as those of an
-    earlier run were.
+    The format and each column's type are detected. By default numbers are standardised, missing
+    numbers are filled with the median and flagged, categories are one-hot encoded, and dates
+    become calendar features. Columns are given by name, or by index from 0.
+
+    Args:
+        path: The file, which may be compressed.
+        target: The column to predict, or several numeric columns. Rows without it are left out.
+        task: `"classification"` or `"regression"`. `None` chooses classification for text, and for
+            integers with at most 20 distinct values that repeat.
+        choices: The fields of `Choices`.
+        dialect: The fields of `Dialect`.
+        val_path: A file with the validation split, in place of `val_fraction`.
+        test_path: A file with the test split, in place of `test_fraction`.
+        splitting: The fields of `Splitting`.
+        split_by: The column of groups for `split="group"`, or of times for `split="time"`.
+        sample_weight: A column of weights. Training rows are sampled in proportion to them.
+        scale_target: Whether to standardise a regression target.
+        target_transform: `"log"` or `"log1p"`, to train on that function of a regression target.
+            Predictions and metrics stay in the original units.
+        cache: Whether to keep the preprocessed table in the disk cache, and to load it from there.
+        fitted: The preprocessing of an earlier run, to reuse instead of fitting it again. The
+            toolkit passes it when it resumes or fine-tunes a run.
     """
     paths = {"path": path, "val_path": val_path, "test_path": test_path}
     files = {key: existing(each, key) for key, each in paths.items() if each is not None}

@@ -26,7 +26,7 @@ _TARGET_NAMES = ("target", "label", "class", "y")
 def read_text_columns(file: Path, is_value: Callable[[str], bool]) -> dict[str, list[str]]:
     """Read every column as trimmed text, with '' for an empty cell.
 
-    A first row with a cell that `is_value` is no header.
+    The first row is the header, unless `is_value` holds for one of its cells.
     """
     for header in (False, True):
         sheet = read_sheet(file, ReaderOptions(Dialect(header=header)))
@@ -97,7 +97,7 @@ def read_matrix(
 
 
 def _target_columns(sheet: Sheet, width: int, targets: bool, target: str | None) -> list[str]:
-    """The columns that are no inputs: the named `target`, or the one that evidently is it."""
+    """The target columns: those that `target` names, or the one that evidently holds it."""
     names = list(sheet.columns)
     if len(names) == width and not targets:
         return []

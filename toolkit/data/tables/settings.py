@@ -18,7 +18,7 @@ _WORDS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(nu
 _SIGNS = ("?", "-", "--", "–", "—", ".", "..")
 _SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 
-# Among categories it is an answer like any other.
+# A missing value among numbers and dates. Among categories, "none" is an ordinary level.
 NO_NUMBER = "none"
 
 ColumnKind: TypeAlias = Literal["numeric", "categorical", "dates", "text"]
@@ -31,7 +31,20 @@ Levels = Annotated[
 
 @dataclass(frozen=True)
 class Dialect:
-    """The settings that say how a file is written."""
+    """The settings that say how a file is written.
+
+    Args:
+        delimiter: The character between cells, or `"tab"` or `"space"`. `None` detects it.
+        encoding: The text encoding, such as `"cp1250"`. `None` detects it.
+        sheet: The worksheet of a workbook, by name or by index from 0. `None` detects it.
+        header: Whether the first row holds the column names. `None` detects it.
+        skip_rows: The number of lines above the table, with blank ones. `None` detects it.
+        footer_rows: The number of lines below the table, without blank ones. `None` detects it.
+        decimal: The decimal separator, `"."` or `","`. `None` detects it.
+        day_first: Whether `01/02/2024` is 1 February. `None` detects it.
+        missing: More strings or numbers to read as missing values, such as `["unknown", "-999"]`.
+        not_missing: Usual markers of missing values to keep as values, such as `["NA"]`.
+    """
 
     delimiter: str | None = None
     encoding: str | None = None
@@ -47,7 +60,23 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Choices:
-    """The settings that say what becomes of the columns. A list has names or numbers."""
+    """The settings that say how the input columns are encoded. Lists hold names or indices.
+
+    Args:
+        drop: Columns to leave out.
+        keep: Columns to use even if they look like ids or free text, which are otherwise left out.
+        numeric: Columns to read as numbers. Cells that are not numbers become missing values.
+        categorical: Columns to read as categories.
+        dates: Columns to read as dates. Cells that are not dates become missing values.
+        text: Columns of free text, to encode as TF-IDF features of their words.
+        max_levels: The most categories of a column to encode. The most frequent ones are kept.
+        case_sensitive: Whether categories and labels that differ only in case are distinct.
+        scale_inputs: Whether to standardise the numeric columns, if `scaling` is `"standard"`.
+        scaling: How to scale numeric columns: `"standard"` by the mean and standard deviation,
+            `"robust"` by the median and quartiles, or `"quantile"` to a normal distribution.
+        one_hot: Whether categories are one-hot encoded. `False` gives integer codes, for a model
+            with embeddings. `None` is one-hot, unless a run's config has chosen such a model.
+    """
 
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
@@ -64,7 +93,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Roles:
-    """The settings of the columns that are no plain inputs: targets, groups or times, weights."""
+    """The settings of the columns with a special role: targets, groups or times, weights."""
 
     target: str | Sequence[str]
     split_by: str | None

@@ -15,6 +15,7 @@ from toolkit.backend import Array
 from toolkit.data.rules import is_first_version
 from toolkit.data.tables.settings import MAX_COLUMNS, Dialect
 from toolkit.errors import UserError, listing, nearest, suggest
+from toolkit.system.memory import require_room
 
 PADDING = " \t\r\n\u00a0\u202f\u3000\u200b\ufeff"
 
@@ -136,7 +137,7 @@ class Sheet:
         return replace(self, columns={name: self.columns[name] for name in names})
 
     def tidied(self) -> Self:
-        """Leave out the rows that are blank, only draw a line, or head a further block."""
+        """Leave out blank rows, ruled lines, and repeated headers with the titles above them."""
         sheet, repeats = self, {"repeated header": _is_name} if self.header else {}
         for what, test in ({"blank": _is_blank_or_rule} | repeats).items():
             if len(rows := _rows_where(sheet, test)):
@@ -158,8 +159,9 @@ class Sheet:
         if not (fitting := [each for each in orders if len(each) == len(sheet.columns)]):
             widths = " or ".join(dict.fromkeys(str(len(each)) for each in orders))
             raise UserError(
-                f"the {len(sheet.columns)} column(s) of {self.name} go by their order, for want of "
-                f"names that training knew, so there must be {widths}: {listing(orders[0], 12)}."
+                f"the {len(sheet.columns)} column(s) of {self.name} have no names that training "
+                f"knew, and are matched by position, so there must be {widths}: "
+                f"{listing(orders[0], 12)}."
             )
         return replace(sheet, columns=dict(zip(fitting[0], sheet.columns.values(), strict=True)))
 
@@ -230,6 +232,11 @@ def require_width(source: str, width: int) -> None:
             f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Save the numbers "
             "as an .npy file, and use data=arrays."
         )
+
+
+def require_room_to_read(source: str, size: float) -> None:
+    """Refuse a table whose reading would take more bytes than are free."""
+    require_room(size, f"reading {source}", "Use a part of its rows.")
 
 
 def is_text(column: Any) -> bool:

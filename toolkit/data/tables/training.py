@@ -98,9 +98,9 @@ def _remark_on_targets(
 
 
 def _lost(sheets: Sequence[Sheet], inputs: FittedInputs) -> list[Array]:
-    """A hash of each cell of the columns whose compact form may have lost what tells rows apart.
+    """Hash the cells of the columns that encoding may drop details of, to confirm duplicates.
 
-    Those are rare categories and what is left out. Ids do not count: copies may differ in them.
+    Those are categories, text and unused columns. Ids do not count: duplicates may differ in them.
     """
     names = [x.name for x in inputs.columns if isinstance(x, CategoryColumn | TextColumn)]
     for name, reason in inputs.left_out:

@@ -66,11 +66,19 @@ def text(
     val_fraction: Fraction = 0.1,
     test_fraction: Fraction = 0.0,
 ) -> Dataset:
-    """A text from a file or a download, as windows of `context` characters.
+    """Load a text for character-level language modelling, as windows of `context` characters.
 
-    It is split by position: training, then validation, then the test. Training windows start every
-    `stride` characters. Held-out windows do not overlap, so each held-out character is predicted
-    exactly once.
+    It is split by position: training, then validation, then the test. Validation and test windows
+    do not overlap, so each of their characters is predicted exactly once.
+
+    Args:
+        path: A text file in UTF-8, UTF-16 or UTF-32, which may be compressed.
+        url: An address to download the text from, if there is no `path`. It needs `sha256`.
+        sha256: The SHA-256 checksum of the download, after decompression.
+        context: The length of a window, in characters.
+        stride: The distance between the starts of training windows. `None` is `context`.
+        val_fraction: The fraction of the text for validation.
+        test_fraction: The fraction of the text for the test.
     """
     vocabulary, tokens = _tokens(*_content(path, url, sha256))
     train_end = int(len(tokens) * (1 - val_fraction - test_fraction))
@@ -78,7 +86,7 @@ def text(
     if train_end <= context:
         raise UserError(
             f"{max(train_end, 0):,} characters to train on are too few for a context of {context}. "
-            "Use a longer text, or lower data.context or the held-out shares."
+            "Use a longer text, or lower data.context or the held-out fractions."
         )
     if len(vocabulary) < 2:
         raise UserError("the text repeats one character, so there is nothing to learn.", "path")

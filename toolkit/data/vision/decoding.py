@@ -23,7 +23,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _FINER = 257
 
 
-class Look(NamedTuple):
+class ImageHeader(NamedTuple):
     """An image's height and width, its Pillow mode, and whether its file has 16 bits a channel."""
 
     size: tuple[int, int]
@@ -31,10 +31,10 @@ class Look(NamedTuple):
     is_deep: bool
 
 
-def inspected(file: Path) -> Look:
+def read_header(file: Path) -> ImageHeader:
     """What an image file's header says."""
     with _opened(file) as image:
-        return Look((image.height, image.width), image.mode, ";16" in str(image.tile))
+        return ImageHeader((image.height, image.width), image.mode, ";16" in str(image.tile))
 
 
 def _opened(file: Any) -> Any:

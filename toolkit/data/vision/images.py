@@ -18,7 +18,7 @@ from toolkit.data.splits import Splitting
 from toolkit.data.statistics import moments
 from toolkit.data.targets import Labels, TaskName, fit_target, merge_spellings
 from toolkit.data.tasks import Regression
-from toolkit.data.vision.decoding import Look, Resize, as_items, decode_all, inspected
+from toolkit.data.vision.decoding import ImageHeader, Resize, as_items, decode_all, read_header
 from toolkit.data.vision.image_lists import ImageList, is_image_path, list_images
 from toolkit.errors import UserError
 from toolkit.settings import Count, spread
@@ -92,11 +92,32 @@ def images(
     cache: bool = True,
     fitted: Preparation | None = None,
 ) -> Dataset:
-    """A data set of image files, which are decoded and resized once.
+    """Load image files, which are decoded and resized once, to `[height, width, channels]`.
 
-    `path` is a folder with a folder for each class, or a table whose column `inputs` has paths. A
-    folder of `train`, `val` and `test` folders gives the splits. `size` is a side, or the height
-    and the width: by default the images' own if they share one of up to 64, and else 64.
+    Args:
+        path: A folder with a subfolder for each class, or a folder of such folders called `train`,
+            `val` and `test`, or a table with a column of image paths relative to that table.
+        target: The table's column of labels or numbers. `None` takes its only other column.
+        inputs: The table's column of image paths. `None` detects it.
+        size: The side in pixels, or `[height, width]`. `None` keeps the images' size if they all
+            have the same and it is at most 64, and is otherwise 64.
+        channels: 1 for greyscale, or 3 for RGB. `None` is 1 if the images are greyscale.
+        resize: How to fit another aspect ratio: `"crop"` keeps the centre, `"pad"` adds black, and
+            `"stretch"` distorts.
+        val_path: A folder or a table with the validation split, in place of `val_fraction`.
+        test_path: A folder or a table with the test split, in place of `test_fraction`.
+        splitting: The fields of `Splitting`.
+        split_by: The table's column of groups for `split="group"`, or of times for `split="time"`.
+        sample_weight: The table's column of weights. Training images are sampled in proportion to
+            them.
+        task: `"classification"` or `"regression"`. `None` chooses classification for folders, for
+            text, and for integers with at most 20 distinct values that repeat.
+        case_sensitive: Whether a table's labels that differ only in case are distinct.
+        scale_inputs: Whether to standardise each channel.
+        scale_target: Whether to standardise a regression target.
+        cache: Whether to keep the decoded images in the disk cache, and to load them from there.
+        fitted: The preprocessing of an earlier run, whose image size is then used. The toolkit
+            passes it when it resumes or fine-tunes a run.
     """
     settings = dict(locals())
     places = {"train": path} | _own_splits(Path(os.path.expanduser(path)))
@@ -119,13 +140,13 @@ def images(
         if whole.target_column and isinstance(values, Labels) and not case_sensitive:
             values, respelled = merge_spellings(values)
         encoded = fit_target(values, names, task, scale_target, splitting, by, val, test, kind)
-        looks = [inspected(file) for file in whole.files[:: -(-len(whole.files) // _INSPECTED)]]
+        headers = [read_header(file) for file in whole.files[:: -(-len(whole.files) // _INSPECTED)]]
         if isinstance(fitted, ImagePreparation):
             shape, method, deep = fitted.shape, fitted.resize, bool(fitted.deep)
         else:
-            shape, method = _shape(looks, size, channels), resize
+            shape, method = _shape(headers, size, channels), resize
             deep = (
-                2 * sum(x.mode.startswith("I") for x in looks) > len(looks)
+                2 * sum(x.mode.startswith("I") for x in headers) > len(headers)
                 and not is_first_version()
             )
         pixels = decode_all(whole.files, shape, method, deep)
@@ -140,7 +161,7 @@ def images(
         preparation = preparation if deep else replace(preparation, low=0.0, high=255.0)
         colours = ("grey" if shape[2] == 1 else "RGB") + ", with all their levels" * deep
         note = f"images as {shape[0]}×{shape[1]} {colours}; see data.size and data.resize"
-        warnings = [*whole.warnings, *_lost_depth(looks, pixels)]
+        warnings = [*whole.warnings, *_lost_depth(headers, pixels)]
         if isinstance(encoded.task, Regression):
             column = Screening(f"'{names[0]}'", values, path, lambda row: whole.files[row].name)
             warnings += first_few([column.for_training()])
@@ -151,7 +172,7 @@ def images(
 
 
 def _own_splits(folder: Path) -> dict[str, Any]:
-    """The subfolder of each split, if all subfolders are named after splits and one trains."""
+    """The subfolder of each split, if all subfolders are named after splits and one is `train`."""
     spellings = {"train": "train", "training": "train", "test": "test", "testing": "test"}
     spellings |= dict.fromkeys(["val", "valid", "validation"], "val")
     children = [x for x in folder.glob("[!._]*") if x.is_dir()] if os.path.isdir(folder) else []
@@ -159,22 +180,24 @@ def _own_splits(folder: Path) -> dict[str, Any]:
     return found if "train" in found and "" not in found else {}
 
 
-def _shape(looks: Sequence[Look], size: int | Sequence[int] | None, channels: int | None) -> Shape:
+def _shape(
+    headers: Sequence[ImageHeader], size: int | Sequence[int] | None, channels: int | None
+) -> Shape:
     """Choose the height, width and channels, from the settings or else a sample of the files."""
     if size is None:
-        sizes = {look.size for look in looks}
+        sizes = {header.size for header in headers}
         size = min(sizes) if len(sizes) == 1 and max(min(sizes)) <= _USUAL_SIDE else _USUAL_SIDE
     sides = (size, size) if isinstance(size, int) else tuple(size)
     if len(sides) != 2 or max(sides) > MAX_SIDE:
         raise UserError(
             f"expected a side or [height,width], of up to {MAX_SIDE}, got {size}.", "size"
         )
-    return *sides, channels or (1 if all(look.mode in _GREY_MODES for look in looks) else 3)
+    return *sides, channels or (1 if all(header.mode in _GREY_MODES for header in headers) else 3)
 
 
-def _lost_depth(looks: Sequence[Look], pixels: Array) -> list[str]:
+def _lost_depth(headers: Sequence[ImageHeader], pixels: Array) -> list[str]:
     """A warning if images of 16 bits have been read at 8, and that leaves them little contrast."""
-    if pixels.itemsize > 1 or not any(look.is_deep for look in looks) or np.ptp(pixels) >= 64:
+    if pixels.itemsize > 1 or not any(header.is_deep for header in headers) or np.ptp(pixels) >= 64:
         return []
     return [
         f"these images have 16 bits, but colour images are read at 8, which leaves them only "

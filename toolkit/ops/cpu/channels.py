@@ -22,7 +22,7 @@ class AfterNorm(NamedTuple):
 def measure_channels(x: Array) -> Array:
     """Compute each channel's mean, variance and unbiased variance, as [3, C] in float64."""
     flat, channels = contiguous(x).ravel(), x.shape[-1]
-    # About one of the values, so that a large mean costs the variance no digits.
+    # Centred on the first row, so that a large mean costs the variance no precision.
     centre, moments = repeated(flat[:channels], x.size), aligned_empty((3, channels), np.float64)
     totals = _sums(flat, flat, (centre, centre), (flat[:0], flat[:0]))
     kernels.channels.measure(1, totals, centre, x.size // channels, moments)

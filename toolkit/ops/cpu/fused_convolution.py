@@ -12,14 +12,7 @@ from toolkit.backend.cpu.activations import ActivationJobs
 from toolkit.backend.cpu.jobs import kernels
 from toolkit.backend.cpu.processor import processor
 from toolkit.backend.cpu.thread_pool import parts_for
-from toolkit.backend.elementwise import (
-    contiguous,
-    repeated,
-    reshaped,
-    take_rows,
-    total,
-    zeros,
-)
+from toolkit.backend.elementwise import contiguous, repeated, reshaped, take_rows, total, zeros
 from toolkit.backend.products import packed, product_entries, rounds_factors
 from toolkit.ops.activations import no_bias
 from toolkit.ops.cpu.patches import NO_POOLING, patches_of, pooling_of
@@ -54,6 +47,7 @@ class FusedConvolution:
         self.shift = repeated(no_bias(outputs, x.dtype) if bias is None else bias, y.size)
 
     def forward(self) -> Array:
+        """Run the forward pass, and keep what `backward` needs."""
         flat, filters = self.x, packed(self.weight.reshape(len(self.weight), -1).T, by_table=True)
         activation = self.jobs.forward.entry(flat, flat, flat) if self.jobs else 0
         entries = *product_entries(self.dtype, by_table=True), activation, 0
@@ -80,6 +74,7 @@ class FusedConvolution:
         return dx, for_weight, lambda out: total(dbiases.reshape(-1, outputs), 0, out=out)
 
     def _multiply_back(self, entries: Any, inputs: Any, dbiases: Array, wanted: Wanted) -> Any:
+        """Compute the gradients of x and the weight by matrix products."""
         margins, phases, offsets, places, covers = self.patches.transposed
         weight, dtype, outputs, channels = self.weight, self.dtype, len(self.weight), self.shape[3]
         dx, filters = self.kept[:0], self.kept[:0].reshape(0, 0, 0)
@@ -101,12 +96,14 @@ class FusedConvolution:
 
     @property
     def _has_few_winners(self) -> bool:
+        """Whether max pooling leaves a gradient so sparse that `_add_winners` is faster."""
         vectors, rest = divmod(self._run * self.dtype.itemsize, processor().vector_bytes)
         return (
             self.plan[2][0].shape[1] >= _FEWEST_PLACES and vectors >= _FEWEST_VECTORS and not rest
         )
 
     def _add_winners(self, entries: Any, inputs: Any, dbiases: Array, wanted: Wanted) -> Any:
+        """Compute the gradients of x and the weight from the pixels that max pooling has chosen."""
         weight, dtype, parts, outputs = self.weight, self.dtype, self.parts, len(self.weight)
         corners = self.patches.tables[1][self.plan[2][0] // outputs]
         dx = aligned_empty(self.shape if wanted[0] else (0,), dtype)

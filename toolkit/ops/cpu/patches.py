@@ -120,7 +120,7 @@ def _offsets(examples: int, rows: Array, columns: Array, extent: Any, channels: 
 
 
 def _layout(size: Pair, channels: int, before: Any, extent: Any) -> tuple[int, ...]:
-    """Describe where an image lies within its padding, as the kernels' `_pad` takes it."""
+    """Describe where an image lies within its padding, as `kernels.convolution.pad` takes it."""
     line = extent[1] * channels
     layout = (
         size[0],

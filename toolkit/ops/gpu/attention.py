@@ -60,10 +60,8 @@ def _attended(
         return None
     kernels, own = found
     sizes = examples, length, keys, count, count // key.shape[2], size, value_size
-    y, logsumexp = (
-        empty(query, examples, length, count, value_size),
-        empty(query, *query.shape[:3]),
-    )
+    y = empty(query, examples, length, count, value_size)
+    logsumexp = empty(query, *query.shape[:3])
 
     def launch(name: str, tiles: int, *arrays: Array) -> None:
         starts = (each for x in heads for each in (x[0, 0], _step_of(x)))

@@ -71,7 +71,7 @@ def _activation_back(
         out, columns = result_like(bias, out), columns_of(z.size // bias.size, bias.size)
         kernels.over_columns("activate_back_and_sum", columns, dy, z, bias, y, dz, out)
     elif dz is not None:
-        kernels.over_elements("activate_back", z.size, dy, z, None, y, z.size, 1, dz)
+        kernels.over_elements("activate_back", z.size, dy, z, y, z.size, dz)
     return dy if dz is None else dz, out
 
 

@@ -130,10 +130,8 @@ def _by_channel(x: Array, weight: Array, bias: Array, eps: float, moments: Array
     @placing
     def backward(dy: Array, wanted: Wanted = ALL_WANTED, outs: Outs = NO_OUTS) -> tuple[Any, ...]:
         dy, terms, dx = packed(dy, x), empty(x, 3, width), empty(x) if wanted[0] else None
-        own, columns = (
-            _parameter_gradients((weight, bias), wanted, outs),
-            columns_of(x.size // width, width),
-        )
+        own = _parameter_gradients((weight, bias), wanted, outs)
+        columns = columns_of(x.size // width, width)
         kernels.over_columns("sum_channels", columns, dy, x, weight, moments, eps, terms, *own)
         if wanted[0]:
             given = dy, x, moments, terms, x.size, width, dx

@@ -1,4 +1,4 @@
-"""The ops of the table models on the GPU."""
+"""The ops of the tabular models on the GPU."""
 
 from collections.abc import Iterator
 from typing import Any

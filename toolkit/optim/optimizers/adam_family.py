@@ -24,12 +24,12 @@ def adam(
     """The Adam optimizer. `scale_by_adam` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        nesterov: Whether the momentum looks one step ahead.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        nesterov: Whether to use Nesterov momentum.
     """
     rule = adaptive.scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov)
     return chain(rule, scale_by_learning_rate(learning_rate))
@@ -46,17 +46,19 @@ def adamw(
     mask: Mask = None,
     nesterov: bool = False,
 ) -> Transform:
-    """Adam with decoupled weight decay (Loshchilov and Hutter 2019), at PyTorch's default.
+    """The AdamW optimizer: Adam with decoupled weight decay. Loshchilov and Hutter 2019.
+
+    The default weight decay is PyTorch's, 0.01, where optax has 1e-4.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
-        nesterov: Whether the momentum looks one step ahead.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
+        nesterov: Whether to use Nesterov momentum.
     """
     return chain(
         adaptive.scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov),
@@ -78,13 +80,13 @@ def nadamw(
     """AdamW with Nesterov momentum. Dozat 2016.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return adamw(
         learning_rate, b1, b2, eps, eps_root, weight_decay=weight_decay, mask=mask, nesterov=True
@@ -101,16 +103,16 @@ def cautious_adamw(
     weight_decay: float = 0.01,
     mask: Mask = None,
 ) -> Transform:
-    """AdamW that moves only where it agrees with the gradient. `cautious` has the formula.
+    """Cautious AdamW, which skips elements whose update opposes the gradient. See `cautious`.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         adaptive.scale_by_adam(b1, b2, eps, eps_root),
@@ -130,11 +132,11 @@ def amsgrad(
     """The AMSGrad optimizer. `scale_by_amsgrad` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
     """
     rule = adaptive.scale_by_amsgrad(b1, b2, eps, eps_root)
     return chain(rule, scale_by_learning_rate(learning_rate))
@@ -152,12 +154,12 @@ def adabelief(
     """The AdaBelief optimizer. `scale_by_belief` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
         eps_root: Added to v at each update.
-        nesterov: Whether the momentum looks one step ahead.
+        nesterov: Whether to use Nesterov momentum.
     """
     rule = adaptive.scale_by_belief(b1, b2, eps, eps_root, nesterov=nesterov)
     return chain(rule, scale_by_learning_rate(learning_rate))
@@ -175,13 +177,13 @@ def lamb(
     """The LAMB optimizer: AdamW's direction, scaled to each tensor's own norm. You et al. 2019.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         adaptive.scale_by_adam(b1, b2, eps, eps_root),
@@ -204,13 +206,13 @@ def radam(
     """The rectified Adam optimizer. `scale_by_radam` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        threshold: The number of samples from which v is used, at least 4.
-        nesterov: Whether the momentum looks one step ahead.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        threshold: The threshold for variance tractability, at least 4. Below it, v is not used.
+        nesterov: Whether to use Nesterov momentum.
     """
     rule = adaptive.scale_by_radam(b1, b2, eps, eps_root, threshold, nesterov=nesterov)
     return chain(rule, scale_by_learning_rate(learning_rate))
@@ -220,9 +222,9 @@ def yogi(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1
     """The Yogi optimizer. `scale_by_yogi` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
     """
     return chain(adaptive.scale_by_yogi(b1, b2, eps), scale_by_learning_rate(learning_rate))

@@ -28,12 +28,12 @@ def _momentum(decay: Any, nesterov: bool = False) -> Transform:
 
 @checked
 def sgd(learning_rate: Rate, momentum: Fraction | None = 0.0, nesterov: bool = False) -> Transform:
-    """Gradient descent, with heavy-ball or Nesterov momentum.
+    """Stochastic gradient descent, optionally with heavy-ball or Nesterov momentum.
 
     Args:
-        learning_rate: A number, or a schedule.
-        momentum: The decay of the momentum; 0 for none.
-        nesterov: Whether the momentum looks one step ahead.
+        learning_rate: The learning rate: a number or a schedule.
+        momentum: The momentum coefficient. 0 means no momentum.
+        nesterov: Whether to use Nesterov momentum.
     """
     return chain(_momentum(momentum, nesterov), scale_by_learning_rate(learning_rate))
 
@@ -48,15 +48,17 @@ def rmsprop(
     momentum: Fraction | None = 0.0,
     nesterov: bool = False,
 ) -> Transform:
-    """PyTorch's RMSprop: eps is outside the root, and momentum comes before the rate.
+    """The RMSprop optimizer. `scale_by_rms` has the formula.
+
+    As in PyTorch, eps is outside the square root, and momentum is applied before the learning rate.
 
     Args:
-        learning_rate: A number, or a schedule.
-        decay: The decay of the averages.
-        eps: Added to the denominator, outside the root.
-        centered: Whether the squared average of g is taken off v.
-        momentum: The decay of the momentum; 0 for none.
-        nesterov: Whether the momentum looks one step ahead.
+        learning_rate: The learning rate: a number or a schedule.
+        decay: The decay rate of the averages.
+        eps: Added to the denominator, outside the square root.
+        centered: Whether to subtract the squared mean of g from v, which makes it a variance.
+        momentum: The momentum coefficient. 0 means no momentum.
+        nesterov: Whether to use Nesterov momentum.
     """
     return chain(
         adaptive.scale_by_rms(decay, eps, centered=centered),
@@ -71,9 +73,9 @@ def adagrad(
     """The Adagrad optimizer. `scale_by_rss` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        initial_accumulator_value: Where the accumulator of g² starts.
-        eps: Added to the denominator, outside the root.
+        learning_rate: The learning rate: a number or a schedule.
+        initial_accumulator_value: The initial value of the accumulator of g².
+        eps: Added to the denominator, outside the square root.
     """
     rule = adaptive.scale_by_rss(initial_accumulator_value, eps)
     return chain(rule, scale_by_learning_rate(learning_rate))
@@ -89,11 +91,11 @@ def adadelta(
     """The Adadelta optimizer. `scale_by_adadelta` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        rho: The decay of both averages.
-        eps: Added under both roots.
-        weight_decay: The factor of the parameters that is added to the gradient.
-        weight_decay_mask: Selects the leaves that decay.
+        learning_rate: The learning rate: a number or a schedule.
+        rho: The decay rate of both averages.
+        eps: Added inside both square roots.
+        weight_decay: The coefficient of the L2 weight decay, which is added to the gradient.
+        weight_decay_mask: Which parameters get weight decay, as for `masked`. By default all do.
     """
     return chain(
         add_decayed_weights(weight_decay, weight_decay_mask),
@@ -115,17 +117,17 @@ def lars(
 ) -> Transform:
     """The LARS optimizer: the gradient, scaled to each tensor's norm. You et al. 2017.
 
-    Momentum follows the rate.
+    Momentum is applied after the learning rate.
 
     Args:
-        learning_rate: A number, or a schedule.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        weight_decay_mask: Selects the leaves that decay.
-        trust_coefficient: The factor of the trust ratio.
+        learning_rate: The learning rate: a number or a schedule.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        weight_decay_mask: Which parameters get weight decay, as for `masked`. By default all do.
+        trust_coefficient: The multiplier of the trust ratio.
         eps: Added to the update's norm.
-        trust_ratio_mask: Selects the leaves that are scaled to their norm.
-        momentum: The decay of the momentum; 0 for none.
-        nesterov: Whether the momentum looks one step ahead.
+        trust_ratio_mask: Which parameters get the trust ratio, as for `masked`.
+        momentum: The momentum coefficient. 0 means no momentum.
+        nesterov: Whether to use Nesterov momentum.
     """
     return chain(
         add_decayed_weights(weight_decay, weight_decay_mask),
@@ -159,16 +161,18 @@ def adafactor(
     """The Adafactor optimizer. `scale_by_factored_rms` has the formula.
 
     Args:
-        learning_rate: A number or a schedule; None means 1.
-        min_dim_size_to_factor: How long a tensor's two longest axes must be for it to be factored.
-        decay_rate: The exponent in the decay of v.
+        learning_rate: The learning rate: a number or a schedule. None means 1.
+        min_dim_size_to_factor: A tensor is factored if its two longest axes have at least this
+            size.
+        decay_rate: The exponent in the decay rate of v.
         multiply_by_parameter_scale: Whether updates scale with their parameter's root mean square.
-        clipping_threshold: The largest root mean square of a tensor's update, or None.
-        momentum: The decay of an average of the updates, or None.
-        weight_decay_rate: The weight decay, or None. As in optax, the rate does not multiply it.
+        clipping_threshold: The maximum root mean square of a tensor's update, or None.
+        momentum: The decay rate of an average of the updates, or None.
+        weight_decay_rate: The weight decay, or None. As in optax, the learning rate does not
+            multiply it.
         eps: Added to g² before it is averaged.
-        factored: Whether large matrices keep only rows and columns.
-        weight_decay_mask: Selects the leaves that decay.
+        factored: Whether large matrices keep only row and column means of v.
+        weight_decay_mask: Which parameters get weight decay, as for `masked`. By default all do.
     """
     return chain(
         scale_by_factored_rms(

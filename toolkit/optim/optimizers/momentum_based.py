@@ -4,11 +4,7 @@ from typing import Any
 
 from toolkit.optim.combinators import chain
 from toolkit.optim.stages import adaptive, momenta
-from toolkit.optim.stages.basic import (
-    Rate,
-    add_decayed_weights,
-    scale_by_learning_rate,
-)
+from toolkit.optim.stages.basic import Rate, add_decayed_weights, scale_by_learning_rate
 from toolkit.optim.transform import Mask, Transform
 
 
@@ -25,14 +21,14 @@ def adan(
     """The Adan optimizer. `scale_by_adan` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of the average of the gradient's change.
-        b3: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the average of the gradient's change.
+        b3: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         momenta.scale_by_adan(b1, b2, b3, eps, eps_root),
@@ -55,14 +51,14 @@ def adopt(
     """The ADOPT optimizer. `scale_by_adopt` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of the momentum.
-        b2: The decay of v, the second moment.
-        eps: The least that the denominator can be.
-        nesterov: Whether the momentum looks one step ahead.
-        use_clipping: Whether the scaled gradient is clipped, less and less.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the momentum.
+        b2: The decay rate of the second moment v.
+        eps: The lower bound of the denominator.
+        nesterov: Whether to use Nesterov momentum.
+        use_clipping: Whether to clip the normalised gradient to ±(t − 1)^¼.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         momenta.scale_by_adopt(b1, b2, eps, nesterov=nesterov, use_clipping=use_clipping),
@@ -86,15 +82,15 @@ def ademamix(
     """The AdEMAMix optimizer. `scale_by_ademamix` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        b3: The decay of the slow average: a number, or a schedule.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        b3: The decay rate of the slow average: a number, or a schedule.
         alpha: The weight of the slow average: a number, or a schedule.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         momenta.scale_by_ademamix(b1, b2, b3, alpha, eps, eps_root),
@@ -114,11 +110,11 @@ def lion(
     """The Lion optimizer. `scale_by_lion` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The weight of the momentum in the direction.
-        b2: The decay of the momentum.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The weight of the momentum, against the gradient, in the update's direction.
+        b2: The decay rate of the momentum.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         adaptive.scale_by_lion(b1, b2),
@@ -133,10 +129,10 @@ def signum(
     """The Signum optimizer, which steps by the sign of the momentum.
 
     Args:
-        learning_rate: A number, or a schedule.
-        beta: The decay of the momentum.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        beta: The decay rate of the momentum.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     return chain(
         momenta.scale_by_signum(beta),

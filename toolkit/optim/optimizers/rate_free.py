@@ -1,4 +1,4 @@
-"""Optimizers that do without a schedule, or without a tuned rate."""
+"""Optimizers that need no schedule, or no tuned learning rate."""
 
 from typing import Literal
 
@@ -6,11 +6,7 @@ from toolkit import schedules
 from toolkit.optim.combinators import chain
 from toolkit.optim.stages import adaptive
 from toolkit.optim.stages.averaging import schedule_free
-from toolkit.optim.stages.basic import (
-    Rate,
-    add_decayed_weights,
-    scale_by_learning_rate,
-)
+from toolkit.optim.stages.basic import Rate, add_decayed_weights, scale_by_learning_rate
 from toolkit.optim.stages.step_sizes import scale_by_polyak, scale_by_prodigy
 from toolkit.optim.transform import Mask, Transform
 from toolkit.settings import Fraction, NonNegative, checked
@@ -26,17 +22,19 @@ def schedule_free_adamw(
     weight_decay: float = 0.0,
     weight_lr_power: float = 2.0,
 ) -> Transform:
-    """AdamW with averaging in place of momentum and a schedule. Evaluate with `eval_params`.
+    """Schedule-free AdamW, with weight averaging in place of momentum and a decay schedule.
+
+    Evaluate with the weights that its `eval_params` returns.
 
     Args:
-        learning_rate: A number, or a schedule.
-        warmup_steps: The updates over which the rate rises from 0, or None.
-        b1: The weight of the average at the point where gradients are taken.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        weight_lr_power: An update's weight in the average is the largest rate so far, to this
-            power.
+        learning_rate: The learning rate: a number or a schedule.
+        warmup_steps: The number of updates of a linear warm-up from 0, or None.
+        b1: The weight of the average in the point at which gradients are taken.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        weight_lr_power: An update's weight in the average is the largest learning rate so far, to
+            this power.
     """
     peak, ramp = learning_rate, schedules.warmup_linear(0.0, 1.0, warmup_steps or 0)
 
@@ -62,18 +60,20 @@ def prodigy(
     safeguard_warmup: bool = False,
     weight_decay_mask: Mask = None,
 ) -> Transform:
-    """AdamW with a rate that it estimates itself. `scale_by_prodigy` has the details.
+    """The Prodigy optimizer: AdamW with a learning rate that it estimates itself.
+
+    `scale_by_prodigy` has the details.
 
     Args:
-        learning_rate: A factor of the estimated rate: a number, or a schedule.
-        betas: Adam's two decays.
-        beta3: The decay of the sums that the rate is estimated from. None is √betas[1].
+        learning_rate: A multiplier of the estimated learning rate: a number or a schedule.
+        betas: The decay rates of the first and the second moment.
+        beta3: The decay rate of the sums behind the estimate. None means `sqrt(betas[1])`.
         eps: Added to the denominator, times the estimate.
-        estim_lr0: The first estimate.
-        estim_lr_coef: A factor of the estimate.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
+        estim_lr0: The initial estimate of the learning rate.
+        estim_lr_coef: A multiplier of the estimate.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
         safeguard_warmup: Whether a warm-up is kept from inflating the estimate.
-        weight_decay_mask: Selects the leaves that decay; None for all.
+        weight_decay_mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     decay = add_decayed_weights(weight_decay, weight_decay_mask)
     rule = scale_by_prodigy(
@@ -100,11 +100,12 @@ def polyak_sgd(
     """Gradient descent with Polyak's step size. Its `update` needs `value`, the loss.
 
     Args:
-        max_learning_rate: The largest step size.
-        scaling: A number or a schedule. As in optax, it scales the gradient before its norm.
-        f_min: The lowest loss that a batch can have.
+        max_learning_rate: The maximum step size.
+        scaling: A multiplier of the gradient: a number or a schedule. As in optax, it is applied
+            before the norm is taken.
+        f_min: A lower bound of the loss.
         eps: Added to the squared norm.
-        variant: With `sps+`, a loss below `f_min` makes no step.
+        variant: "sps", or "sps+", with which a loss below `f_min` makes no step.
     """
     rule = scale_by_polyak(f_min, max_learning_rate, eps, nonnegative=variant == "sps+")
     return chain(scale_by_learning_rate(scaling), rule)

@@ -5,11 +5,7 @@ from toolkit.backend import trees
 from toolkit.backend.trees import Tree
 from toolkit.optim.combinators import chain, multi_transform
 from toolkit.optim.optimizers.adam_family import adamw
-from toolkit.optim.stages.basic import (
-    Rate,
-    add_decayed_weights,
-    scale_by_learning_rate,
-)
+from toolkit.optim.stages.basic import Rate, add_decayed_weights, scale_by_learning_rate
 from toolkit.optim.stages.matrices import scale_by_muon
 from toolkit.optim.stages.preconditioned import scale_by_shampoo, scale_by_soap
 from toolkit.optim.stages.quasi_newton import scale_by_lbfgs
@@ -34,24 +30,24 @@ def muon(
     consistent_rms: float | None = None,
     output_axis: int = -1,
 ) -> Transform:
-    """The Muon optimizer for the leaves of rank 2, with AdamW for the rest.
+    """The Muon optimizer for the 2D parameters, with AdamW for the rest.
 
     `scale_by_muon` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
+        learning_rate: The learning rate: a number or a schedule.
         ns_steps: The number of Newton-Schulz iterations.
-        beta: The decay of the momentum.
-        eps: Added to the denominators of both.
+        beta: The decay rate of the momentum.
+        eps: Added to the denominators of both Muon and AdamW.
         weight_decay: The weight decay of the matrices.
-        weight_decay_mask: Selects the leaves that decay.
-        nesterov: Whether the momentum looks one step ahead.
+        weight_decay_mask: Which parameters get weight decay, as for `masked`. By default all do.
+        nesterov: Whether to use Nesterov momentum.
         adam_b1: AdamW's `b1`.
         adam_b2: AdamW's `b2`.
-        adam_weight_decay: The weight decay of the other leaves.
-        adam_learning_rate: Their rate, by default `learning_rate`.
-        consistent_rms: If given, the scale is this times √max(fan-in, fan-out) instead (Liu et al.
-            2025).
+        adam_weight_decay: The weight decay of the parameters that AdamW updates.
+        adam_learning_rate: AdamW's learning rate, by default `learning_rate`.
+        consistent_rms: If given, updates are scaled by this times √max(fan-in, fan-out) instead of
+            √max(1, fan-out/fan-in) (Liu et al. 2025).
         output_axis: The axis of the fan-out. By default matrices are [in, out], as in optax. For
             this toolkit's layers pass 0.
     """
@@ -89,15 +85,15 @@ def soap(
     """The SOAP optimizer. `scale_by_soap` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        shampoo_beta: The decay of the Gram matrices. None is `b2`.
-        precondition_frequency: The updates from one decomposition to the next.
-        max_precondition_dim: The longest axis that is preconditioned.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        shampoo_beta: The decay rate of the Gram matrices. None means `b2`.
+        precondition_frequency: The number of updates between two eigendecompositions.
+        max_precondition_dim: Axes that are longer than this are not preconditioned.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     rule = scale_by_soap(
         b1,
@@ -128,16 +124,16 @@ def shampoo(
     """The Shampoo optimizer, grafted onto Adam. `scale_by_shampoo` has the formula.
 
     Args:
-        learning_rate: A number, or a schedule.
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        shampoo_beta: The decay of the Gram matrices. At 1 they are plain sums.
-        matrix_eps: The share of the largest eigenvalue that is added to each.
-        precondition_frequency: The updates from one decomposition to the next.
-        max_precondition_dim: The longest axis that is preconditioned.
-        weight_decay: The factor of the parameters that is added to the update, before the rate.
-        mask: Selects the leaves that decay; None for all.
+        learning_rate: The learning rate: a number or a schedule.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        shampoo_beta: The decay rate of the Gram matrices. At 1 they are plain sums.
+        matrix_eps: The fraction of the largest eigenvalue that is added to every eigenvalue.
+        precondition_frequency: The number of updates between two eigendecompositions.
+        max_precondition_dim: Axes that are longer than this are not preconditioned.
+        weight_decay: The weight decay coefficient, which the learning rate multiplies.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     rule = scale_by_shampoo(
         b1,
@@ -156,12 +152,13 @@ def shampoo(
 def lbfgs(
     learning_rate: Rate = 1.0, memory_size: int = 10, scale_init_precond: bool = True
 ) -> Transform:
-    """The L-BFGS optimizer with a fixed step. The preset adds a line search.
+    """The L-BFGS optimizer with a fixed step size. `optimizer=lbfgs` adds a line search.
 
     Args:
-        learning_rate: A number, or a schedule.
-        memory_size: The number of changes of weights and gradient that are remembered.
-        scale_init_precond: Whether the inverse Hessian starts from the latest curvature, or from 1.
+        learning_rate: The learning rate: a number or a schedule.
+        memory_size: The number of past differences of parameters and gradients that are kept.
+        scale_init_precond: Whether the initial inverse Hessian is scaled by the latest curvature.
+            Otherwise it is the identity.
     """
     return chain(
         scale_by_lbfgs(memory_size, scale_init_precond), scale_by_learning_rate(learning_rate)

@@ -47,11 +47,11 @@ def scale_by_adam(
     Kingma and Ba 2014.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        nesterov: Whether the momentum looks one step ahead.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        nesterov: Whether to use Nesterov momentum.
     """
     mu = first_moment(update, state, b1, nesterov)
     state.nu = average(state.nu, update * update, b2)
@@ -73,10 +73,10 @@ def scale_by_amsgrad(
     Reddi et al. 2018; PyTorch takes the largest v instead.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
     """
     mu = first_moment(update, state, b1)
     state.nu = average(state.nu, update * update, b2)
@@ -99,11 +99,11 @@ def scale_by_belief(
     """Rescale as Adam, where v averages (g − m)². Zhuang et al. 2020.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
         eps_root: Added to v at each update.
-        nesterov: Whether the momentum looks one step ahead.
+        nesterov: Whether to use Nesterov momentum.
     """
     mu = first_moment(update, state, b1, nesterov)
     surprise = update - state.mu
@@ -125,11 +125,11 @@ def scale_by_yogi(
     """Rescale as Adam, where v moves by (1 − b2)·g² toward g². Zaheer et al. 2018.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        initial_accumulator_value: Where the accumulator of g² starts.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        initial_accumulator_value: The initial value of the accumulator of g².
     """
     mu, square = first_moment(update, state, b1), update * update
     nu = state.initial("nu", initial_accumulator_value)
@@ -150,17 +150,17 @@ def scale_by_radam(
     *,
     nesterov: bool = False,
 ) -> Array:
-    """Give m̂ alone until v rests on enough samples, then Adam with a rectifier.
+    """Rescale as RAdam: m̂ alone until the variance is tractable, then Adam with a rectifier.
 
     Liu et al. 2019.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
-        threshold: The number of samples from which v is used, at least 4.
-        nesterov: Whether the momentum looks one step ahead.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of the second moment v.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
+        threshold: The threshold for variance tractability, at least 4. Below it, v is not used.
+        nesterov: Whether to use Nesterov momentum.
     """
     mu = first_moment(update, state, b1, nesterov)
     state.nu = average(state.nu, update * update, b2)
@@ -185,13 +185,13 @@ def scale_by_rms(
 ) -> Array:
     """Rescale as RMSprop: g/(√v + eps), where v averages g².
 
-    Tieleman and Hinton 2012. eps is outside the root, as in PyTorch.
+    Tieleman and Hinton 2012. eps is outside the square root, as in PyTorch.
 
     Args:
-        decay: The decay of the averages.
-        eps: Added to the denominator, outside the root.
-        centered: Whether the squared average of g is taken off v.
-        bias_correction: Whether the averages are corrected for their start at 0.
+        decay: The decay rate of the averages.
+        eps: Added to the denominator, outside the square root.
+        centered: Whether to subtract the squared mean of g from v, which makes it a variance.
+        bias_correction: Whether to apply Adam's bias correction to the averages.
     """
     state.nu = average(state.nu, update * update, decay)
     nu = debiased(state.nu, decay, state.count) if bias_correction else state.nu
@@ -211,11 +211,11 @@ def scale_by_rss(
     initial_accumulator_value: NonNegative = 0.0,
     eps: NonNegative = 1e-8,
 ) -> Array:
-    """Rescale as Adagrad: g/(√Σg² + eps). Duchi et al. 2011, with PyTorch's start and eps.
+    """Rescale as Adagrad: g/(√Σg² + eps). Duchi et al. 2011, with PyTorch's defaults.
 
     Args:
-        initial_accumulator_value: Where the accumulator of g² starts.
-        eps: Added to the denominator, outside the root.
+        initial_accumulator_value: The initial value of the accumulator of g².
+        eps: Added to the denominator, outside the square root.
     """
     state.total = state.initial("total", initial_accumulator_value) + update * update
     return update / (np.sqrt(state.total) + eps)
@@ -230,8 +230,8 @@ def scale_by_adadelta(
     v averages g², and x the squared results.
 
     Args:
-        rho: The decay of both averages.
-        eps: Added under both roots.
+        rho: The decay rate of both averages.
+        eps: Added inside both square roots.
     """
     state.nu = average(state.nu, update * update, rho)
     result = np.sqrt(state.moved + eps) / np.sqrt(state.nu + eps) * update
@@ -243,11 +243,11 @@ def scale_by_adadelta(
 def scale_by_lion(
     update: Array, param: Array, state: Slots, b1: Fraction = 0.9, b2: Fraction = 0.99
 ) -> Array:
-    """Give Lion's direction, sign(b1·m + (1 − b1)·g). Chen et al. 2023.
+    """Return Lion's direction, sign(b1·m + (1 − b1)·g). Chen et al. 2023.
 
     Args:
         b1: The weight of m in the direction.
-        b2: The decay with which m then averages g.
+        b2: The decay rate of m, the moving average of the gradient.
     """
     direction = np.sign(average(state.mu, update, b1))
     state.mu = average(state.mu, update, b2)

@@ -1,4 +1,4 @@
-"""Rules that keep a second set of weights. Each follows the learning rate in a chain."""
+"""Rules that keep a second set of weights. In a chain, each comes after the learning rate."""
 
 from typing import Annotated, Any
 
@@ -32,14 +32,15 @@ def pull_back(
 def lookahead(
     fast_optimizer: Transform, sync_period: int = 5, slow_step_size: float = 0.5
 ) -> Transform:
-    """Every `sync_period` updates, move slow weights toward the fast ones and restart there.
+    """Wrap an optimizer in Lookahead. Zhang et al. 2019.
 
-    Zhang et al. 2019. The parameters are the fast weights, and the slow ones live in the state.
+    Every `sync_period` updates, the slow weights move toward the fast ones, which then restart from
+    there. The parameters are the fast weights, and the slow ones are kept in the state.
 
     Args:
         fast_optimizer: The transform that moves the fast weights.
-        sync_period: The updates between two restarts.
-        slow_step_size: The share of the way by which the slow weights move.
+        sync_period: The number of updates between two synchronisations.
+        slow_step_size: The fraction of the distance that the slow weights move.
     """
     return chain(fast_optimizer, pull_back(sync_period, slow_step_size))
 
@@ -65,11 +66,11 @@ def track_average(decay: Fraction = 0.999) -> Stage:
 
 
 def with_ema(inner: Transform, decay: float = 0.999) -> Transform:
-    """Keep a moving average of the weights for `eval_params`, free of start-up bias.
+    """Keep a bias-corrected exponential moving average of the weights, for `eval_params`.
 
     Args:
         inner: The transform to wrap.
-        decay: The decay of the average.
+        decay: The decay rate of the average.
     """
     return chain(inner, track_average(decay))
 
@@ -115,15 +116,16 @@ def interpolate_average(
 def schedule_free(
     base_optimizer: Transform, learning_rate: Any, b1: float = 0.9, weight_lr_power: float = 2.0
 ) -> Transform:
-    """Take gradients between the iterate and its average, which `eval_params` returns.
+    """Make an optimizer schedule-free. Defazio et al. 2024.
 
-    Defazio et al. 2024.
+    Gradients are taken at a point between the iterate and its average. Evaluate with that average,
+    which `eval_params` returns.
 
     Args:
-        base_optimizer: Moves the iterate. It should have no momentum of its own.
-        learning_rate: The rate or schedule of `base_optimizer`.
-        b1: The weight of the average at the point where gradients are taken.
-        weight_lr_power: An update's weight in the average is the largest rate so far, to this
-            power.
+        base_optimizer: The optimizer that moves the iterate. It should have no momentum of its own.
+        learning_rate: The learning rate or schedule of `base_optimizer`.
+        b1: The weight of the average in the point at which gradients are taken.
+        weight_lr_power: An update's weight in the average is the largest learning rate so far, to
+            this power.
     """
     return chain(base_optimizer, interpolate_average(learning_rate, b1, weight_lr_power))

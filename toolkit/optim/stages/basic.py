@@ -17,7 +17,7 @@ Rate: TypeAlias = float | Schedule
 
 @stage
 def identity(update: Array, param: Array, state: Slots) -> Array:
-    """Change nothing."""
+    """Pass the updates on unchanged."""
     return update
 
 
@@ -29,22 +29,35 @@ def set_to_zero(update: Array, param: Array, state: Slots) -> Array:
 
 @stage
 def scale(update: Array, param: Array, state: Slots, step_size: Finite) -> Array:
-    """Multiply every update by `step_size`."""
+    """Multiply every update by a constant.
+
+    Args:
+        step_size: The multiplier.
+    """
     return step_size * update
 
 
 def scale_by_schedule(step_size_fn: Schedule) -> Stage:
-    """Multiply update t by `step_size_fn(t)`, with t counted from 0."""
+    """Multiply every update by the value of a schedule.
+
+    Args:
+        step_size_fn: A function from the update number, counted from 0, to the multiplier.
+    """
     return Stage(scale(1.0).rule, {"step_size": step_size_fn})
 
 
 @stage
 def _learning_rate(update: Array, param: Array, state: Slots, learning_rate: NonNegative) -> Array:
+    """The stage behind `scale_by_learning_rate`."""
     return -learning_rate * update
 
 
 def scale_by_learning_rate(learning_rate: Any) -> Stage:
-    """Multiply by −learning_rate, a number or a schedule. The rate is reported as `lr`."""
+    """Multiply every update by minus the learning rate, which is reported as the metric `lr`.
+
+    Args:
+        learning_rate: The learning rate: a number or a schedule.
+    """
     transform = _learning_rate(learning_rate)
     transform.logged["learning_rate"] = "lr"
     return transform
@@ -57,11 +70,11 @@ def decay_weights(update: Array, param: Array, state: Slots, weight_decay: NonNe
 
 
 def add_decayed_weights(weight_decay: Any = 0.0, mask: Mask = None) -> Transform:
-    """Add weight decay: u + weight_decay·p.
+    """Add weight decay to the update: `u + weight_decay * p`.
 
     Args:
-        weight_decay: A number, or a schedule.
-        mask: Selects the leaves that decay; None for all.
+        weight_decay: The weight decay coefficient: a number or a schedule.
+        mask: Which parameters get weight decay, as for `masked`. None means all.
     """
     transform = decay_weights(weight_decay) if weight_decay != 0 else identity()
     return transform if mask is None else masked(transform, mask)
@@ -69,13 +82,21 @@ def add_decayed_weights(weight_decay: Any = 0.0, mask: Mask = None) -> Transform
 
 @stage
 def clip(update: Array, param: Array, state: Slots, max_delta: NonNegative) -> Array:
-    """Hold each element within ±max_delta."""
+    """Clip each element of the update.
+
+    Args:
+        max_delta: The maximum absolute value.
+    """
     return np.clip(update, -max_delta, max_delta)
 
 
 @stage
 def clip_by_block_rms(update: Array, param: Array, state: Slots, threshold: Positive) -> Array:
-    """Shrink each tensor until its root mean square is at most `threshold`."""
+    """Clip each tensor's update by its root mean square.
+
+    Args:
+        threshold: The maximum root mean square.
+    """
     return update * (1 / np.maximum(1, np.sqrt(np.mean(update * update)) / threshold))
 
 
@@ -91,7 +112,11 @@ class _GlobalClip(Stage):
 
 @checked
 def clip_by_global_norm(max_norm: Positive) -> Stage:
-    """Shrink all tensors alike, until their joint norm is at most `max_norm`."""
+    """Clip the updates by their global norm, scaling all tensors by the same factor.
+
+    Args:
+        max_norm: The maximum L2 norm over all tensors.
+    """
 
     def clip_by_global_norm(update: Array, param: Array, state: Slots, max_norm: float) -> Array:
         return update
@@ -106,7 +131,7 @@ def trace(
     """Add momentum: m = u + decay·m.
 
     Args:
-        decay: The decay of m.
+        decay: The decay rate of m.
         nesterov: Whether to return u + decay·m, in place of m.
     """
     state.trace = update + decay * state.trace
@@ -122,13 +147,13 @@ def scale_by_trust_ratio(
     trust_coefficient: Positive = 1.0,
     eps: NonNegative = 0.0,
 ) -> Array:
-    """Scale each tensor's update by trust_coefficient·‖p‖/(‖u‖ + eps), or by 1 if a norm is 0.
+    """Scale each tensor's update by its trust ratio, `trust_coefficient * ‖p‖ / (‖u‖ + eps)`.
 
-    You et al. 2017 (LARS) and 2019 (LAMB).
+    The ratio is 1 if a norm is 0. You et al. 2017 (LARS) and 2019 (LAMB).
 
     Args:
-        min_norm: The least that either norm is taken to be.
-        trust_coefficient: The factor of the trust ratio.
+        min_norm: The lower bound of both norms.
+        trust_coefficient: The multiplier of the trust ratio.
         eps: Added to the update's norm.
     """
     param_norm = np.maximum(np.sqrt(np.sum(param * param)), min_norm)
@@ -141,5 +166,9 @@ def scale_by_trust_ratio(
 def scale_by_param_block_rms(
     update: Array, param: Array, state: Slots, min_scale: NonNegative = 1e-3
 ) -> Array:
-    """Multiply by the parameter's root mean square, or by `min_scale` if that is more."""
+    """Multiply each tensor's update by the root mean square of its parameter.
+
+    Args:
+        min_scale: The lower bound of the multiplier.
+    """
     return update * np.maximum(np.sqrt(np.mean(param * param)), min_scale)

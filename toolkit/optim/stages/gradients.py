@@ -1,4 +1,4 @@
-"""Rules that perturb the gradient, or hold an update against it."""
+"""Rules that perturb the gradient, or compare an update with it."""
 
 import numpy as np
 
@@ -25,12 +25,12 @@ def add_noise(
 
 @stage
 def cautious(update: Array, param: Array, state: Slots, eps: Positive = 1e-3) -> Array:
-    """Zero the elements whose sign is not the gradient's, and divide by the share that is left.
+    """Zero the update where its sign is not the gradient's, and divide by the fraction kept.
 
-    Liang et al. 2024. It stands before the rate, which turns the sign.
+    Liang et al. 2024. Put it before the learning rate, which flips the sign.
 
     Args:
-        eps: The least that a tensor's share is taken to be.
+        eps: The lower bound of a tensor's fraction.
     """
     agrees = np.maximum(np.sign(update) * np.sign(current_gradient()), 0)
     return update * agrees * (1 / np.maximum(np.mean(agrees), eps))
@@ -50,6 +50,6 @@ def sam(inner: Transform, rho: float = 0.05) -> Transform:
 
     Args:
         inner: The transform to wrap.
-        rho: The length of the step uphill, over all tensors together.
+        rho: The radius of the perturbation, as a norm over all tensors.
     """
     return chain(sharpness_aware(rho), inner)

@@ -35,14 +35,15 @@ def scale_by_factored_rms(
     min_dim_size_to_factor: Count = 128,
     epsilon: NonNegative = 1e-30,
 ) -> Array:
-    """Rescale as Adafactor: g/√v, where v averages g² with the decay 1 − t^(−decay_rate).
+    """Rescale as Adafactor: g/√v, where v averages g² with the decay rate `1 - t**-decay_rate`.
 
     A large matrix keeps only the means of v's rows and of its columns. Shazeer and Stern 2018.
 
     Args:
-        factored: Whether large matrices keep only rows and columns.
-        decay_rate: The exponent in the decay of v.
-        min_dim_size_to_factor: How long a tensor's two longest axes must be for it to be factored.
+        factored: Whether large matrices keep only row and column means of v.
+        decay_rate: The exponent in the decay rate of v.
+        min_dim_size_to_factor: A tensor is factored if its two longest axes have at least this
+            size.
         epsilon: Added to g² before it is averaged.
     """
     decay = 1 - state.count**-decay_rate
@@ -59,10 +60,8 @@ def scale_by_factored_rms(
         return g / np.sqrt(shares) / np.sqrt(columns), rows, columns
 
     shapes = ([1 if k == x else n for k, n in enumerate(update.shape)] for x in (None, *axes[::-1]))
-    sample, given = (
-        tuple(np.broadcast_to(0.0, x) for x in shapes),
-        (update, state.rows, state.columns),
-    )
+    sample = tuple(np.broadcast_to(0.0, x) for x in shapes)
+    given = (update, state.rows, state.columns)
     result, state.rows, state.columns = on_arrays_like(sample, scale, *given, decay, epsilon)
     return result
 
@@ -80,17 +79,17 @@ def scale_by_muon(
     consistent_rms: Positive | None = None,
     output_axis: int = -1,
 ) -> Array:
-    """Make the momentum nearly orthogonal, and scale it by √max(1, fan-out/fan-in).
+    """Orthogonalise the momentum as Muon does, and scale it by √max(1, fan-out/fan-in).
 
     Jordan et al. 2024.
 
     Args:
         ns_steps: The number of Newton-Schulz iterations.
-        beta: The decay of the momentum.
+        beta: The decay rate of the momentum.
         eps: Added to the norm by which the matrix is first divided.
-        nesterov: Whether the momentum looks one step ahead.
-        consistent_rms: If given, the scale is this times √max(fan-in, fan-out) instead (Liu et al.
-            2025).
+        nesterov: Whether to use Nesterov momentum.
+        consistent_rms: If given, updates are scaled by this times √max(fan-in, fan-out) instead of
+            √max(1, fan-out/fan-in) (Liu et al. 2025).
         output_axis: The axis of the fan-out. All others are flattened into the fan-in.
     """
     if update.ndim < 2:
@@ -128,23 +127,23 @@ def _orthogonalize(tensor: Array, axis: int, steps: int) -> Array:
     is_tall, is_oblong = x.shape[0] > x.shape[1], max(x.shape) >= _OBLONG * min(x.shape)
     at_once = _STEPS_AT_ONCE if is_oblong and not rounds_factors(x.dtype) else 1
     for first in range(0, steps, at_once):
-        gram = _commuting(x.T, x) if is_tall else _commuting(x, x.T)
+        gram = _symmetric_product(x.T, x) if is_tall else _symmetric_product(x, x.T)
         whole = factor = _quintic(gram)
         for _ in range(1, min(at_once, steps - first)):
-            gram = _commuting(_commuting(factor, gram), factor)
-            whole = _commuting(factor := _quintic(gram), whole)
+            gram = _symmetric_product(_symmetric_product(factor, gram), factor)
+            whole = _symmetric_product(factor := _quintic(gram), whole)
         x = product(x, whole) if is_tall else product(whole, x)
     return x.reshape(moved.shape) if is_last else np.moveaxis(x.reshape(moved.shape), 0, axis)
 
 
-def _commuting(a: Array, b: Array) -> Array:
-    """Compute a product that is symmetric, as that of two polynomials of one Gram matrix is."""
+def _symmetric_product(a: Array, b: Array) -> Array:
+    """Multiply matrices with a symmetric product, such as two polynomials of one Gram matrix."""
     return product(a, b, symmetric=True)
 
 
 def _quintic(gram: Array) -> Array:
     """Compute p(G) = a + b·G + c·G², with the coefficients of Jordan et al."""
-    return _shifted(_commuting(_shifted(times(gram, 2.0315), -4.7750), gram), 3.4445)
+    return _shifted(_symmetric_product(_shifted(times(gram, 2.0315), -4.7750), gram), 3.4445)
 
 
 def _shifted(square: Array, number: float) -> Array:

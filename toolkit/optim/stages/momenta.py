@@ -25,11 +25,11 @@ def scale_by_adan(
     Xie et al. 2022, in optax's form.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of d.
-        b3: The decay of v, which averages (g + (1 − b2)·change)².
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of d.
+        b3: The decay rate of v, which averages (g + (1 − b2)·change)².
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
     """
     change = select(state.count == 1, 0.0, 1.0) * (update - state.previous)
     state.previous, ahead = update, update + (1 - b2) * change
@@ -52,16 +52,16 @@ def scale_by_adopt(
     nesterov: bool = False,
     use_clipping: bool = True,
 ) -> Array:
-    """Give ADOPT's direction: the average of g/max(√v, eps), with v from the earlier updates.
+    """Return ADOPT's direction: the average of g/max(√v, eps), with v from the earlier updates.
 
-    Taniguchi et al. 2024. The first update only starts v, and is 0.
+    Taniguchi et al. 2024. The first update only initialises v, and is 0.
 
     Args:
-        b1: The decay of the average.
-        b2: The decay of v, the second moment.
-        eps: The least that the denominator can be.
-        nesterov: Whether the momentum looks one step ahead.
-        use_clipping: Whether the quotient is held within ±(t − 1)^¼.
+        b1: The decay rate of the average.
+        b2: The decay rate of the second moment v.
+        eps: The lower bound of the denominator.
+        nesterov: Whether to use Nesterov momentum.
+        use_clipping: Whether to clip the quotient to ±(t − 1)^¼.
     """
     is_first = state.count == 1
     b1, b2 = select(is_first, 1.0, b1), select(is_first, 0.0, b2)
@@ -91,12 +91,12 @@ def scale_by_ademamix(
     Pagliardini et al. 2024.
 
     Args:
-        b1: The decay of m, the fast average of the gradient.
-        b2: The decay of v, the second moment.
-        b3: The decay of s. Like `alpha`, it is often a schedule.
+        b1: The decay rate of m, the fast average of the gradient.
+        b2: The decay rate of the second moment v.
+        b3: The decay rate of s. Like `alpha`, it is often a schedule.
         alpha: The weight of s.
-        eps: Added to the denominator, outside the root.
-        eps_root: Added to v, inside the root.
+        eps: Added to the denominator, outside the square root.
+        eps_root: Added to v, inside the square root.
     """
     mu = first_moment(update, state, b1)
     state.slow = average(state.slow, update, b3)
@@ -107,6 +107,10 @@ def scale_by_ademamix(
 
 @stage
 def scale_by_signum(update: Array, param: Array, state: Slots, beta: Fraction = 0.9) -> Array:
-    """Give the sign of the gradient's average, whose decay is `beta`. Bernstein et al. 2018."""
+    """Return the sign of the gradient's moving average. Bernstein et al. 2018.
+
+    Args:
+        beta: The decay rate of the average.
+    """
     state.mu = average(state.mu, update, beta)
     return np.sign(state.mu)

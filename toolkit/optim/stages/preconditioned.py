@@ -39,19 +39,19 @@ def scale_by_shampoo(
     precondition_frequency: Count = 10,
     max_precondition_dim: Count = 2048,
 ) -> Array:
-    """Give Shampoo's direction L^−¼·m̂·R^−¼, with the norm that Adam's update has.
+    """Return Shampoo's direction L^−¼·m̂·R^−¼, with the norm that Adam's update has.
 
     L sums g·gᵀ and R sums gᵀ·g. With k preconditioned axes the power is −1/2k. Gupta et al. 2018,
     with the grafting of Agarwal et al. 2020.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of Adam's second moment.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of Adam's second moment.
         eps: Added to Adam's denominator.
-        shampoo_beta: The decay of L and R. At 1 they are plain sums.
-        matrix_eps: The share of the largest eigenvalue that is added to each.
-        precondition_frequency: The updates from one decomposition to the next.
-        max_precondition_dim: The longest axis that is preconditioned.
+        shampoo_beta: The decay rate of L and R. At 1 they are plain sums.
+        matrix_eps: The fraction of the largest eigenvalue that is added to every eigenvalue.
+        precondition_frequency: The number of updates between two eigendecompositions.
+        max_precondition_dim: Axes that are longer than this are not preconditioned.
     """
     mu = first_moment(update, state, b1)
     state.nu = average(state.nu, update * update, b2)
@@ -87,12 +87,12 @@ def scale_by_soap(
     by one step of power iteration at a time.
 
     Args:
-        b1: The decay of m, the average of the gradient.
-        b2: The decay of v, the second moment in the eigenbasis.
-        eps: Added to √v, before that is freed of its bias.
-        shampoo_beta: The decay of the Gram matrices. None is `b2`.
-        precondition_frequency: The updates from one refinement of the basis to the next.
-        max_precondition_dim: The longest axis that is preconditioned.
+        b1: The decay rate of the first moment m, the moving average of the gradient.
+        b2: The decay rate of v, the second moment in the eigenbasis.
+        eps: Added to √v, before the bias correction.
+        shampoo_beta: The decay rate of the Gram matrices. None means `b2`.
+        precondition_frequency: The number of updates between two refinements of the basis.
+        max_precondition_dim: Axes that are longer than this are not preconditioned.
     """
     axes = _short_axes(update, max_precondition_dim) if update.ndim > 1 else []
     bases, steps = _squares(state, "basis", update, axes), state.count - 1
@@ -123,6 +123,7 @@ def _squares(state: Slots, name: str, tensor: Array, axes: Sequence[int]) -> tup
 
 
 def _keep(state: Slots, name: str, axes: Sequence[int], values: Sequence[Array]) -> Sequence[Array]:
+    """Store a matrix for each axis in the slots that `_squares` reads, and return them."""
     for axis, value in zip(axes, values, strict=True):
         setattr(state, f"{name}_{axis}", value)
     return values
@@ -136,6 +137,8 @@ def _unfolded(tensor: Array, axis: int) -> Array:
 
 
 def _grams(tensor: Array, axes: Sequence[int]) -> Any:
+    """Compute the tensor's Gram matrix along each of `axes`."""
+
     @launching
     def grams(x: Array) -> tuple[Array, ...]:
         unfolded = (_unfolded(x, axis) for axis in axes)
@@ -171,12 +174,12 @@ def _multiplied(
 
 
 def _eigen(gram: Array) -> tuple[Array, Array]:
-    """The eigenvalues and eigenvectors, in float64. What has diverged must not raise here."""
+    """Compute the eigendecomposition in float64. Values that are not finite count as 0."""
     values, vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0).astype(float))
     return values, vectors
 
 
-def _side_by_side(decompose: Callable[[Array], Any], squares: Sequence[Array]) -> list[Any]:
+def _in_parallel(decompose: Callable[[Array], Any], squares: Sequence[Array]) -> list[Any]:
     """Decompose each matrix. Large ones get a thread each, since LAPACK's own gain little."""
     threads = min(len(current_mailbox()), sum(len(each) >= _WORTH_A_THREAD for each in squares))
     if threads < 2 or namespace(squares[0]) is not np:
@@ -188,7 +191,7 @@ def _side_by_side(decompose: Callable[[Array], Any], squares: Sequence[Array]) -
 def _inverse_roots(eps: float, *grams: Array) -> tuple[Array, ...]:
     """Each matrix to the power −1/2k, up to a factor, which grafting would undo anyway."""
     roots = []
-    for values, vectors in _side_by_side(_eigen, grams):
+    for values, vectors in _in_parallel(_eigen, grams):
         shares = np.maximum(values, 0) / np.maximum(values[-1], np.finfo(float).tiny)
         scaled = vectors * (shares + eps) ** (-0.5 / len(grams))
         roots.append(product(scaled, vectors.T, symmetric=True).astype(grams[0].dtype))
@@ -199,10 +202,10 @@ def _refined(axes: Sequence[int], is_first: bool, nu: Array, *squares: Array) ->
     """The second moment and the new bases, with the largest eigenvalue first along each axis."""
     bases, grams, ordered = squares[: len(axes)], squares[len(axes) :], []
     if is_first:
-        return nu, *(x[:, ::-1].astype(nu.dtype) for _, x in _side_by_side(_eigen, grams))
+        return nu, *(x[:, ::-1].astype(nu.dtype) for _, x in _in_parallel(_eigen, grams))
     for axis, basis, gram in zip(axes, bases, grams, strict=True):
         moved = product(gram, basis)
         order = namespace(gram).argsort(-(basis * moved).sum(axis=0))
         nu = nu.take(order, axis)
         ordered.append(moved.take(order, 1))
-    return nu, *(each[0] for each in _side_by_side(np.linalg.qr, ordered))
+    return nu, *(each[0] for each in _in_parallel(np.linalg.qr, ordered))

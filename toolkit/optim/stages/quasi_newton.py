@@ -25,13 +25,14 @@ def scale_by_lbfgs(
     memory_size: MemorySize = 10,
     scale_init_precond: bool = True,
 ) -> Array:
-    """Multiply by the inverse Hessian that the latest changes of weights and gradient suggest.
+    """Multiply the update by the L-BFGS estimate of the inverse Hessian.
 
     Liu and Nocedal 1989. It takes all tensors as one vector, and is meant for a fixed batch.
 
     Args:
-        memory_size: The number of changes that are remembered.
-        scale_init_precond: Whether the estimate starts from sᵀy/yᵀy of the latest change, and at
+        memory_size: The number of past differences of parameters (s) and gradients (y) that are
+            kept.
+        scale_init_precond: Whether the estimate starts from sᵀy/yᵀy of the latest pair, and at
             the first update from min(1, 1/‖g‖). Otherwise it starts from 1.
     """
     is_first, shape = state.count == 1, (int(memory_size), update.size)

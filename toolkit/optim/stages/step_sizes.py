@@ -28,13 +28,13 @@ def scale_by_polyak(
     *,
     nonnegative: bool = False,
 ) -> Array:
-    """Scale by Polyak's step size, min((loss − f_min)/(‖u‖² + eps), max_learning_rate).
+    """Scale by Polyak's step size, `min((loss - f_min) / (‖u‖² + eps), max_learning_rate)`.
 
     Loizou et al. 2021. The norm is over all tensors. Its `update` needs `value`, the loss.
 
     Args:
-        f_min: The lowest loss that a batch can have.
-        max_learning_rate: The largest step size.
+        f_min: A lower bound of the loss.
+        max_learning_rate: The maximum step size.
         eps: Added to the denominator.
         nonnegative: Whether a loss below `f_min` makes no step, as in optax's variant `sps+`.
     """
@@ -108,21 +108,23 @@ def scale_by_prodigy(
     safeguard_warmup: bool = False,
     weight_decay_stage: Transform | None = None,
 ) -> Transform:
-    """Rescale as Adam, times a growing estimate d of the distance to the solution.
+    """Rescale as Prodigy: Adam, times a growing estimate d of the distance to the solution.
 
-    Mishchenko and Defazio 2023. The rate must still follow. d is reported as `prodigy.d`.
+    Mishchenko and Defazio 2023. `scale_by_learning_rate` must follow it in the chain. d is reported
+    as `prodigy.d`.
 
     Args:
-        learning_rate: The rate or schedule that follows, usually 1.
-        b1: The decay of the average of the gradient.
-        b2: The decay of the second moment.
-        b3: The decay of the sums that d is estimated from. None is √b2.
+        learning_rate: The learning rate or schedule that follows, usually 1.
+        b1: The decay rate of the average of the gradient.
+        b2: The decay rate of the second moment.
+        b3: The decay rate of the sums that d is estimated from. None means √b2.
         eps: Added to the denominator, times d.
-        estim_lr0: The first d.
-        estim_lr_coef: A factor of the estimate.
-        safeguard_warmup: Whether the rate is left out of the estimate's denominator, so that a
-            warm-up does not inflate d.
-        weight_decay_stage: Such as `add_decayed_weights(0.1)`. It acts before d multiplies.
+        estim_lr0: The initial value of d.
+        estim_lr_coef: A multiplier of the estimate.
+        safeguard_warmup: Whether the learning rate is left out of the estimate's denominator, so
+            that a warm-up does not inflate d.
+        weight_decay_stage: A transform such as `add_decayed_weights(0.1)`, or None. It is applied
+            before the update is multiplied by d.
     """
     settings = {"rate": learning_rate, "b1": b1, "b2": b2, "b3": b3, "eps": eps}
     settings |= {"first": estim_lr0, "gain": estim_lr_coef, "is_guarded": safeguard_warmup}

@@ -85,8 +85,8 @@ class GradientCheck:
         """The relative error along one direction, and whether it is small.
 
         It is loose, but needs no analytic code. The best of three step sizes counts, since a long
-        step may cross the kink of a ReLU. Weights that start at 0 may sit right on one, so a
-        failure must repeat a little way off.
+        step may cross the kink of a ReLU. Weights that start at 0 may sit right on a kink, so a
+        failure only counts if it repeats at slightly perturbed weights.
         """
         with _held_as(self._model, np.float64) as weights, Backend(fused=False).active():
             start = weights.flat.copy()
@@ -143,8 +143,9 @@ def check_on_batches(
     """Check the gradient along random directions, on the first examples of this step's batch.
 
     In float32 a value within rounding of a ReLU's kink may fall on its other side, so there a
-    failure must repeat on the next batches. And once a batch is fitted, its gradient is so short
-    that rounding turns it. If the errors are that small and float64 holds, its cosine counts.
+    failure must repeat on the next batches. Once a batch is fitted, its gradient is so small that
+    rounding changes its direction. If the errors are that small and the check passes in float64,
+    the cosine from float64 is used.
     """
     for attempt in range(_FLOAT32_ATTEMPTS if backend.dtype == np.float32 else 1):
         inputs, targets = (each[:examples] for each in batches.at(step + attempt))

@@ -11,7 +11,7 @@ import numpy as np
 from toolkit.backend import Array, to_host
 from toolkit.backend.cuda.graph import CudaGraph
 from toolkit.backend.cuda.launching import empty, packed
-from toolkit.backend.cuda.runtime import is_out_of_memory
+from toolkit.backend.cuda.runtime import brief, is_out_of_memory
 from toolkit.errors import KernelWarning, UserError
 from toolkit.optim import self_check
 from toolkit.train.batch_loss import PendingLoss, scratch_row
@@ -39,7 +39,7 @@ class _Captured:
 
 
 class GraphedSteps:
-    """A learner's updates, with a graph for each shape of batch. They give the eager step's bits.
+    """A learner's updates, with a graph for each shape of batch. Results equal the eager ones.
 
     Where a step cannot be replayed, it warns once and stays eager.
     """
@@ -84,8 +84,9 @@ class GraphedSteps:
             except Exception as error:  # CUDA and CuPy refuse in many kinds.
                 if isinstance(error, UserError):
                     raise
-                said = " ".join(str(error).split())[:200].rstrip(".")
-                reason = _NO_ROOM if is_out_of_memory(error) else f"{_NOT_CAPTURED} ({said})"
+                reason = (
+                    _NO_ROOM if is_out_of_memory(error) else f"{_NOT_CAPTURED} ({brief(error)})"
+                )
         self._give_up(reason)
         return None
 

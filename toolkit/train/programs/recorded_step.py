@@ -50,7 +50,7 @@ class _Program:
 
 
 class RecordedSteps:
-    """A learner's updates, with a program for each shape of batch. The bits are the eager ones."""
+    """A learner's updates, with a program for each shape of batch. Results equal the eager ones."""
 
     def __init__(self, learner: "Learner", store: ProgramStore) -> None:
         self._learner, self._store = learner, store
@@ -88,25 +88,23 @@ class RecordedSteps:
         )
 
     def _after_stop(self, program: _Program, step: int) -> list[BatchLoss | None]:
-        """Go on from a loss in Python that is not finite, without calling it a second time."""
+        """Finish a step that stopped at a non-finite Python loss, without calling that again."""
         if program.is_loss_native or math.isfinite(program.results[0]):
             return []
-        return [self._follow(program, step)]
+        return [self._finish_update(program, step)]
 
-    def _follow(self, program: _Program, step: int) -> BatchLoss | None:
+    def _finish_update(self, program: _Program, step: int) -> BatchLoss | None:
         """Make the update from the gradient that is in its buffers."""
         loss = loss_in(program.results.tolist())
-        return self._learner.follow(loss, program.inputs, program.targets, step)
+        return self._learner.finish_update(loss, program.inputs, program.targets, step)
 
     def _record(self, key: Any, batches: Batches, batch: Any, step: int) -> list[BatchLoss | None]:
         """Make one update, and keep it as a program if a replay would miss none of its work.
 
         It makes none if the batch or the user's code needs the eager step.
         """
-        recording, results = (
-            self._store.start(key, step),
-            np.zeros(1 + 2 * len(self._learner.terms)),
-        )
+        recording = self._store.start(key, step)
+        results = np.zeros(1 + 2 * len(self._learner.terms))
         with recording.active():
             if split := batches.gathered_from:
                 rows = recording.of_step(batches.rows, np.int64)
@@ -118,7 +116,7 @@ class RecordedSteps:
                 has_gradient = self._add_gradient(program, recording)
         recording.is_complete &= has_gradient and math.isfinite(results[0])
         if not self._store.may_keep(recording):
-            return [self._follow(program, step)] if has_gradient else []
+            return [self._finish_update(program, step)] if has_gradient else []
         program.gradient = NativeLoop(recording, results)
         with recording.active():
             self._add_update(program, recording)
@@ -198,7 +196,7 @@ class RecordedSteps:
             return []
         program.is_checked = True
         gradient.measured(len(program.inputs), mode.observed)
-        return [self._follow(program, step)]
+        return [self._finish_update(program, step)]
 
 
 def _noted(found: list[Array], dy: Array) -> tuple[()]:

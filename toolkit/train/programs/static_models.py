@@ -36,7 +36,7 @@ def _is_op(layer: Any) -> bool:
 
 
 class ProgramStore:
-    """The keeper of one static model's `programs`, which share their memory.
+    """The recorded `programs` of one static model, which share their memory.
 
     A key has None where no program could be recorded.
     """
@@ -101,11 +101,15 @@ class ProgramStore:
         return [self._weights.params.flat, self._weights.statistics.flat, *own]
 
     def _checksums(self) -> list[int]:
-        """Sum up the arrays of a user's model, since a replay would not write to them."""
+        """Checksum a user's model's arrays, to detect writes that a replay would miss."""
         return [zlib.crc32(np.ravel(x).data) for x in self._own_arrays()] if self._is_users else []
 
     def _numbers_on_other_data(self, inputs: Array) -> list[Any] | None:
-        """List the numbers that ops get for a very different batch, at another step."""
+        """List the plain numbers that ops get for a very different batch, at another step.
+
+        If they differ from a recording's, the model computes them in Python, and cannot be
+        replayed.
+        """
         other = inputs * -997 + 31 if inputs.dtype.kind == "f" else np.zeros_like(inputs)
         probe, mode = Recording(Arena(), 0, [other, *self._own_arrays()]), training_pass()
         elsewhen = TrainingPass(mode.seed, mode.step + 9973) if mode else nullcontext()

@@ -5,12 +5,11 @@ KERNEL activate(const real* x, const real* bias, int64 size, int64 width, real* 
     GRID_STRIDE(i, size) y[i] = value(bias ? x[i] + bias[i % width] : x[i]);
 }
 
-KERNEL activate_back(const real* dy, const real* x, const real* bias, const real* y, int64 size,
-                     int64 width, real* dx) {
-    GRID_STRIDE(i, size) dx[i] = gradient(dy[i], bias ? x[i] + bias[i % width] : x[i], y[i]);
+KERNEL activate_back(const real* dy, const real* x, const real* y, int64 size, real* dx) {
+    GRID_STRIDE(i, size) dx[i] = gradient(dy[i], x[i], y[i]);
 }
 
-// The same, with the bias's gradient. `dx` is null if it would equal `dy`.
+// The same, with a bias and its gradient. `dx` is null if it would equal `dy`.
 KERNEL activate_back_and_sum(const real* __restrict__ dy, const real* __restrict__ x,
                              const real* __restrict__ bias, const real* __restrict__ y,
                              real* __restrict__ dx, real* dbias, COLUMNS) {

@@ -1,5 +1,6 @@
 // Norms over rows, with a thread group for each. `moments` has each row's mean and the inverse
-// of its spread. The factor is `offset` + weight. The weight and the bias may be null.
+// of its standard deviation. The factor is `offset` + weight.
+// The weight and the bias may be null.
 
 KERNEL normalize(const real* xs, const real* weight, const real* bias, double offset, double eps,
                  int64 centre, real* ys, real* moments, int64 rows, int64 width, GROUPS) {

@@ -13,7 +13,8 @@ __device__ inline void peak_and_total(const ThreadGroup& group, const real* z, i
 // Each row's loss and its gradient for the logits, and their `sum` unless that is null.
 // A label that is out of range is noted, and gives NaN.
 KERNEL cross_entropy(const real* logits, const int64* labels, int64 ignored, uint64* note,
-                     int64 code, real* losses, real* dlogits, real* sum, int64 rows, int64 classes, GROUPS) {
+                     int64 code, real* losses, real* dlogits, real* sum, int64 rows, int64 classes,
+                     GROUPS) {
     const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real* z = logits + i * classes;
@@ -49,7 +50,8 @@ KERNEL log_softmax(const real* xs, real* ys, int64 rows, int64 width, GROUPS) {
     }
 }
 
-KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, int64 width, GROUPS) {
+KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, int64 width,
+                        GROUPS) {
     const ThreadGroup group = THE_GROUP;
     ROWS(group, i, rows) {
         const real *dy = dys + i * width, *y = ys + i * width;
@@ -61,7 +63,7 @@ KERNEL log_softmax_back(const real* dys, const real* ys, real* dxs, int64 rows, 
 }
 
 // The softmax of attention scores.
-// They are matrices of `height` rows, in which each query has `repeats` rows in a run.
+// They are matrices of `height` rows, in which each query has `repeats` consecutive rows.
 KERNEL weigh(const real* scores, double scale, int64 height, int64 repeats, int64 causal,
              real* weights, int64 rows, int64 keys, GROUPS) {
     const ThreadGroup group = THE_GROUP;

@@ -54,8 +54,8 @@ class FittedColumn(NamedTuple):
     column: Column | None = None
     slots: Sequence[Array] = ()
     warnings: Sequence[str] = ()
-    oddity: str = ""
-    """The warning of outliers, of a mark for missing or of skew."""
+    outlier_warning: str = ""
+    """The warning about outliers, a missing-value code or skew."""
 
 
 class FittedInputs(NamedTuple):
@@ -98,7 +98,7 @@ def fit_inputs(
         fits |= {name: fit(name) for name in ids}
     fits |= dict.fromkeys(dropped, FittedColumn("listed in data.drop"))
     sheet.warnings.extend(warning for each in fits.values() for warning in each.warnings)
-    sheet.warnings.extend(first_few(each.oddity for each in fits.values()))
+    sheet.warnings.extend(first_few(each.outlier_warning for each in fits.values()))
     columns = tuple(each.column for each in fits.values() if each.column)
     _require_inputs(columns, notes := _notes(fits))
     left_out = tuple((name, each.note) for name, each in fits.items() if not each.column)
@@ -156,8 +156,10 @@ class _Fitter:
         column = column if is_first_version() else replace(column, usual=usual, curve=curve)
         note = "numbers" + f" in {unit}" * bool(unit) + _gaps(values, flagged)
         note += "; data.dates takes them as dates" * may_be_dates(name, fill)
-        oddity = screening(cells, values, scaling).for_training()
-        return FittedColumn(note, column, number_slots(cells, column, values), oddity=oddity)
+        outlier_warning = screening(cells, values, scaling).for_training()
+        return FittedColumn(
+            note, column, number_slots(cells, column, values), outlier_warning=outlier_warning
+        )
 
     def _dates(self, lenient: bool) -> FittedColumn:
         """Fit the column as dates. The time of day counts only if it varies in training."""
@@ -172,8 +174,10 @@ class _Fitter:
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
         note = f"dates{order}, as trend, season, weekday{', time of day' * timed}"
         note += _gaps(seconds, column.flagged)
-        oddity = screening(self._cells, seconds, None, is_date=True).for_training()
-        return FittedColumn(note, column, date_slots(column, dates), oddity=oddity)
+        outlier_warning = screening(self._cells, seconds, None, is_date=True).for_training()
+        return FittedColumn(
+            note, column, date_slots(column, dates), outlier_warning=outlier_warning
+        )
 
     def _require_values(self, values: Array, key: str) -> None:
         """Refuse the setting `key` if it has turned all of a column that varies into gaps."""

@@ -11,12 +11,7 @@ from toolkit.data.tables.parsing.durations import are_durations
 from toolkit.data.tables.parsing.kinds import holds_codes, is_free_text, kind_of
 from toolkit.data.tables.parsing.numbers import are_numbers
 from toolkit.data.tables.sheet import Sheet, is_text
-from toolkit.data.targets import (
-    GUESSED_CLASSES,
-    TRUTHS,
-    TaskName,
-    type_of_labels,
-)
+from toolkit.data.targets import GUESSED_CLASSES, TRUTHS, TaskName, type_of_labels
 from toolkit.data.tasks import LabelType
 from toolkit.errors import UserError
 
@@ -101,8 +96,7 @@ def _is_text(cells: Cells, task: TaskName | None) -> bool:
         return not are_numbers(cells.text.words, cells.text.counts)[cells.text.known].all()
     words = cells.distinct
     is_many = (task or len(words) > GUESSED_CLASSES) and not is_first_version()
-    if (
-        is_many and len(words) and are_durations(words).all()
-    ):  # Among inputs, 14:30 is a time of day.
+    # In a target, 14:30 is a duration. Only among the inputs is it a time of day.
+    if is_many and len(words) and are_durations(words).all():
         return False
     return bool(len(words)) and kind_of(cells) != "numeric"

@@ -11,13 +11,7 @@ from toolkit.data.tables.parsing.cells import Cells, StrayError
 from toolkit.data.tables.parsing.durations import UNITS
 from toolkit.data.tables.parsing.numbers import read_numbers
 from toolkit.data.tables.sheet import Sheet, is_blank
-from toolkit.data.targets import (
-    TRUTHS,
-    Labels,
-    Values,
-    as_digit,
-    respelling_notes,
-)
+from toolkit.data.targets import TRUTHS, Labels, Values, as_digit, respelling_notes
 from toolkit.errors import UserError
 
 _FEWEST_TO_SUM = 6

@@ -25,10 +25,10 @@ from toolkit.data.tables.sheet import (
     is_text,
     named,
     plain_name,
+    require_room_to_read,
     title_note,
 )
 from toolkit.errors import UserError
-from toolkit.system.memory import require_room
 
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?\r?\n')  # Excel's way to name the delimiter.
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -62,7 +62,6 @@ def read_delimited(
     rows = [row.cells for row in layout.body if len(row.cells) == layout.width]
     sample = list(zip(*rows, strict=True)) or [()] * layout.width
     decimal = options.dialect.decimal or detect_decimal_mark(sample)
-    # Between semicolons a point may group digits, which only the whole column can tell.
     types = _types(sample, names, decimal or (None if delimiter == ";" else "."), options)
     columns = body.read(content, types, decimal or ".")
 
@@ -176,7 +175,7 @@ class _Body:
         sampled = len(self._layout.body)
         size = _line_start(content, self._layout.body[-1].number) - start
         cells = self._layout.width * sampled * (end - start) / size
-        require_room(end - start + 12 * cells, f"reading {self._name}", "Use a part of its rows.")
+        require_room_to_read(self._name, end - start + 12 * cells)
 
     def _arrow_options(self) -> tuple[Any, Any]:
         """PyArrow's options for reading and for parsing."""

@@ -12,9 +12,8 @@ from toolkit.data.rules import is_first_version
 from toolkit.data.tables.formats.delimited import read_delimited
 from toolkit.data.tables.formats.in_memory import from_memory
 from toolkit.data.tables.formats.text import Content, Mapped, as_utf8, mapped
-from toolkit.data.tables.sheet import ReaderOptions, Sheet
+from toolkit.data.tables.sheet import ReaderOptions, Sheet, require_room_to_read
 from toolkit.errors import UserError
-from toolkit.system.memory import require_room
 
 # The signatures: how the content of each format starts.
 _WORKBOOK = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0")
@@ -47,7 +46,7 @@ def _read_file(file: Path, options: ReaderOptions) -> Sheet:
     A reader is imported only when it is needed, since its library takes time to load.
     """
     name, encoding = file.name, options.dialect.encoding
-    require_room(2 * file.stat().st_size, f"reading {name}", "Use a part of its rows.")
+    require_room_to_read(name, 2 * file.stat().st_size)
 
     content = (None if encoding else mapped(file)) or read_file(file)
     is_mapped = isinstance(content, Mapped)

@@ -11,9 +11,15 @@ import pyarrow as pa
 from toolkit.data.tables.formats.layout import SAMPLE_ROWS
 from toolkit.data.tables.parsing.numbers import detect_decimal_mark, reads_both_ways
 from toolkit.data.tables.settings import Dialect
-from toolkit.data.tables.sheet import Sheet, by_name, is_text, require_width, trimmed_text
+from toolkit.data.tables.sheet import (
+    Sheet,
+    by_name,
+    is_text,
+    require_room_to_read,
+    require_width,
+    trimmed_text,
+)
 from toolkit.errors import UserError
-from toolkit.system.memory import require_room
 
 _IN_MEMORY = "the input"
 
@@ -92,7 +98,7 @@ def from_records(source: str, rows: Sequence[Any], dialect: Dialect, *locate: An
         raise UserError(f"record {odd[0] + 1} of {source} is not an object with named values.")
     names = list(dict.fromkeys(name for row in rows for name in row))
     require_width(source, len(names))
-    require_room(16 * len(names) * len(rows), f"reading {source}", "Use a part of its rows.")
+    require_room_to_read(source, 16 * len(names) * len(rows))
     columns = [[row.get(name) for row in rows] for name in names]
     return typed_sheet(source, names, columns, dialect, *locate)
 

@@ -98,7 +98,7 @@ class TableLayout:
             raise UserError(f"{name} has no rows below its header.")
 
     def footer(self, rows: Sequence[Row]) -> int:
-        """Count how many of the last `rows` are no data. Blank rows count too."""
+        """Count how many of the last `rows` are a footer. Blank rows count too."""
         filled = [k for k, row in enumerate(rows) if row.extent]
         if (count := self._dialect.footer_rows) is not None:
             return len(rows) - filled[-count:][0] if count and filled else 0

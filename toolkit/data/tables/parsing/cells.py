@@ -95,7 +95,7 @@ class Cells:
 
 
 class StrayError(UserError):
-    """The error for a word among numbers or dates. Training adds advice on the column's kind."""
+    """The error for a cell that is not a number or a date. Training adds advice to it."""
 
 
 def is_among(words: Any, options: set[str]) -> Array:

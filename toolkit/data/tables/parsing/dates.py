@@ -88,7 +88,7 @@ class Dates(NamedTuple):
 def read_dates(cells: Cells, day_first: bool | None = None, lenient: bool = False) -> Dates:
     """Parse a column as dates. If `lenient`, a stray word is missing and no error.
 
-    `day_first` is the order to go by if neither the settings nor the column tell.
+    `day_first` is the order to use if neither the settings nor the column tell.
     """
     if cells.holds_dates:
         return Dates(_seconds(cells.raw), np.arange(len(cells.raw)))

@@ -1,4 +1,4 @@
-"""Inferring what a column holds, and whether it only tells the rows apart."""
+"""Inferring what a column holds, and whether it is only an id."""
 
 import re
 from typing import Any
@@ -69,7 +69,7 @@ def holds_codes(cells: Cells) -> bool:
         return False
     if declared == "text" and matches(words, r"^\d+$").all() and not is_free_text(counts):
         return True
-    # One padded number among others of any length is a slip.
+    # One padded number among others of any length is a typo.
     padded, widths = counts[matches(words, r"^0\d+$")].sum(), np.asarray(pc.utf8_length(words))
     is_even = np.bincount(widths, counts).max() > 0.99 * counts.sum()
     return bool(padded > (0 if is_even else 0.05 * counts.sum()))

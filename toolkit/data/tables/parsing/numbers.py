@@ -47,7 +47,7 @@ def read_numbers(
 ) -> Numbers:
     """Parse a column as numbers. If `lenient`, a stray word is missing and no error.
 
-    `decimal` is the mark to go by if neither the settings nor the file tell, and `unit` is that of
+    `decimal` is the mark to use if neither the settings nor the file tell, and `unit` is that of
     training. Durations become seconds, and true and false 1 and 0.
     """
     if cells.holds_numbers:
@@ -166,10 +166,8 @@ def _without_unit(
     (codes, names, ranked), unit = _units(words, counts), ""
     if names and not (strict and len(names) > 1):
         same = [k for k, name in enumerate(names) if unit_key(name) == unit_key(known or "")]
-        own, bare = (
-            codes == (best := [*same, *ranked][0]),
-            counts[matches(words, _NUMBER["."])].sum(),
-        )
+        best = [*same, *ranked][0]
+        own, bare = codes == best, counts[matches(words, _NUMBER["."])].sum()
         is_usual = not bare if strict else same or counts[own].sum() > bare
         if is_usual or matches(pa.array([names[best]]), r"^\p{Sc}$")[0]:
             words = pc.if_else(own, pc.replace_substring_regex(words, _UNIT, _BARE), words)
@@ -193,7 +191,7 @@ def _find_mark(cells: Cells, words: Any, fallback: str | None) -> str | None:
             "sets it"
         )
         return fallback
-    # Those who group digits with points part their cells with semicolons.
+    # Locales that group digits with points also separate cells with semicolons.
     if cells.sheet.delimiter != ";" and not matches(words.filter(both), ",").any():
         return "."
     raise UserError(
