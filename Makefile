@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm gpu-check lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface lock
+.PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm gpu-check lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface api lock
 
 run: .venv/ready
 	$(BIN)/toolkit $(ARGS)
@@ -76,6 +76,10 @@ reproduce: .venv/ready
 # Adds new public names, flags and config keys to those that must be kept. It removes none.
 interface: .venv/ready
 	$(BIN)/python -m tests.released.interface
+
+# Writes docs/api/ from the docstrings.
+api: .venv/ready
+	$(BIN)/python -m docs.api.generate
 
 # Needs uv. The export has hashes and names no package index.
 lock:
