@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolkit.config.components import read_section, require_mapping
-from toolkit.config.overrides import key_of
 from toolkit.errors import UserError, redacted, under
 from toolkit.settings import Config, conform
 
@@ -29,7 +28,7 @@ class OverrideDirname:
     def of(self, lines: Iterable[str]) -> str:
         """The value of `hydra.job.override_dirname` for a job's own overrides."""
         excluded = self.exclude_keys or ()
-        kept = (x for x in lines if key_of(x) not in excluded)
+        kept = (x for x in lines if x.lstrip("+~").partition("=")[0] not in excluded)
         kept = (x for x in kept if not _NOT_IN_NAMES.match(x))
         return self.item_sep.join(sorted(map(redacted, kept))).replace("=", self.kv_sep)
 
