@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export MLFLOW_DISABLE_TELEMETRY := true
+# Installing compiles no bytecode, so Python must keep that of the few modules that are imported.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/pip install --quiet --no-compile
 
 .PHONY: run ui test test-slow test-cuda test-peers test-wheel test-lowest test-slurm gpu-check lint soak bench bench-sweeps bench-tables bench-streaming bench-tabular bench-tabm bench-decisions bench-california bench-calibration bench-verdicts bench-journal bench-ranks reproduce interface api lock
 
@@ -90,16 +93,15 @@ lock:
 		"Python 3.11 to 3.13 is needed. Name one, as in: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing the locked packages into .venv, which takes a minute or two."
-	$(BIN)/pip install --quiet --require-hashes --no-deps -r requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
-	$(BIN)/python -m compileall -q toolkit
+	$(INSTALL) --require-hashes --no-deps -r requirements.lock
+	$(INSTALL) --no-deps --editable .
 	touch $@
 
 .venv/peers: .venv/ready requirements-peers.txt
-	$(BIN)/pip install --quiet -r requirements-peers.txt
+	$(INSTALL) -r requirements-peers.txt
 	touch $@
 
 # Two builds of CuPy cannot share an environment, so one that is there already stays.
 .venv/cuda: .venv/ready requirements-cuda.txt
-	$(BIN)/python -c 'import cupy' 2>/dev/null || $(BIN)/pip install --quiet -r requirements-cuda.txt
+	$(BIN)/python -c 'import cupy' 2>/dev/null || $(INSTALL) -r requirements-cuda.txt
 	touch $@

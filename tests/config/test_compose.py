@@ -86,3 +86,17 @@ def test_editing_a_draft_does_not_reach_the_next_one(here):
     config["model"]["hidden"].append(3)
     config["optimizer"]["adam"]["b2"] = 0.5
     assert composer.draft([]).config == Composer().draft([]).config
+
+
+def test_a_second_composer_sees_its_own_folder_and_files(here, write, monkeypatch):
+    def composed():
+        lines = "optimizer=sgd", "tracking.name=${hydra:runtime.cwd}"
+        return Composer().draft([parse(line) for line in lines]).value_of
+
+    assert composed()("tracking.name") == str(here)
+    (here / "other").mkdir()
+    monkeypatch.chdir("other")
+    assert composed()("tracking.name") == str(here / "other")
+    assert composed()("optimizer.lr") != 0.123
+    write("other/conf/optimizer/sgd.yaml", "chain: [lr]\nlr: 0.123\n")
+    assert composed()("optimizer.lr") == 0.123

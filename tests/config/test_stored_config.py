@@ -24,7 +24,7 @@ def test_a_runs_config_repeats_the_run(here, train, line):
 
 
 def test_it_keeps_the_precision_of_matrix_products_on_the_cpu(here, resolve):
-    path = trained("backend.matmul=bfloat16").path
+    path = trained("backend.matmul=bfloat16 backend.dtype=float32").path
     assert resolve(f"experiment={path}").config["backend"]["matmul"] == "bfloat16"
 
 

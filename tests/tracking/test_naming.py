@@ -21,7 +21,7 @@ def test_plain_sentences_are_stored_as_they_are():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("tracking.tags.mlflow.user=ann", "tracking.tags.mlflow.user: names that start so"),
+        ("tracking.tags.mlflow.user=ann", "tracking.tags.mlflow.user: this prefix is reserved"),
         ("tracking.tags.a@b=1", "tracking.tags.a@b: expected a name of letters"),
         (f"tracking.tags.a={'x' * 5001}", "tracking.tags.a: expected at most 5,000"),
         ("tracking.tags=[a]", "tracking.tags: expected"),

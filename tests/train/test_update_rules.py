@@ -48,7 +48,7 @@ def test_the_small_decoders_loss_falls_at_every_step(train, journal):
 
 
 def test_stages_that_track_the_weights_are_refused(refusal):
-    assert "ema cannot follow" in refusal("optimizer.chain=[lr,ema,line_search]")
+    assert "ema cannot be combined" in refusal("optimizer.chain=[lr,ema,line_search]")
 
 
 class Nesterov(UpdateRule):

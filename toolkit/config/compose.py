@@ -4,10 +4,10 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -38,6 +38,8 @@ _BACKENDS = ("numpy", "cupy")
 _DATA_FOR_LOSS = {"ctc": "digit_lines"} | dict.fromkeys(
     ("poisson", "tweedie", "quantile", "gaussian_nll"), "diabetes"
 )
+_SHARED: dict[Hashable, Any] = {}
+_T = TypeVar("_T")
 
 
 class Composer(ConfigLoaderImpl):
@@ -63,8 +65,8 @@ class Composer(ConfigLoaderImpl):
         self.repository, self.primary = Repository(self.config_search_path), primary
         self.config_dir = None if config_dir is None else str(Path(config_dir).resolve())
         self.shown_defaults, self.trust_code = shown_defaults, trust_code
-        self._composed = functools.cache(self._compose)
-        self._listed = functools.cache(self._list)
+        self._composed = functools.cache(self._compose_here)
+        self._listed = functools.cache(functools.partial(self._shared, self._list))
         self.layers = functools.cache(self._layers)
         self.presets: Presets = functools.cache(self._preset)
 
@@ -202,6 +204,23 @@ class Composer(ConfigLoaderImpl):
             elif group == "scheduler" and name.lower() == "none":
                 hint = "For a rate that never changes, write scheduler=constant."
             raise UserError(f"there is no {group} '{name}'. {hint}", key)
+
+    def _shared(self, compute: Callable[..., _T], lines: tuple[str, ...], *rest: Hashable) -> _T:
+        """Call `compute`, only once in a process if built-in files alone decide its result.
+
+        Hydra takes 0.3 s over a run's files, which each fit of an estimator would pay again.
+        """
+        if not self.repository.is_built_in(lines):
+            return compute(lines, *rest)
+        if (key := (compute.__name__, self.primary, lines, rest)) not in _SHARED:
+            _SHARED[key] = compute(lines, *rest)
+        return cast(_T, _SHARED[key])
+
+    def _compose_here(
+        self, lines: tuple[str, ...], defaults: tuple[tuple[str, str], ...]
+    ) -> tuple[Config, HydraFiles]:
+        config, files = self._shared(self._compose, lines, defaults)
+        return config, files.from_here(self.repository.get_sources())
 
     def _list(self, lines: tuple[str, ...]) -> Overrides:
         return self.compute_defaults_list(self.primary, list(lines), RunMode.RUN).overrides

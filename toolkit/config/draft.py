@@ -1,12 +1,16 @@
 """A composed config before it is validated, and the resolving of its interpolations."""
 
+import copy
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from hydra.conf import ConfigSourceInfo
 from hydra.core.hydra_config import HydraConfig
+from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from toolkit.config.hydra_errors import as_user_errors
@@ -38,6 +42,15 @@ class HydraFiles:
     @property
     def given(self) -> Config:
         return self.groups | dotted({"hydra": self.values})
+
+    def from_here(self, sources: Sequence[ConfigSource]) -> "HydraFiles":
+        """The same values, as if they had been composed in the current working directory."""
+        if self.defaults.runtime.cwd == (here := str(Path.cwd())):
+            return self
+        defaults = copy.deepcopy(self.defaults)
+        found = [ConfigSourceInfo(x.path, x.scheme(), x.provider) for x in sources]
+        defaults.runtime.cwd, defaults.runtime.config_sources = here, found
+        return replace(self, defaults=defaults)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import codecs
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,14 @@ class Repository(ConfigRepository):
         if key not in _PARSED or _PARSED[key][0] != content:
             _PARSED[key] = content, super().load_config(config_path)
         return _PARSED[key][1]
+
+    def is_built_in(self, choices: Iterable[str]) -> bool:
+        """Whether overrides such as `model='cnn'` can reach only built-in files."""
+        *users, main = (each for each in self.get_sources() if isinstance(each, ProjectSource))
+        if any(source.is_group("") or source.is_group("experiment") for source in users):
+            return False
+        paths = (line.replace("=", "/").replace("'", "") for line in choices)
+        return all(_BY_PATH not in path and main.is_config(path) for path in paths)
 
     def _extract_defaults_list(self, config_path: str, cfg: Any) -> Any:
         """Hydra's step after reading a file. A run's config first becomes an experiment."""

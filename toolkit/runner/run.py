@@ -127,9 +127,11 @@ class Run:
                 stack.enter_context(profiled(folder))
             recorder = Recorder(folder, journal, losses, self.observer, stop)
             result = lead(self._work, self.spec, self.inputs, self.trainer, recorder)
+        if self._work is not Trainer.fit:
+            return result
         if result.metrics and (monitor := self.spec.trainer.monitor) not in result.metrics:
             self.observer.warned(f"{monitor} was never defined, so the loss chose the checkpoint.")
-        if self._work is not Trainer.fit or result.status not in ENDED:
+        if result.status not in ENDED:
             return result
         with self.spec.code.scope():
             result = self._with_held_out(result, folder)
