@@ -17,10 +17,10 @@ ui: .venv/ready
 test: .venv/ready
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" --ignore tests/gpu $(ARGS)
 
-# Kills, outages, servers and a browser, which must be on the PATH as chromium or google-chrome.
-# PostgreSQL's server must be installed.
+# Whole studies, kills, outages and servers. It needs PostgreSQL's server, and a browser on the PATH
+# as chromium or google-chrome.
 test-slow: .venv/ready
-	$(BIN)/pytest -q -n 2 -m slow --ignore tests/gpu $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow --ignore tests/gpu $(ARGS)
 
 # The GPU code without a GPU. Needs g++.
 test-cuda: .venv/cuda

@@ -12,6 +12,7 @@ def export(says, status, run, library="optax", output="tuned.py"):
     return says(status, "export", str(run), "--optimizer", library, "-o", output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["optax", "torch"])
 def test_a_study_gives_its_recommended_setting_in_a_few_lines(says, here, library):
     says(0, *f"compare optimizer=sgd,adamw {SMALL} {QUIET} {TINY} hydra.sweep.dir=s".split())

@@ -49,6 +49,7 @@ def test_scikit_learns_own_checks_pass(here, kind):
     assert list(here.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_scikit_learns_tools_work_on_text_columns_and_gaps(here):
     x, price = with_gaps("price")
     assert cross_val_score(quick(Regressor), x, price, cv=2).min() > 0.6
@@ -67,6 +68,7 @@ def test_scikit_learns_tools_work_on_text_columns_and_gaps(here):
     assert list(here.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_pickle_predicts_in_another_process_and_a_clone_fits_the_same(here, command):
     x, y = with_gaps("kind")
     fitted = Classifier({"trainer.steps": 5}).fit(x, y)
@@ -79,6 +81,7 @@ def test_a_pickle_predicts_in_another_process_and_a_clone_fits_the_same(here, co
     assert (fitted.path_, list(here.iterdir())) == (None, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [
@@ -140,6 +143,7 @@ def test_a_column_that_counts_up_is_an_input(here):
     )
 
 
+@pytest.mark.slow
 def test_mistakes_and_divergence_are_explained(here):
     x, y = with_gaps("price")
     with pytest.raises(UserError, match=r"optimizer\.lr is set as an argument too"):

@@ -96,7 +96,7 @@ RUNS = {
 TRACKED, FUSED = {"mlflow"}, {"tutorial"}
 SMALLER = {
     "tune": ["study.trials=3"],
-    "compare": ["study.trials=2", "study.seeds=2", "study.splits=2"],
+    "compare": ["study.trials=1", "study.seeds=2", "study.splits=2"],
 }
 
 

@@ -43,6 +43,7 @@ def test_values_are_written_as_on_the_command_line(overrides, expected):
 WORDS = st.text("ab1 ,:='\"\\[]{}()é.-", min_size=1, max_size=6)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(WORDS | st.integers() | st.floats(allow_nan=False) | st.booleans() | st.none()))
 def test_a_list_comes_back_as_it_was(values):
@@ -50,6 +51,7 @@ def test_a_list_comes_back_as_it_was(values):
     assert repr(parse(line).value) == repr(values)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(WORDS.filter(lambda name: "\\" not in name))
 def test_a_column_name_is_taken_whole(composer, name):

@@ -39,6 +39,7 @@ GIVEN = {
 }
 
 
+@pytest.mark.slow
 def test_a_frame_trains_as_its_file_does(here):
     shop().to_csv("shop.csv", index=False)
     settings = LINEAR | {"data.target": "price"}
@@ -48,6 +49,7 @@ def test_a_frame_trains_as_its_file_does(here):
     pd.testing.assert_frame_equal(found.predictions(), from_file.predictions(), check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_dataset_trains_as_its_loader_does(here):
     sizes = {"examples": 40, "val_examples": 4, "test_examples": 4}
     settings = QUICK | {
@@ -70,6 +72,7 @@ def test_a_dataset_keeps_its_rows_and_its_groups(here):
     np.testing.assert_array_equal(stored.sampling_blocks("test"), data.sampling_blocks("test"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", GIVEN)
 def test_a_run_that_has_moved_replays_extends_and_refits_with_its_data(here, says, kind):
     settings, data = GIVEN[kind]()
@@ -117,6 +120,7 @@ def test_the_history_has_a_row_for_each_logged_step(here, journal):
     assert history["val/loss"].dropna().to_dict() == journal(result, "val/loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "data", "message"),
     [
@@ -181,6 +185,7 @@ def test_a_copy_is_written_through_no_link(here, write):
     assert list((here / "outside").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_result_as_html_has_its_metrics_and_keeps_text_as_text(here):
     result = toolkit.run(LINEAR | {"hydra.run.dir": "<b>&", "trainer.baselines": True})
     html = result._repr_html_()
@@ -209,6 +214,7 @@ def test_a_frame_of_another_library_is_read_through_arrow(here):
     np.testing.assert_array_equal(model.predict(other), model.predict(shop()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [toolkit.run, toolkit.grid])
 def test_a_stored_runs_variables_need_trust(here, start):
     quick = {"tracking.enabled": False, "trainer.steps": 2}

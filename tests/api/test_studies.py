@@ -17,6 +17,7 @@ ON_SHOP = QUICK | {"data.target": "price"}
 SMALL = {"study.trials": 2, "study.seeds": 4, "study.splits": 2}
 
 
+@pytest.mark.slow
 def test_a_comparison_has_the_summary_of_the_command(here, says):
     study = toolkit.compare({"optimizer": ["sgd", "adamw"], **ON_SHOP, **SMALL}, data=shop())
     shop().to_csv("shop.csv", index=False)
@@ -37,6 +38,7 @@ def test_a_comparison_has_the_summary_of_the_command(here, says):
     says(0, f"experiment={study.path / 'recommended.yaml'}", "tracking.enabled=false")
 
 
+@pytest.mark.slow
 def test_a_study_that_has_moved_is_extended_on_its_own_data(here, says):
     settings = {"optimizer": ["sgd", "adamw"], **ON_SHOP, **SMALL, "study.trials": 0}
     shutil.move(toolkit.compare(settings, data=shop()).path, "moved")
@@ -46,6 +48,7 @@ def test_a_study_that_has_moved_is_extended_on_its_own_data(here, says):
     assert not list(here.glob("moved/*/given-data"))
 
 
+@pytest.mark.slow
 def test_a_grid_recommends_its_best_setting(here):
     study = toolkit.grid(QUICK | {"optimizer.lr": [1e-6, 0.05], "seed": range(2)})
     assert (study.status, study.verdict, study.recommended) == (
@@ -72,6 +75,7 @@ def test_a_search_stays_in_its_range(here):
     )
 
 
+@pytest.mark.slow
 def test_several_tasks_give_their_overall_ranking_also_when_interrupted(here):
     tasks = {"data": ["digits", "diabetes"], "optimizer": ["sgd", "adamw"], "study.seeds": 2}
     study = toolkit.compare(QUICK | tasks | {"study.trials": 0, "study.splits": 1})
@@ -122,6 +126,7 @@ assert toolkit.grid({QUICK} | settings, data=(x, x[:, 0])).status == "finished"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 
 
+@pytest.mark.slow
 def test_a_trials_folder_is_named_without_the_given_file_and_without_prose():
     lines = {"data.target": "price", "tracking.description": "Why not?", "seed": [1, 2]}
     subdir = {"hydra.sweep.subdir": "${hydra.job.override_dirname}"}

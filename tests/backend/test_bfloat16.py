@@ -35,6 +35,7 @@ def test_factors_are_rounded_to_the_nearest_with_ties_to_even(fused):
         np.testing.assert_array_equal(product(np.ones((1, 1), "f"), x[None])[0], expected)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=80, deadline=None)
 @given(SIZES, SIZES | st.just(1100), SIZES, LAYOUTS, LAYOUTS, st.booleans())
 def test_a_product_is_that_of_the_rounded_factors(m, k, n, left, right, fused):
@@ -49,6 +50,7 @@ def test_a_product_is_that_of_the_rounded_factors(m, k, n, left, right, fused):
     np.testing.assert_array_equal(found, (rounded(a) @ rounded(b)).astype("f"), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "shapes"),
     [

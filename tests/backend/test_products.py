@@ -13,6 +13,7 @@ from toolkit.backend import Backend
 from toolkit.backend.products import product
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     SIZES,
@@ -55,6 +56,7 @@ def test_empty_and_mismatched_operands_behave_as_in_numpy():
             product(np.ones((2, 3)), np.ones((2, 3)))
 
 
+@pytest.mark.slow
 @OWN_PRODUCTS
 @pytest.mark.parametrize("features", ["+avx,+avx2,+fma", ""])
 def test_narrower_processors_get_the_same_products(features):

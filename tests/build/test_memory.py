@@ -39,6 +39,7 @@ WIDE = "model.hidden=[3000,3000] backend.fused=true"
 LONG = "model.hidden=[40000] trainer.batch_size=1200"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "saving"),
     [
@@ -52,6 +53,7 @@ def test_what_saves_memory_lets_a_run_through_with_less(here, monkeypatch, line,
     assert least_free_mib(monkeypatch, f"{line} {saving}") < least_free_mib(monkeypatch, line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

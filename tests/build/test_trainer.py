@@ -13,6 +13,7 @@ def gradients(line):
     return trainer.learner.rule.optimizer.grads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("frozen", "size"),
     [("hidden", 5 * 10 + 10), ("output", 64 * 6 + 6 + 6 * 5 + 5), ("kind:matrix", 6 + 5 + 10)],

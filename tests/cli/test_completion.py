@@ -3,6 +3,8 @@ import pytest
 from toolkit.cli.completion import USUAL_CHOICES
 from toolkit.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("line", "expected"),

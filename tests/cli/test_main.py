@@ -11,6 +11,7 @@ from tests.runner.stopped import forge, run_until
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -35,10 +36,12 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, here, arguments,
     assert not any(here.iterdir())
 
 
+@pytest.mark.slow
 def test_the_traceback_can_be_asked_for(command):
     assert "Traceback" in command("sed=1", HYDRA_FULL_ERROR="1").stderr
 
 
+@pytest.mark.slow
 def test_a_run_prints_in_an_ascii_locale(command):
     done = command("debug=one_batch", QUIET, PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stderr) == (0, "")

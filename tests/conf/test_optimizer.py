@@ -55,6 +55,7 @@ def test_every_python_optimizer_has_a_preset():
     assert presets("optimizer") == sorted([*OPTIMIZERS, *COMPOSED, "line_search"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
     length = "trainer.batch_size=2000 trainer.steps=20" if name == "lbfgs" else "trainer.epochs=3"
@@ -63,6 +64,7 @@ def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
     assert result.metrics["val/accuracy"] > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*OPTIMIZERS, *COMPOSED])
 def test_a_preset_is_the_python_optimizer_of_its_name(name):
     peak = resolved(f"optimizer={name}").config["optimizer"]["lr"]
@@ -71,6 +73,7 @@ def test_a_preset_is_the_python_optimizer_of_its_name(name):
     assert_trains_as(f"optimizer={name}", python_optimizer(name, rate))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
     own = "lbfgs.scale_init_precond=true" if name == "lbfgs" else "weight_decay=0.1"
@@ -91,6 +94,7 @@ def test_a_preset_fuses_and_resumes_and_reuses_its_kernels(name):
     assert {call.args for call in load.call_args_list} == sources
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_search_ranges_are_sweeps_of_used_keys_around_the_defaults(name):
     search = resolver().composer.presets("optimizer", name)["search"]
@@ -103,6 +107,7 @@ def test_search_ranges_are_sweeps_of_used_keys_around_the_defaults(name):
         assert dotted(highest)[key] == sweep.end
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({*presets("optimizer")} - {"lbfgs", "polyak_sgd"}))
 def test_a_preset_decays_only_tensors_of_rank_two_and_up(name):
     def after(decay):

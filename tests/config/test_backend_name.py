@@ -33,6 +33,7 @@ def test_a_file_chooses_by_the_name_too(resolve, write):
     assert (named["backend"], named["choices"]["backend"]) == (chosen["backend"], "cupy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["backend", "backend.name"])
 @pytest.mark.parametrize("text", ["backend: {name: cupy}", "defaults: [override /backend: cupy]"])
 def test_the_command_line_wins_over_a_file(resolve, write, key, text):
@@ -46,6 +47,7 @@ def test_an_unknown_name_is_refused_as_a_choice(refusal):
     assert "there is no backend 'cuppy'" in refusal("backend.name=cuppy")
 
 
+@pytest.mark.slow
 def test_a_stored_run_takes_it(train, says):
     path = train().path
     run = StoredRun(RunFolder(path), False)

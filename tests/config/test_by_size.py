@@ -34,6 +34,7 @@ def test_the_recipe_follows_the_tables_size_and_yields_to_overrides(resolve):
     assert (given.trainer.epochs, given.trainer.steps, given.trainer.batch_size) == (3, None, 7)
 
 
+@pytest.mark.slow
 def test_only_a_run_on_a_table_that_chose_no_model_mentions_the_recipe(resolve):
     shop().to_csv("t.csv", index=False)
     assert "experiment=tabular" in str(resolve("data=table", *TABLE).build().overview)
@@ -41,6 +42,7 @@ def test_only_a_run_on_a_table_that_chose_no_model_mentions_the_recipe(resolve):
         assert not resolve(*lines).spec.hint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "monitor"),
     [
@@ -57,6 +59,7 @@ def test_the_recipe_goes_by_the_metric_that_suits_the_run(resolve, line, monitor
     assert (spec.trainer.monitor, spec.warnings) == (monitor, ())
 
 
+@pytest.mark.slow
 def test_a_run_of_the_recipe_can_be_fine_tuned_on_more_rows_or_given_another_model(train, resolve):
     shop().to_csv("t.csv", index=False)
     path = train("experiment=tabular", *TABLE, "trainer.steps=1", "backend.fused=false").path

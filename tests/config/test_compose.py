@@ -60,6 +60,7 @@ def composed(composer, line, defaults=None):
     return draft.resolved(), draft.choices, draft.folder("hydra.run.dir").partition("/")[0]
 
 
+@pytest.mark.slow
 def test_a_composition_is_the_same_whatever_was_composed_before(write):
     write("experiments/mine.yaml", EXPERIMENT)
     requests = [

@@ -101,6 +101,7 @@ def test_arrays_that_do_not_fit_are_refused(arguments, message):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["model=mlp", "model=sequential model.layers=[{conv2d:{out_channels:2,kernel_size:1}}]"]
 )
@@ -125,6 +126,7 @@ def test_an_autoencoder_predicts_pictures_in_their_own_units(research, train, li
     np.testing.assert_allclose(in_onnx(model, actual.astype("float32")), predicted, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("targets", "line", "chosen"),
     [
@@ -163,6 +165,7 @@ def test_a_model_that_cannot_take_ids_or_sees_the_next_one_is_refused(research, 
     assert "depend on later tokens" in refusal(ids, "model=sequential", peeking)
 
 
+@pytest.mark.slow
 def test_a_vae_repeats_resumes_and_is_judged_by_its_loss(research, says, monkeypatch):
     monkeypatch.setattr(
         "tests.runner.stopped.BASE",

@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from tests.data.array_files import RANDOM, X, Y, npy, npz
 from toolkit import data
@@ -8,6 +9,7 @@ from toolkit.data import dataset
 from toolkit.data.dataset import Deferred
 
 
+@pytest.mark.slow
 def test_a_mapped_file_trains_to_the_same_bits_without_being_loaded(write, train, monkeypatch):
     write("x.npy", npy(RANDOM.normal(size=(8000, 1000)).astype(np.float32)))
     write("y.npy", npy(np.arange(8000) % 2))

@@ -17,6 +17,7 @@ def assert_same_classes(found, frame):
     np.testing.assert_allclose(found["probabilities"], frame.iloc[:, 1:], rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_exports_digits(train, command):
     run = train("data=digits", "model=cnn", QUICK).path
     done = command("export", str(run), "-o", "out/digits.onnx")

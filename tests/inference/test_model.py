@@ -21,6 +21,7 @@ def outputs_by_hand(run, inputs):
     return scaled @ weights["weights/output.weight"].T + weights["weights/output.bias"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "shares"),
     [("nll", np.exp), ("bce", special.expit), ("mse", lambda x: np.maximum(x, 1e-7))],

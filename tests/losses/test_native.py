@@ -31,6 +31,7 @@ def problem(resolve, line):
     return learner.gradient, outputs, targets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 @pytest.mark.parametrize(
     "line",
@@ -64,6 +65,7 @@ def test_a_line_without_a_path_counts_as_zero_if_that_is_asked_for(resolve):
         np.testing.assert_allclose(ours, plain, 1e-12, 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["loss=cross_entropy", "loss.weight=balanced", LINES])
 @pytest.mark.parametrize("label", [-1, 11])
 def test_a_wrong_label_is_left_to_the_general_code(resolve, line, label):

@@ -32,6 +32,7 @@ def clipped_adamw(limit=1.0, rate=RATE, **options):
     return optim.chain(optim.clip_by_global_norm(limit), optim.adamw(rate, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_every_optimizer_is_the_same_fused_and_plain(name, dtype):
@@ -101,6 +102,7 @@ def assert_resumes_exactly(tx, dtype, shapes=SHAPES, threads=1):
     assert bits(snapshot(train(second, range(4, 8)))) == bits(snapshot(train(first, range(4, 8))))
 
 
+@pytest.mark.slow
 @seeded(60)
 @given(NESTED)
 def test_the_plan_of_a_random_chain_equals_the_plain_code_and_resumes_exactly(tx):
@@ -109,6 +111,7 @@ def test_the_plan_of_a_random_chain_equals_the_plain_code_and_resumes_exactly(tx
         assert_resumes_exactly(tx, "float64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @seeded(5)
 @given(tx=wrapped(chains_of(SMOOTH, 3)))
@@ -182,6 +185,7 @@ def test_the_fused_pass_skips_a_bad_gradient_without_changing_a_bit():
 FREEZE = optim.freeze({"layer": True, "kernel": False, "gain": False})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(
     "tx",

@@ -58,6 +58,7 @@ def test_a_traced_rule_does_what_it_does_on_arrays(rule, dtype):
         assert_fused_equals_plain(optim.multi_steps(chained(rule), 2), dtype, shapes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "dtype"),
     [(every_formula, "float32"), (every_formula, "float64"), (axis_reductions, "float32")],

@@ -26,6 +26,7 @@ def flip_a_bit(file):
     file.write_bytes(content[:-9] + bytes([content[-9] ^ 1]) + content[-8:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -135,6 +136,7 @@ def test_resume_writes_through_no_link(says, write, name):
     assert own.read_text() == "one line"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 6, 12])
 def test_a_damaged_journal_line_is_set_aside_and_the_run_goes_on(says, place):
     stopped = run_until(13)
@@ -150,6 +152,7 @@ def test_a_damaged_journal_line_is_set_aside_and_the_run_goes_on(says, place):
     assert record(stopped) == (result, journal, files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "header", [bytes(16), b"toolkit \3" + bytes(7), b"toolkit \1\0\4" + bytes(5)]
 )

@@ -13,6 +13,7 @@ from toolkit.storage.checkpoint import Checkpoint
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_loudly_and_leaves_the_checkpoint_whole(says):
     stopped = run_until(13)
     before = stopped.checkpoint("last").read_bytes()

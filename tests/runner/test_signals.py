@@ -20,6 +20,7 @@ def endless_run():
     return [sys.executable, "-m", "toolkit", *{x.partition("=")[0]: x for x in words}.values()]
 
 
+@pytest.mark.slow
 def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
     window, terminal = os.openpty()
     process = subprocess.Popen(
@@ -39,6 +40,7 @@ def test_a_hangup_stops_a_run_whose_terminal_is_gone(here):
     assert (result.status, result.steps) == ("interrupted", last.step)
 
 
+@pytest.mark.slow
 def test_a_run_under_nohup_does_not_hear_a_hangup(here):
     process = subprocess.Popen(["nohup", *endless_run()], stdout=subprocess.DEVNULL)
     until(lambda: steps_done(here / "run"), process)
@@ -48,6 +50,7 @@ def test_a_run_under_nohup_does_not_hear_a_hangup(here):
     assert RunFolder(here / "run").read_result().status == "interrupted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_an_interrupted_run(here, number):
     arguments = [

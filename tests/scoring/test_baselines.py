@@ -29,6 +29,7 @@ def test_numbers_are_scored_as_by_scikit_learn_on_the_runs_rows(on_shop):
     assert {name: x["test/r2"] for name, x in stored.items()} == pytest.approx(expected, abs=5e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*are duplicates")
 def test_classes_get_the_runs_metrics(on_shop):
     result = on_shop("kind", "trainer.baselines=true", "trainer.metrics=log_loss", table=TABLE)
@@ -40,6 +41,7 @@ def test_classes_get_the_runs_metrics(on_shop):
     assert result.baselines["constant"]["test/log_loss"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "metric"),
     [
@@ -55,6 +57,7 @@ def test_they_follow_the_runs_link_and_encoding(on_shop, line, metric):
     assert max(linear, trees) < 0.7 * constant
 
 
+@pytest.mark.slow
 def test_a_study_of_a_table_scores_them_once_a_split_and_goes_by_its_own_metric(says, here):
     TABLE.to_csv("t.csv", index=False)
     table = "data=table data.path=t.csv data.target=kind tracking.enabled=false hydra.sweep.dir=s"

@@ -33,6 +33,7 @@ def test_the_cheapest_class_is_chosen():
     assert head.columns(outputs)["prediction"].tolist() == ["no", "no", "yes", "yes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "costs", ["{b:5}", "[1,5]", "[[0,1],[5,0]]", "{false_negative:5}", "{B:{a:5}}"]
 )
@@ -42,6 +43,7 @@ def test_costs_may_be_written_in_several_ways(on_shop, costs):
     assert rows.prediction.eq("b").equals(rows.probability_b > 1 / 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["quantile", "gaussian_nll"])
 def test_a_calibrated_interval_covers_its_share_of_the_validation_rows(on_shop, loss):
     table = shop(1000)

@@ -26,6 +26,7 @@ def as_first_released(checkpoint, counts, places):
     return Checkpoint(arrays, checkpoint.state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain", FIRST_RELEASE)
 def test_a_line_search_of_the_first_release_resumes_to_the_same_bits(here, says, chain):
     line = f"optimizer=line_search optimizer.chain={chain}"

@@ -21,6 +21,7 @@ def seeds(folder):
     return [sweep.run_of(trial).read_config()["seed"] for trial in sweep.read_trials()]
 
 
+@pytest.mark.slow
 def test_numbers_are_given_after_doubles_are_dropped(says, here):
     grid = "loss=mse,huber", "loss.delta=0.5,2", "seed=${hydra:job.num}", "data=diabetes"
     said = says(0, "-m", *TINY, *grid, "hydra.sweep.dir=s")
@@ -32,6 +33,7 @@ def test_numbers_are_given_after_doubles_are_dropped(says, here):
     assert RunFolder(here / "run").read_result().weights_sha256 == expected
 
 
+@pytest.mark.slow
 def test_a_setting_that_follows_the_number_is_no_double_of_zero(says, here):
     name = "tracking.name=t${hydra:job.num}"
     says(0, "-m", *TINY, "seed=0,${hydra.job.num}", name, "hydra.sweep.dir=s")
@@ -60,6 +62,7 @@ def test_a_later_trial_whose_folder_is_taken_gets_its_number_too(says, here):
     says(0, "refit", "s")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subdir", "message"),
     [
@@ -84,6 +87,7 @@ def test_folders_that_cannot_be_are_refused_at_once(says, write, here, subdir, m
     assert not (here / "outputs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subdir", ["../out", "{here}/out", "link/0"])
 def test_a_stored_folder_name_never_leads_out_of_its_sweep(says, here, subdir):
     says(0, "-m", *TINY, "hydra.sweep.dir=s")
@@ -121,6 +125,7 @@ def test_nested_trials_are_found_by_every_command_and_by_mlflow(says, here):
     assert tags["mlflow.parentRunId"] == parent["run_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -135,6 +140,7 @@ def test_a_name_that_differs_between_trials_is_theirs(says, here, name, expected
     assert [names[0][:14], *names[1:]] == expected
 
 
+@pytest.mark.slow
 def test_the_best_command_runs_with_a_config_folder_and_a_numbered_name(says, write):
     write("far/experiments/far.yaml", "optimizer: {lr: 0.02}")
     lines = "--config-dir", "far", "experiment=far", "tracking.name=t${hydra:job.num}", "seed=0,1"

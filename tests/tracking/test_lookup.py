@@ -5,6 +5,8 @@ import toolkit
 from toolkit.storage.folders import RunFolder
 from toolkit.storage.records import UploadRecord
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_id_finds_a_run_wherever_its_folder_is_and_must_be_unique(train, here):
     (here / "outputs").mkdir()

@@ -97,6 +97,7 @@ def test_a_wait_that_is_cut_short_keeps_what_was_to_follow_it(here, monkeypatch)
             uploader.finish()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_costs_a_warning_and_leaks_no_password(here):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

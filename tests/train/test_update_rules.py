@@ -40,6 +40,7 @@ def test_each_step_follows_the_rule_on_a_least_squares_problem(train, resolve, j
     assert list(journal(result, "lr").values()) == pytest.approx(rates, rel=1e-15)
 
 
+@pytest.mark.slow
 def test_the_small_decoders_loss_falls_at_every_step(train, journal):
     result = train("experiment=reverse_line_search", "trainer.steps=40", "backend.fused=false")
     losses = list(journal(result, "train/batch_loss").values())

@@ -35,11 +35,13 @@ def test_the_code_of_another_kernel_is_not_loaded(run_kernel, cache):
     assert run_kernel().stdout.split() == ["42", "2.5", "compiled"]
 
 
+@pytest.mark.slow
 def test_kernels_run_though_the_cache_cannot_be_made(run_kernel, cache):
     cache.touch()
     assert run_kernel().stdout.split() == ["42", "2.5", "compiled"]
 
 
+@pytest.mark.slow
 def test_a_full_cache_disk_is_named_once_and_the_kernel_runs(run_kernel, cache):
     done = run_kernel(most_bytes=500)
     assert done.stdout.split() == ["42", "2.5", "compiled"]

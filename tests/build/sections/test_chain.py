@@ -112,6 +112,7 @@ def test_apply_if_finite_skips_a_bad_gradient_and_counts_it():
     assert optimizer.transform.metrics(optimizer.state)["non_finite_gradients"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

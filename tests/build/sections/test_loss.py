@@ -65,6 +65,7 @@ def test_every_loss_has_a_preset():
     assert presets("loss") == sorted({*losses.__all__} - {"predicts"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("loss"))
 def test_a_preset_learns_with_no_other_setting(name, here, journal):
     line = f"loss={name} trainer.score_start=true"
@@ -127,6 +128,7 @@ AS_IN_PYTHON = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", AS_IN_PYTHON)
 def test_the_configured_loss_has_the_value_and_gradient_of_the_python_one(line, write):
     write("mine.py", OWN)
@@ -154,6 +156,7 @@ def test_a_summed_loss_is_still_logged_for_each_example(here):
     assert total.metrics == pytest.approx(mean.metrics)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

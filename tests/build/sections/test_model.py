@@ -2,6 +2,8 @@ import pytest
 
 from tests.runner.small import FEW
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "lines",

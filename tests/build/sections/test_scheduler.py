@@ -52,12 +52,14 @@ BY_HAND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("scheduler"))
 def test_a_preset_multiplies_the_rate_by_its_shape(name):
     expected = [0.5 * BY_HAND[name](t) for t in range(40)]
     assert applied(f"scheduler={name} optimizer.lr=0.5") == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("scheduler"))
 def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
     result = trained(f"scheduler={name}", "trainer.epochs=2 backend.fused=false")
@@ -65,6 +67,7 @@ def test_a_preset_learns_the_digits_with_no_other_setting(name, here):
     assert result.metrics["val/accuracy"] > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("scheduler"))
 def test_a_preset_fits_the_shortest_runs(name):
     for steps in (1, 2):
@@ -79,6 +82,7 @@ def test_a_preset_repeats_the_defaults_of_its_shape(name):
     assert stated == check_settings(target, {}, ["steps", "direction"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "shape"),
     [

@@ -7,6 +7,8 @@ from tests.runner.stopped import forge
 from toolkit.cli.main import main
 from toolkit.storage.folders import RunFolder
 
+pytestmark = pytest.mark.slow
+
 TINY = ("model.width=32", "model.layers=2")
 
 
@@ -16,7 +18,6 @@ def generated(capsys, *arguments):
     return capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_a_trained_model_reverses_and_its_samples_reach_mlflow(train, resolve, here, capsys):
     lines = (
         "data=reverse",

@@ -46,6 +46,7 @@ def gradcheck(write, capsys, here):
     return gradcheck
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [
@@ -119,6 +120,7 @@ def formula(write, request):
     return formula
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -4,6 +4,8 @@ import pytest
 
 from tests.runner.small import QUIET
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_run_shows_what_was_composed_then_progress_then_results(command):
     done = command("train", "optimizer.clip_norm=1", "trainer.epochs=2", "hydra.run.dir=run")
@@ -58,7 +60,6 @@ def test_all_four_losses_sweep_on_one_classification_set(command, here):
     assert ranked == sorted(ranked, reverse=True)
 
 
-@pytest.mark.slow
 def test_the_first_run_says_that_it_compiles_and_later_ones_do_not(command, here):
     cache, line = str(here / "cache"), ["trainer.epochs=1", QUIET]
     assert "compiling" in command(*line, TOOLKIT_CACHE_DIR=cache).stdout

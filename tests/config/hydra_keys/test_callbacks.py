@@ -93,6 +93,7 @@ def test_the_users_code_and_interpolations_see_the_variables(train, resolve):
     assert "HEARD" not in os.environ
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [CALLBACK, VARIABLE])
 def test_a_stored_run_needs_trust_for_either(says, here, line):
     run_until(5, line)

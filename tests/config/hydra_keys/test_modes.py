@@ -24,6 +24,7 @@ hydra:
 PARAMS = ["+seed=range(2)", "optimizer.lr=0.1,0.2", "trainer.shuffle=false"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -41,6 +42,7 @@ def test_params_come_first_and_the_command_line_wins(write, line, expected):
     assert lines == [*expected, *own, *[line] * ("hydra" in line)]
 
 
+@pytest.mark.slow
 def test_a_file_can_ask_for_a_sweep_whose_best_command_is_a_single_run(says, write, here):
     write("experiments/e.yaml", SWEEPING)
     said = says(0, "experiment=e", *TINY, "hydra.sweep.dir=s")
@@ -61,6 +63,7 @@ def test_params_are_the_ranges_of_a_search_and_the_candidates_of_a_comparison(sa
     assert len(summary_of(here / "c")["verdict"]["candidates"]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -104,6 +104,7 @@ def assert_refused(kind, lines, composer, key):
     assert not Path("outputs").exists()
 
 
+@pytest.mark.slow
 def test_every_key_that_has_no_effect_is_refused_by_name(write):
     composer, sections = Composer(), set()
     for number, (key, default) in enumerate(hydras_own()[0].items()):
@@ -117,6 +118,7 @@ def test_every_key_that_has_no_effect_is_refused_by_name(write):
         sections.add(section)
 
 
+@pytest.mark.slow
 def test_every_option_of_a_group_is_what_happens_anyway_or_is_refused(write):
     composer, options = Composer(), {*hydras_own()[1]}
     assert options > WHAT_WE_DO
@@ -134,6 +136,7 @@ def test_every_option_of_a_group_is_what_happens_anyway_or_is_refused(write):
     assert start("sweep", lines, composer).status == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["command", "file"])
 @pytest.mark.parametrize("kind", WORKING)
 def test_every_other_key_has_its_effect(says, write, here, kind, place):

@@ -19,6 +19,8 @@ from toolkit.runner.resolve import Resolver
 from toolkit.sweep.benchmark.tasks import tasks_of
 from toolkit.sweep.request import Request
 
+pytestmark = pytest.mark.slow
+
 TWO = f"compare optimizer=sgd,adam data=digits,diabetes {TINY}"
 UNTUNED = "study.trials=0 study.seeds=2 study.splits=1"
 
@@ -238,7 +240,6 @@ def test_a_grid_ranks_each_data_set_apart(study, says):
     assert not any("data" in each for each in summary["settings"])
 
 
-@pytest.mark.slow
 def test_a_killed_and_an_interrupted_benchmark_end_as_an_unbroken_one(study, here, write, command):
     write("stopping.py", STOPPING)
     write("stopped", "")
@@ -272,7 +273,6 @@ def test_a_killed_and_an_interrupted_benchmark_end_as_an_unbroken_one(study, her
     )
 
 
-@pytest.mark.slow
 def test_a_launcher_gives_the_same_conclusions(study, here):
     line = f"compare optimizer=sgd,adam data=digits,diabetes {UNTUNED}"
     words = [

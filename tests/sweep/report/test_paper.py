@@ -57,6 +57,7 @@ def test_latex_typesets_the_table(here):
     assert (here / "t.pdf").stat().st_size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "tables"),
     [
@@ -84,6 +85,7 @@ def test_every_kind_of_study_has_every_format(study, says, here, line, tables):
         assert "$x^2$&lt;b&gt;&amp;%_</a>" in (here / "s/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_name_is_no_formula_in_a_figure(study, says, write, here):
     write(
         "named.py",
@@ -96,6 +98,7 @@ def test_a_name_is_no_formula_in_a_figure(study, says, write, here):
     assert all(each["name"] in drawn for each in summary["verdict"]["candidates"])
 
 
+@pytest.mark.slow
 def test_a_logarithmic_axis_has_plain_numbers(study, says, here):
     study("-m data=diabetes optimizer=adam optimizer.lr=0.01,100 trainer.monitor=val/loss")
     says(0, "report", "s", "-o", "f.svg")

@@ -86,6 +86,7 @@ def test_names_stay_text_and_nothing_is_fetched(sweep, kind):
     assert [x for name, x in page.attributes if name in ("src", "href")] == ["data:,"]
 
 
+@pytest.mark.slow
 def test_a_thousand_trials_are_all_listed_and_few_are_read(sweep, monkeypatch):
     for k in range(1, 1001):
         sweep.add(f"optimizer.lr={k}e-4", [0.1, k / 1001], lr=k * 1e-4)

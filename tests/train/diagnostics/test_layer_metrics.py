@@ -38,6 +38,7 @@ def test_norms_and_dead_units_by_hand():
     assert [name for name in found if name.startswith("output")] == ["output/weight_norm"]
 
 
+@pytest.mark.slow
 def test_logging_layers_changes_no_bit_and_resumes(here, says):
     line = "model=cnn model.channels=[2] model.hidden=[4] model.batch_norm=true model.dropout=0.1"
     whole, plain = run_until(0, f"{line} debug=layers", "whole"), run_until(0, line, "plain")

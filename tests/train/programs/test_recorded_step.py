@@ -66,6 +66,7 @@ def assert_same_bits(resolve, line, python=0):
     return store, outcome[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -95,6 +96,7 @@ def test_a_built_in_model_is_replayed_without_python_to_the_bits_of_the_eager_ru
     assert not any(each.replay.recording.functions for each in passes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "python"),
     [
@@ -119,6 +121,7 @@ def test_every_optimizer_is_replayed_to_the_same_bits(resolve, name):
     assert None not in calls_of_python(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["mse", "gaussian_nll"])
 @pytest.mark.parametrize("chain", ["[lr]", "[apply_if_finite,lr]"])
 def test_divergence_is_found_at_the_step_at_which_the_eager_run_finds_it(resolve, loss, chain):
@@ -220,6 +223,7 @@ def own(write):
     return own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "python"),
     [

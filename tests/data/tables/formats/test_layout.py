@@ -3,6 +3,7 @@ import pytest
 from tests.data.tables.forms import BODY, CLEAN, arrays
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["3", "-1", 3])
 @pytest.mark.parametrize("content", [BODY, BODY.replace("\n", ",,\n"), "|junk\n" + BODY])
 def test_without_a_header_columns_go_by_number(load, content, target):

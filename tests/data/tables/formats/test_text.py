@@ -4,6 +4,7 @@ from tests.data.tables.forms import FORMS
 from toolkit.data.tables.formats.text import as_utf8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_large_file_is_read_from_the_disk_to_the_same_effect(load, form, monkeypatch):
     small = load(FORMS[form])
