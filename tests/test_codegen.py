@@ -34,6 +34,7 @@ def test_names_stay_text_in_the_code(says, here, library):
     assert "print" not in {x.id for x in ast.walk(tree) if isinstance(x, ast.Name)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "library", "message"),
     [

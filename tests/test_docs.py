@@ -108,6 +108,7 @@ def test_every_key_is_in_the_reference_or_in_a_section_that_it_links_to():
     assert wanted - named == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "module",
     [toolkit, data, nn, nn.init, ops, optim, losses, schedules],
@@ -167,6 +168,7 @@ def test_python_examples_hold(page):
     exec(example, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", FAMILIES)
 def test_commands_and_yaml_examples_are_valid(page, write):
     for line in commands(page):
@@ -188,6 +190,7 @@ def own_files(write):
             write(file[1], block)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("name", ["prodigy", "sam"])
 def test_the_manuals_short_optimizers_follow_the_built_in_ones(name, fused, own_files):
@@ -205,6 +208,7 @@ def test_the_manuals_short_optimizers_follow_the_built_in_ones(name, fused, own_
     assert len(Path(f"my_{name}.py").read_text().splitlines()) <= 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [*commands("stages"), *commands("components")])
 def test_an_own_component_learns_as_the_page_says(line, own_files, here):
     # Only stages are said to be compiled.

@@ -66,6 +66,7 @@ def test_a_grid_recommends_its_best_setting(here):
     assert "recommended 'optimizer.lr=0.05'" in repr(study)
 
 
+@pytest.mark.slow
 def test_a_search_stays_in_its_range(here):
     search = {"optimizer.lr": "tag(log, interval(0.01, 0.1))", "study.trials": 3}
     study = toolkit.tune(ON_SHOP | search, data=shop())

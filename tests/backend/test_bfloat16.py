@@ -74,6 +74,7 @@ def test_fused_ops_round_the_factors_that_the_plain_ones_round(call, shapes):
     assert abs(outcome(matmul="bfloat16") - plain).mean() < abs(outcome() - plain).mean() / 50
 
 
+@pytest.mark.slow
 def test_a_run_learns_as_in_float32_to_other_weights(train):
     half, full = (train(f"backend.matmul={kind}") for kind in ("bfloat16", "float32"))
     assert half.weights_sha256 != full.weights_sha256

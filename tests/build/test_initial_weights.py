@@ -9,6 +9,7 @@ from toolkit import UserError
 from toolkit.cli.main import main
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_frozen_weights_and_the_preparation(on_shop):
     first = on_shop("kind", "model=mlp")
     fewer = shop(90, 1).query("kind != 'b' and town == 'Roma'")

@@ -16,6 +16,7 @@ def test_help_describes_every_argument_and_keeps_examples_whole(here, monkeypatc
     assert (parser.epilog or "").rpartition("\n")[2] in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["gradcheck --elements 0", f"lr-find --steps 40 {QUIET}"])
 def test_every_command_that_composes_takes_a_config_dir(write, capsys, line):
     write("elsewhere/model/small.yaml", "_target_: toolkit.nn.MLP\nhidden: [3]")

@@ -1,6 +1,8 @@
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 
 def test_cfg_shows_every_stage_and_the_loss_that_the_data_chose(command, here):
     config = yaml.safe_load(

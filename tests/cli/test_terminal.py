@@ -4,7 +4,11 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
 from tests.runner.small import QUIET
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_terminal_gets_a_bar_and_labels_stay_text(write):

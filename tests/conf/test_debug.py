@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
 def test_debug_presets(train):
     assert train("debug=one_batch").steps == 1
     overfit = train("debug=overfit")

@@ -9,6 +9,8 @@ from tests.data.published import as_idx
 from tests.inference.shops import shop
 from toolkit.data.builtin.mnist import FILES
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXPERIMENTS = sorted(
     str(file.relative_to(ROOT / "experiments"))[:-5]

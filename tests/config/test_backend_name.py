@@ -13,6 +13,7 @@ from toolkit.storage import RunFolder
 from toolkit.storage.stored_run import StoredRun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rest", ["numpy", "cupy", "cupy backend.tf32=true backend.device=1"])
 def test_a_run_has_the_same_config_and_name(resolve, rest):
     named, chosen = (resolve(*f"{key}={rest}".split()) for key in ("backend.name", "backend"))

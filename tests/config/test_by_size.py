@@ -21,6 +21,7 @@ def test_tables_nest_and_a_wrong_one_is_named():
         sized({"a": {"by_rows": {"many": 1}}}, {"by_rows": 1})
 
 
+@pytest.mark.slow
 def test_the_recipe_follows_the_tables_size_and_yields_to_overrides(resolve):
     specs = []
     for rows in (200, 8000):

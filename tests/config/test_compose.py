@@ -48,6 +48,7 @@ def test_a_file_of_ones_own_given_as_an_option_is_pointed_to_target(write, refus
     assert "write model._target_=mixer.NAME" in refusal("model=mixer.Mixer")
 
 
+@pytest.mark.slow
 def test_the_length_on_the_command_line_wins(resolve, write):
     write("experiments/mine.yaml", EXPERIMENT)
     assert resolve("experiment=mine").build().intervals.steps == 9

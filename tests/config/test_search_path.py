@@ -20,6 +20,7 @@ def test_a_users_preset_needs_only_what_differs_and_their_config_yaml_is_left_al
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["experiments", "experiment", "conf/experiment"])
 def test_a_config_dir_follows_the_rules_of_the_working_directory(says, write, place):
     write("experiments/mine.yaml", "seed: 1")

@@ -13,6 +13,7 @@ RUNS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", RUNS)
 def test_a_runs_config_repeats_the_run(here, train, line):
     first = trained(line)
@@ -28,6 +29,7 @@ def test_it_keeps_the_precision_of_matrix_products_on_the_cpu(here, resolve):
     assert resolve(f"experiment={path}").config["backend"]["matmul"] == "bfloat16"
 
 
+@pytest.mark.slow
 def test_it_takes_overrides_like_any_experiment(here, resolve):
     path = trained("optimizer=sgd optimizer.lr=0.123 tracking.name='a\\${b}'").path
     config = resolve(f"experiment={path}", "optimizer.momentum=0.5").config

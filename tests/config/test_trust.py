@@ -13,6 +13,7 @@ from toolkit.config.trust import CodeAccess
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("section", "values"),
     [

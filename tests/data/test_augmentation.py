@@ -136,6 +136,7 @@ def test_nll_and_cross_entropy_agree_on_mixed_targets(train):
     assert first["train/loss"] != train(*lines[1:]).metrics["train/loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [

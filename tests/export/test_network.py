@@ -36,6 +36,7 @@ def assert_any_length_works(folder, model):
         assert_agrees(runtime, model, shape, np.int64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", presets("model"))
 def test_every_preset_agrees(name, dtype, tmp_path):

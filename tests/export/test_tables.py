@@ -39,6 +39,7 @@ def load(scaling: str):
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scaling", "labels"),
     [("standard", [False, True]), ("robust", [1.0, 2.0]), ("quantile", ["01", "1"])],

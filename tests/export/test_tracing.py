@@ -67,6 +67,7 @@ def test_plain_python_over_ops_is_converted(name, tmp_path):
     assert_exports(tmp_path, Function(CONVERTED[name]), (3, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_would_be_wrong_for_another_batch_is_refused(name, tmp_path):
     function, message = REFUSED[name]

@@ -16,6 +16,7 @@ BY_HAND = partial(losses.ctc, targets=np.ones((3, 2), int), input_lengths=[2] * 
 BY_HAND = partial(BY_HAND, target_lengths=[0, 1, 2])
 
 
+@pytest.mark.slow
 def test_two_uniform_frames_give_the_losses_calculated_by_hand():
     np.testing.assert_allclose(BY_HAND(UNIFORM, reduction="none"), [2 * LN3, LN3, np.inf], 1e-14)
     assert BY_HAND(UNIFORM) == np.inf
@@ -70,6 +71,7 @@ def test_an_empty_batch_has_no_loss():
     assert losses.ctc(np.ones((0, 2, 3)), np.ones((0, 1), int), [], []) == 0
 
 
+@pytest.mark.slow
 def test_a_long_float32_sequence_has_an_accurate_gradient():
     rng = np.random.default_rng(0)
     x = np.log(rng.dirichlet(np.ones(20), (1, 400))).astype(np.float32)

@@ -3,6 +3,8 @@ import pytest
 
 from toolkit import nn
 
+pytestmark = pytest.mark.slow
+
 
 def test_sampling_follows_temperature_and_top_k():
     def fixed(tokens):

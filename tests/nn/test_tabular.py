@@ -35,6 +35,7 @@ def test_a_number_is_interpolated_between_its_edges_and_held_beyond_them(fused):
         np.testing.assert_allclose(found[:, column], expected, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_equal_the_plain_ops(name):
     call, shapes = CASES[name]
@@ -76,6 +77,7 @@ def test_more_numbers_than_features_are_refused():
         nn.Tabular(3, 1, number_features=3, category_levels=[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tabular", "tabm"])
 def test_gradcheck_passes_on_a_table(says, on_shop, model):
     on_shop("kind")
@@ -83,6 +85,7 @@ def test_gradcheck_passes_on_a_table(says, on_shop, model):
     says(0, "gradcheck", *table.split(), f"model={model}", "model.bins=3")
 
 
+@pytest.mark.slow
 def test_thousands_of_levels_are_learnt(train, here):
     codes, effects = RANDOM.integers(2000, size=24_000), RANDOM.normal(size=2000)
     lines = (f"s{k},{effects[k] + 0.1 * RANDOM.normal():.6f}\n" for k in codes)

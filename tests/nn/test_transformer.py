@@ -68,6 +68,7 @@ def assert_complex_step_agrees(make, loss, draw):
         assert check.compare(gradients[name].ravel()[draw::10], reference, 1e-10, 5e-10).holds, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", range(10))
 def test_the_whole_decoder_agrees_with_the_complex_step(draw):
     assert_complex_step_agrees(lambda dtype: small_decoder(draw, dtype), bits, draw)

@@ -30,6 +30,7 @@ def differentiated(row, inputs, probe):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda x: x.name)
+@pytest.mark.slow
 def test_a_replay_gives_what_a_call_gives(row):
     inputs, others = row.inputs(0, np.float32), row.inputs(1, np.float32)
     probe, recording = row.probe(inputs), Recording(Arena(), 0, inputs)

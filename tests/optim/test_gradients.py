@@ -50,6 +50,7 @@ def test_sam_takes_the_gradient_uphill_and_caution_then_goes_by_that():
     assert found.tolist() == [2 * (-7 + 6), 2 * (0 + 8)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["", "backend.fused=true", "trainer.micro_batches=2"])
 def test_both_gradients_of_sam_have_the_same_dropout_masks(more):
     """With next to no step uphill, other masks would be the only difference from SGD."""

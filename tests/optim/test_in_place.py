@@ -147,6 +147,7 @@ def test_other_hyperparameters_schedules_and_shapes_compile_nothing():
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.slow
 def test_another_rate_compiles_nothing(name):
     train(bound(preset(name), "float32"), range(1))
     before = compiled()

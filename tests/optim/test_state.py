@@ -52,6 +52,7 @@ def test_step_count_leaves_out_what_a_wrapper_held_back():
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.slow
 def test_saving_and_restoring_midway_changes_no_bit(name, fused):
     first = train(bound(preset(name), "float32", fused=fused), range(4))
     saved = save(optim.save_state(first.state))

@@ -15,6 +15,7 @@ OWN = ("optimizer.chain=[mine,lr]", "optimizer.custom.mine._target_=own.rule", *
 FUSED = (*OWN, "backend.fused=true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "result",
     [
@@ -50,6 +51,7 @@ def test_a_fixed_draw_and_a_random_first_state_are_traced(write, resolve, result
     assert resolve(*FUSED).spec.backend.fused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "result",
     [

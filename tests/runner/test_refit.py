@@ -18,6 +18,7 @@ def rates(path):
     return [line["lr"] for line in read_journal(path / "metrics.jsonl")[0]]
 
 
+@pytest.mark.slow
 def test_it_trains_on_all_rows_as_far_along_the_schedule_as_the_best_checkpoint(
     on_shop, says, here
 ):
@@ -41,6 +42,7 @@ def test_the_rows_of_a_test_file_count_too(on_shop, says, here):
     assert refitted(says, here, result.path)[1]["examples"]["train"] == 129
 
 
+@pytest.mark.slow
 def test_a_study_gives_its_best_setting_and_other_settings_are_refused(says, here):
     sweep = "-m optimizer.lr=1e-9,0.1 tracking.enabled=false hydra.sweep.dir=s"
     says(0, *sweep.split(), *LINEAR)

@@ -41,6 +41,7 @@ def test_a_record_that_was_cut_short_is_reported_and_still_replays(says):
     assert "identical, over 30 steps" in says(0, "replay", "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [None, 13])
 @pytest.mark.parametrize(
     ("place", "length"), [(16 + 8 * 6, 1), (16 + 8 * 6 + 7, 1), (16 + 8 * 6, 96)]

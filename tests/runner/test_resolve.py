@@ -7,6 +7,7 @@ from toolkit.runner.resolve import Resolver
 from toolkit.system import memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "key", "advice"),
     [
@@ -81,6 +82,7 @@ def test_a_mistake_is_named_with_its_key_and_its_fix(refusal, lines, key, advice
     assert advice in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -115,6 +117,7 @@ def test_a_sweeps_folder_is_refused_for_a_single_run(train, here):
     assert not any(here.iterdir())
 
 
+@pytest.mark.slow
 def test_model_and_loss_follow_from_a_sequence_task(resolve):
     def choices(*lines):
         return [
@@ -143,6 +146,7 @@ def test_only_the_stages_in_use_are_kept(resolve):
     assert config["optimizer"]["chain"] == ["clip_norm", "rms", "lr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -16,6 +16,7 @@ def name_of(resolve, write):
     return lambda line: resolve(*line.split()).spec.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -52,6 +53,7 @@ def test_a_sweeps_name_begins_with_what_it_varies(lines, name):
     assert sweep_name("sweep", lines.split()) == f"sweep {name}"
 
 
+@pytest.mark.slow
 def test_a_trials_name_has_its_setting_its_stage_and_its_seed(says, here):
     quick = "trainer.steps=2 tracking.enabled=false sweep.workers=1 hydra.sweep.dir=s"
     says(0, "-m", "optimizer.lr=0.1,0.2", "seed=4,5", *quick.split())

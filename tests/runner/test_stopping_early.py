@@ -1,8 +1,11 @@
 """Runs that end at `trainer.target` or after `trainer.max_time`."""
 
+import pytest
+
 from tests.runner.small import SMALL
 
 
+@pytest.mark.slow
 def test_a_run_stops_at_the_first_validation_that_reaches_the_target(train, journal, says):
     line = f"{SMALL} trainer.steps=200 trainer.eval_every=5 optimizer.lr=0.03".split()
     curve = journal(train(*line), "val/accuracy")

@@ -30,6 +30,7 @@ def calibration_error(right, claimed):
     return abs(frequency - mean) @ counts[counts > 0] / len(right)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*are duplicates")
 @pytest.mark.parametrize("kinds", ["abb", "abc"])
 def test_the_metrics_of_classes(on_shop, kinds):
@@ -129,6 +130,7 @@ def test_a_mistake_is_named_before_the_run(refusal, line, message):
     assert message in refusal(*line.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "metric"),
     [

@@ -55,6 +55,7 @@ def run(train, write):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_predict_mlflow_and_onnx_agree(run, here, name):
@@ -76,6 +77,7 @@ def test_predict_mlflow_and_onnx_agree(run, here, name):
     np.testing.assert_allclose(np.hstack([*found.values()]), expected, rtol=1e-6, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("line", ["loss=poisson", "loss=tweedie", "loss._target_=own.counts"])
 def test_counts_are_predicted_in_their_own_units_and_never_below_zero(run, line):
@@ -119,6 +121,7 @@ def test_quantiles_never_cross(run):
     assert rows.prediction.equals(rows["prediction_q0.5"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -14,6 +14,7 @@ FILES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "said"), FILES, ids=range(len(FILES)))
 def test_yaml_without_bounds_is_refused_wherever_it_is(says, write, text, said):
     write("experiments/own.yaml", text)
@@ -32,6 +33,7 @@ def test_ordinary_aliases_work(resolve, write):
     assert resolve("experiment=own").config["trainer"]["eval_every"] == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [60, 99, 3000])
 @pytest.mark.parametrize("command", [[], ["-m"], ["tune"]])
 def test_a_deep_override_is_refused(says, depth, command):

@@ -31,6 +31,7 @@ def cut_short_at(count, monkeypatch):
     monkeypatch.setattr(os, "fsync", fsync)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [["hydra.run.dir=new"], ["-m", "seed=0,1", "hydra.sweep.dir=new"]],

@@ -9,6 +9,7 @@ from toolkit.storage.formats import read_json, write_json
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -45,6 +45,7 @@ def test_mending_sets_aside_the_damaged_line_alone(tmp_path, place, text):
     assert mend_journal(file) == ""
 
 
+@pytest.mark.slow
 def test_the_last_line_is_found_behind_a_long_stretch_of_damage(tmp_path):
     file = tmp_path / "metrics.jsonl"
     file.write_bytes(LINES[0] + b"\n" + b"lost\n" * 100_000)

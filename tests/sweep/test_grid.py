@@ -67,6 +67,7 @@ def test_every_trial_is_validated_first(here, lines, message):
         grid(lines, Resolver())
 
 
+@pytest.mark.slow
 def test_ranking_by_another_metric_than_the_monitor_is_announced(study):
     found = study("-m loss=mse,cross_entropy trainer.monitor=val/loss")
     assert found["metric"] == "val/accuracy"

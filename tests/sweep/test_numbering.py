@@ -13,6 +13,8 @@ from tests.sweep.studies import summary_of
 from toolkit.storage import RunFolder, SweepFolder, SweepRecord
 from toolkit.storage.folders import sweep_around
 
+pytestmark = pytest.mark.slow
+
 SEARCH = "tune", "optimizer.lr=tag(log,interval(1e-4,1))", "study.trials=10", "sweep.workers=2"
 
 
@@ -21,7 +23,6 @@ def seeds(folder):
     return [sweep.run_of(trial).read_config()["seed"] for trial in sweep.read_trials()]
 
 
-@pytest.mark.slow
 def test_numbers_are_given_after_doubles_are_dropped(says, here):
     grid = "loss=mse,huber", "loss.delta=0.5,2", "seed=${hydra:job.num}", "data=diabetes"
     said = says(0, "-m", *TINY, *grid, "hydra.sweep.dir=s")
@@ -33,7 +34,6 @@ def test_numbers_are_given_after_doubles_are_dropped(says, here):
     assert RunFolder(here / "run").read_result().weights_sha256 == expected
 
 
-@pytest.mark.slow
 def test_a_setting_that_follows_the_number_is_no_double_of_zero(says, here):
     name = "tracking.name=t${hydra:job.num}"
     says(0, "-m", *TINY, "seed=0,${hydra.job.num}", name, "hydra.sweep.dir=s")
@@ -41,7 +41,6 @@ def test_a_setting_that_follows_the_number_is_no_double_of_zero(says, here):
     assert RunFolder(here / "s/1").read_config()["tracking"]["name"] == "t1"
 
 
-@pytest.mark.slow
 def test_a_search_numbers_its_later_trials_and_is_extended_without_trust(says, here):
     own = "seed=${hydra:job.num}", "hydra.sweep.subdir=trial/${hydra:job.num}", "study.prune=true"
     says(0, *SEARCH, *TINY, *own, "hydra.sweep.dir=s")
@@ -51,7 +50,6 @@ def test_a_search_numbers_its_later_trials_and_is_extended_without_trust(says, h
     assert SweepFolder(here / "s").read_trial(11).config["trainer"]["thresholds"]
 
 
-@pytest.mark.slow
 def test_a_later_trial_whose_folder_is_taken_gets_its_number_too(says, here):
     study = "optimizer=sgd,adam", "study.trials=0", "study.seeds=2", "study.splits=1"
     subdir = "hydra.sweep.subdir=${hydra:runtime.choices.optimizer}/${calc:${seed}%2}"
@@ -62,7 +60,6 @@ def test_a_later_trial_whose_folder_is_taken_gets_its_number_too(says, here):
     says(0, "refit", "s")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subdir", "message"),
     [
@@ -87,7 +84,6 @@ def test_folders_that_cannot_be_are_refused_at_once(says, write, here, subdir, m
     assert not (here / "outputs").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("subdir", ["../out", "{here}/out", "link/0"])
 def test_a_stored_folder_name_never_leads_out_of_its_sweep(says, here, subdir):
     says(0, "-m", *TINY, "hydra.sweep.dir=s")
@@ -106,7 +102,6 @@ def test_a_stored_folder_name_reads_no_variable_without_trust(says, here):
     assert len(SweepFolder(here / "s").read_trials()) == 1
 
 
-@pytest.mark.slow
 def test_nested_trials_are_found_by_every_command_and_by_mlflow(says, here):
     names = (
         "hydra.job.config.override_dirname.exclude_keys=[model,trainer.steps,backend.fused,seed]"
@@ -125,7 +120,6 @@ def test_nested_trials_are_found_by_every_command_and_by_mlflow(says, here):
     assert tags["mlflow.parentRunId"] == parent["run_id"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -140,7 +134,6 @@ def test_a_name_that_differs_between_trials_is_theirs(says, here, name, expected
     assert [names[0][:14], *names[1:]] == expected
 
 
-@pytest.mark.slow
 def test_the_best_command_runs_with_a_config_folder_and_a_numbered_name(says, write):
     write("far/experiments/far.yaml", "optimizer: {lr: 0.02}")
     lines = "--config-dir", "far", "experiment=far", "tracking.name=t${hydra:job.num}", "seed=0,1"

@@ -40,6 +40,7 @@ def test_a_bad_name_is_blamed_on_the_variable(refusal, monkeypatch):
     assert refusal().startswith("MLFLOW_EXPERIMENT_NAME: expected a name")
 
 
+@pytest.mark.slow
 def test_resolving_and_linking_do_not_import_mlflow(here):
     code = (
         "import sys; from toolkit.runner.resolve import Resolver; Resolver().resolve([]); "
@@ -49,6 +50,7 @@ def test_resolving_and_linking_do_not_import_mlflow(here):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_an_experiment_of_another_store_is_not_taken_by_its_id(fluent, resolve, store, client):
     fluent.set_tracking_uri(store.uri)
     chosen = fluent.set_experiment("notebook").experiment_id

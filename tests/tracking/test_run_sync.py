@@ -9,6 +9,8 @@ from tests.tracking.servers import sync
 from toolkit.tracking.dashboard import link_of, serve
 from toolkit.tracking.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 def only_run(client, experiment="toolkit"):
     [run] = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
@@ -65,7 +67,6 @@ def test_a_final_metric_replaces_that_of_an_earlier_end(train, store, client, st
     assert only_run(client).data.metrics["val/best/loss"] == result.metrics["val/loss"]
 
 
-@pytest.mark.slow
 def test_a_run_arrives_at_a_real_server(here, journal, monkeypatch):
     with serve(Store.named(f"sqlite:///{here}/server/runs.db"), 0) as (address, server):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)

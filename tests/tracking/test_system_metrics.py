@@ -24,6 +24,7 @@ def test_nothing_is_sampled_unasked(train):
     assert not (train().path / "system.jsonl").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("switched_on")
 def test_samples_have_mlflows_names_and_arrive_once_after_a_resume(train, store, client):
     folder = train("trainer.steps=2").path

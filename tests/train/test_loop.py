@@ -48,6 +48,7 @@ def test_steps_of_sgd_on_a_linear_model_equal_a_hand_written_loop(train, resolve
     np.testing.assert_allclose(list(journal(result, "train/loss").values()), epochs, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [
@@ -74,6 +75,7 @@ def test_a_seed_gives_the_same_bits_and_does_not_move_the_split(train):
     assert digests[0] == digests[1] != digests[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss",
     [

@@ -59,6 +59,7 @@ def test_a_large_checkpoint_takes_no_memory_but_for_the_best_weights(is_best):
     assert peak / weights.nbytes == pytest.approx(int(is_best), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

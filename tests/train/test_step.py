@@ -17,6 +17,7 @@ def test_running_statistics_are_checkpointed_and_micro_batches_warn(train):
     assert statistics["layers.1.running_mean"][0] == pytest.approx(-0.8, abs=0.05)
 
 
+@pytest.mark.slow
 def test_accumulation_equals_the_whole_batch_with_ignored_tokens_and_with_ctc(train):
     for lines in (("data=reverse", "model.width=8", "model.layers=1"), ("data=digit_lines",)):
         lines = (

@@ -69,6 +69,7 @@ def test_a_program_does_what_numpy_does(update):
         assert_runs_as_numpy(update, (2, 3))
 
 
+@pytest.mark.slow
 def test_compiled_kernels_do_so_over_several_chunks():
     assert_runs_as_numpy(normalised, (3, 12_345))
 

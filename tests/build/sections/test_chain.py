@@ -32,6 +32,7 @@ def norm(arrays):
     return np.sqrt(sum(np.sum(each**2) for each in arrays))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     ["optimizer=adamw", "optimizer=muon optimizer.weight_decay=1", "optimizer=schedule_free_adamw"],

@@ -10,6 +10,7 @@ def weights(line):
     return resolved(line, BASE).build().learner.weights.params.views
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["mlp", "linear", "cnn", "resnet", "sequential", "tabular", "tabm"]
 )

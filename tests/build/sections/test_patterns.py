@@ -38,6 +38,7 @@ def test_a_pattern_that_matches_nothing_lists_the_names(key):
     assert refused(f"optimizer.{key}=[output,head]") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["embedding", "output"])
 def test_the_transformers_tied_table_is_of_both_kinds(resolve, kind):
     found = resolve("data=reverse", "model.layers=1", f"optimizer.freeze=kind:{kind}")

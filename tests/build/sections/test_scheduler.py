@@ -180,6 +180,7 @@ def test_an_own_scheduler_gets_the_lengths_that_it_names(write):
     assert applied("scheduler._target_=saws.saw scheduler.top=2") == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -125,6 +125,7 @@ def test_every_public_transform_can_be_named_in_a_chain():
     assert others - helpers - {*OPTIMIZERS, "line_search"} == set(INDIRECT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INDIRECT)
 def test_a_transform_under_another_name_does_the_same(name):
     line, parts = INDIRECT[name]
@@ -132,6 +133,7 @@ def test_a_transform_under_another_name_does_the_same(name):
     assert_trains_as(f"optimizer.chain={line} optimizer.lr=0.1 scheduler=constant", tx)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name, kind in STAGES.items() if name != "lr" and not kind.follows_lr]
 )

@@ -1,10 +1,13 @@
 import json
 
+import pytest
 from sklearn import metrics
 
 import toolkit
 from tests.inference.shops import shop
 from toolkit.cli.main import main
+
+pytestmark = pytest.mark.slow
 
 
 def test_eval_gives_the_runs_own_metrics_or_those_of_another_file(

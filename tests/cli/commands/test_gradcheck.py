@@ -69,6 +69,7 @@ def test_right_gradients_pass(gradcheck, lines):
     assert (status, set(verdicts.values())) == (0, {"ok"}), text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "method"),
     [("model.hidden=3", "every element"), ("model.hidden=2000", "random directions")],

@@ -21,6 +21,7 @@ def find(here, capsys):
     return find
 
 
+@pytest.mark.slow
 def test_it_stops_on_divergence_suggests_a_rate_and_draws_the_plot(find, here):
     status, printed, lines, metrics = find("")
     rates = [line["lr"] for line in lines]

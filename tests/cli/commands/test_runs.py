@@ -10,6 +10,7 @@ from tests.runner.stopped import run_until
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.slow
 def test_runs_are_listed_filtered_and_sorted(says):
     rates = {"a": 0.001, "b": 0.1, "c": 0.01}
     folders = {

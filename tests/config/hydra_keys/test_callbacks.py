@@ -74,6 +74,7 @@ def test_hydras_own_callback_pickles_the_result(train):
     assert (outcome.return_value.metrics, outcome.cfg.trainer.steps) == (result.metrics, 2)
 
 
+@pytest.mark.slow
 def test_a_file_of_the_group_gives_callbacks_and_an_override_removes_one(train, write):
     write("conf/hydra/callbacks/mine.yaml", "ear: {_target_: ear.Ear, tag: 'at ${seed}'}")
     train(*TINY, "hydra/callbacks=mine", "~hydra.callbacks.ear")
@@ -82,6 +83,7 @@ def test_a_file_of_the_group_gives_callbacks_and_an_override_removes_one(train, 
     assert [each["tag"] for each in heard()] == ["at 7"] * 4
 
 
+@pytest.mark.slow
 def test_the_users_code_and_interpolations_see_the_variables(train, resolve):
     line = [*TINY, "optimizer=sgd", "loss._target_=reading.loss"]
     once, twice = (train(*line, f"hydra.job.env_set.HEARD={x}") for x in (1, 2))

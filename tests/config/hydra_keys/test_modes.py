@@ -12,6 +12,8 @@ from toolkit.config.hydra_keys.launcher import Launcher
 from toolkit.config.hydra_keys.modes import sweep_lines
 from toolkit.config.overrides import parse
 
+pytestmark = pytest.mark.slow
+
 SWEEPING = """
 hydra:
   mode: MULTIRUN
@@ -24,7 +26,6 @@ hydra:
 PARAMS = ["+seed=range(2)", "optimizer.lr=0.1,0.2", "trainer.shuffle=false"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -42,7 +43,6 @@ def test_params_come_first_and_the_command_line_wins(write, line, expected):
     assert lines == [*expected, *own, *[line] * ("hydra" in line)]
 
 
-@pytest.mark.slow
 def test_a_file_can_ask_for_a_sweep_whose_best_command_is_a_single_run(says, write, here):
     write("experiments/e.yaml", SWEEPING)
     said = says(0, "experiment=e", *TINY, "hydra.sweep.dir=s")
@@ -52,7 +52,6 @@ def test_a_file_can_ask_for_a_sweep_whose_best_command_is_a_single_run(says, wri
     assert json.loads((here / "run/run.json").read_text())["kind"] == "train"
 
 
-@pytest.mark.slow
 def test_params_are_the_ranges_of_a_search_and_the_candidates_of_a_comparison(says, here):
     params = "hydra.sweeper.params.optimizer.lr=interval(0.2,0.3)"
     says(0, "tune", *TINY, params, "study.trials=2", "hydra.sweep.dir=t")
@@ -63,7 +62,6 @@ def test_params_are_the_ranges_of_a_search_and_the_candidates_of_a_comparison(sa
     assert len(summary_of(here / "c")["verdict"]["candidates"]) == 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -59,6 +59,7 @@ def test_an_archive_of_several_files_names_them():
         archives.unpacked(zipped(CONTENT, **{"test.csv": CONTENT}), "t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gzip", "zstd", "zip"])
 def test_a_file_of_many_blocks_is_whole_and_too_large_a_one_takes_no_memory(monkeypatch, kind):
     monkeypatch.setattr(archives, "_BLOCK", 1 << 16)

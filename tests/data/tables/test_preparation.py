@@ -44,6 +44,7 @@ def trained(load):
     return load(TRAINING, "grade", scale_inputs=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*SOURCES, *FILES])
 def test_one_row_gets_the_features_that_it_had_in_training(trained, write, name):
     source = SOURCES[name]() if name in SOURCES else write("new.csv", FILES[name])
@@ -54,6 +55,7 @@ def test_one_row_gets_the_features_that_it_had_in_training(trained, write, name)
     assert not reading.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, "", "NA"], ids=repr)
 def test_a_gap_is_a_gap_in_any_form(trained, gap):
     rows = [{"size": gap, "town": "Pisa", "sold": "2024-02-01"}, ROW]
@@ -105,6 +107,7 @@ def test_a_known_level_is_neither_a_header_nor_a_total(load, write):
     assert reading.compact.tolist() == [[0, 0], [1, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [

@@ -2,6 +2,8 @@ import pytest
 
 from tests.data.tables.samples import noise
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("target", "columns"),

@@ -94,6 +94,7 @@ def features(cells):
     return [(days - days.mean()) / days.std(), *flag, *season, *(weekdays == k for k in range(7))]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(tables(), DIALECTS)
 def test_a_random_table_survives_a_random_dialect(columns, dialect):

@@ -48,6 +48,7 @@ def test_a_large_text_is_read_in_pieces_and_gives_the_same_windows(write, monkey
     assert large.task.vocabulary == "".join(sorted(set(content)))
 
 
+@pytest.mark.slow
 def test_a_large_text_trains_to_the_same_weights(write, monkeypatch, train):
     write("t.txt", "".join(f"line {k}\n" for k in range(200)))
     lines = (

@@ -4,6 +4,8 @@ import pytest
 
 from tests.sweep.studies import TINY
 
+pytestmark = pytest.mark.slow
+
 MINE = "# @package _global_\noptimizer: {lr: 0.1, clip_norm: 1, weight_decay: 0, adam: {b2: 0.9}}\n"
 
 

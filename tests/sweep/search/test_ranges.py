@@ -21,6 +21,7 @@ def ranges(line, composer=COMPOSER):
     return {key: x for key, x in found.items() if x is not None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("optimizer"))
 def test_a_preset_has_its_own_ranges(name):
     assert ranges(f"optimizer={name}") == dotted(COMPOSER.presets("optimizer", name)["search"])
@@ -73,6 +74,7 @@ def test_an_own_preset_inherits_no_range_that_was_meant_for_other_stages(write):
     assert ranges("optimizer=fixed", Composer()) == {}
 
 
+@pytest.mark.slow
 def test_a_chain_that_finds_its_own_steps_runs_at_a_rate_of_1(study):
     summary = study(f"compare optimizer.chain=[adam,lr],[lr,polyak] {TINY}")
     [polyak] = [x for x in summary["verdict"]["candidates"] if "polyak" in x["name"]]

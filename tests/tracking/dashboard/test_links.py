@@ -38,6 +38,7 @@ def test_the_list_of_runs_can_show_links(train, says):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["eval", "replay"])
 def test_a_command_on_a_stored_run_ends_with_its_link(train, says, command):
     folder = Folder(train().path)

@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
 def test_checks_during_training_are_logged_and_change_no_bit(train, journal):
     lines = (
         "model=cnn",

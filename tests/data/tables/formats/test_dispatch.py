@@ -21,6 +21,7 @@ from tests.data.tables.forms import (
 from toolkit.data.files import archives
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_equals_the_clean_one(load, form):
     expected, found = load(CLEAN), load(FORMS[form])

@@ -124,6 +124,7 @@ def test_a_few_answers_with_units_stay_categories(load):
     assert kinds(load(csv(job=answers * 100)))["job"] == "category"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spelling",
     [
