@@ -46,6 +46,7 @@ def table(name, rows=120):
     random = np.random.default_rng(0)
     columns = {
         "houses.csv": ["id", "notes", "island", "mass", "price"],
+        "housing.csv": ["island", "mass", "median_house_value"],
         "visits.csv": ["patient", "mass", "cost"],
         "new.csv": ["island", "mass"],
     }.get(name, ["island", "mass", "species"])
@@ -56,6 +57,7 @@ def table(name, rows=120):
         "island": random.choice(["Dream", "Biscoe"], rows),
         "species": random.choice(["Adelie", "Gentoo"], rows),
     } | {key: random.normal(4000, 500, rows) for key in ("mass", "price", "cost")}
+    values["median_house_value"] = values["price"]
     pd.DataFrame(values)[columns].to_csv(name, index=False)
 
 
@@ -79,7 +81,7 @@ def images(name):
 
 
 FILES = {
-    **dict.fromkeys(["houses.csv", "visits.csv", "labelled.csv", "new.csv"], table),
+    **dict.fromkeys(["housing.csv", "houses.csv", "visits.csv", "labelled.csv", "new.csv"], table),
     **dict.fromkeys(["spectra.npz", "x.npy", "y.npy"], arrays),
     **dict.fromkeys(["pets", "birds", "photos.csv"], images),
     "play.txt": lambda name: Path(name).write_text("ROMEO: Is the day so young?\n" * 40),
@@ -123,12 +125,17 @@ class Reader:
     def __init__(self, page, write, monkeypatch, stack):
         self.page, self.write, self.monkeypatch, self.stack = page, write, monkeypatch, stack
         self.names, self.server, self.ports = {}, None, {}
-        run = toolkit.run
+        run, compare = toolkit.run, toolkit.compare
 
         def short_run(given, **rest):
             return run(self.shortened("train", overrides.lines_of(given)), **rest)
 
+        def short_compare(given, **rest):
+            added = self.shortened("compare", list(given))[len(given) :]
+            return compare(given | dict(line.split("=") for line in added), **rest)
+
         monkeypatch.setattr(toolkit, "run", short_run)
+        monkeypatch.setattr(toolkit, "compare", short_compare)
 
     def follow(self):
         blocks = [each for each in blocks_of(self.page) if each[0] != "text"]
@@ -171,6 +178,8 @@ class Reader:
             return
         if command in ("train", "tune", "compare", "lr-find"):
             words = self.shortened(command, words)
+        elif command == "resume":
+            words = [re.sub(r"^study.budget=.*", "study.budget=1s", word) for word in words]
         elif command == "gradcheck":
             words = [*words, "backend.fused=false", "--elements=0"]
         assert main(words) == 0

@@ -23,6 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     with Uploader() as uploader, Terminal(uploader) as terminal:
         if spec.store:
             uploader.start()
-        terminal.rows([("refit", f"{shown(run.folder.path)}, whose scores are the ones to quote")])
+        note = f"It holds out no rows, so quote the scores of {flags.run}."
+        terminal.rows([("refit", f"This run repeats {shown(run.folder.path)}. {note}")])
         result = Run(spec, inputs, terminal, uploader).start(f"refit {quoted(run.folder.path)}")
         return show_result(spec, result, terminal)
