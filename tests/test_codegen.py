@@ -60,3 +60,19 @@ def test_what_a_library_lacks_is_refused_and_nothing_is_written(says, here, line
 @pytest.mark.parametrize("output", ["model.onnx", "optax.py"])
 def test_the_file_must_be_a_module_that_can_be_imported(says, here, output):
     assert "such as tuned.py" in export(says, 2, trained().path, output=output)
+
+
+@pytest.mark.parametrize(
+    ("result", "library", "message"),
+    [
+        ("update / optim.global_sum(abs(update))", "optax", "a function of toolkit.optim"),
+        ("update * SCALES[0]", "optax", "SCALES is not NumPy, a function or a constant"),
+        ("update", "torch", "your own rules go to optax only"),
+    ],
+)
+def test_an_own_rule_that_needs_more_than_numpy_is_refused(says, write, result, library, message):
+    head = "import numpy as np\nfrom toolkit import optim\nSCALES = np.ones(2)\n@optim.stage\n"
+    write("own.py", f"{head}def rule(update, param, state):\n    return {result}\n")
+    run = trained("optimizer.chain=[a,lr] optimizer.custom.a._target_=own.rule").path
+    flags = "--optimizer", library, "-o", "tuned.py", "--trust-code"
+    assert message in says(2, "export", str(run), *flags)

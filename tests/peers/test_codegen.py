@@ -75,7 +75,7 @@ def exported(line, library):
     """The module that the command writes for a run, and the toolkit's optimizer at its start."""
     found = resolved(line, f"{SMALL} trainer.steps={STEPS}")
     run = str(found.run().path)
-    assert main(["export", run, "--optimizer", library, "-o", "tuned.py"]) == 0
+    assert main(["export", run, "--optimizer", library, "-o", "tuned.py", "--trust-code"]) == 0
     return runpy.run_path("tuned.py"), found.build().learner.rule.optimizer
 
 
@@ -188,3 +188,50 @@ def test_the_optax_code_takes_nested_parameters_too(here):
         return {"hidden": layers[:2], "output": layers[2]}
 
     assert_same(expected, in_optax(module, nested(start), nested(grads), ""))
+
+
+OWN_RULES = """
+import math
+
+import numpy as np
+from numpy import sqrt
+
+from toolkit import optim
+from toolkit.optim.rules import Slots
+
+FLOOR, label = 1e-3, 0.5
+
+
+def by_name(x, floor=FLOOR):
+    return sqrt(np.mean(x * x)) + floor
+
+
+@optim.stage
+def delayed(update, param, state: Slots, learning_rate, beta: float = 0.9, gain: float = 1.0):
+    # A slot that is filled from another, one that starts at the weights, and a single number.
+    state.before, start = state.mean, state.initial("start", param)
+    state.mean = beta * state.mean + (1 - beta) * update
+    state.size = label * state.initial("size", 2.0) + by_name(update)
+    state.start = start + learning_rate * (param - start)
+    return gain * (state.before + state.mean + param - start) / state.size / np.sqrt(state.count)
+
+
+@optim.stage
+def by_rows(update, param, state, output_axis):
+    state.rows = state.rows + np.square(update).reshape(update.shape[output_axis], -1).sum(1)
+    return (update.T / (math.pi + state.rows)).T
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimizer.chain=[clip_norm,a,weight_decay,lr] optimizer.custom.a._target_=own.delayed "
+        f"optimizer.custom.a.beta=0.7 optimizer.schedules.a.gain=cosine {HEAD}",
+        "optimizer.chain=[a,momentum,lr] optimizer.custom.a._target_=own.by_rows "
+        "optimizer.masks.a=kind:matrix optimizer.freeze=output",
+    ],
+)
+def test_a_users_own_rule_follows_our_trajectory_in_optax(line, write):
+    write("own.py", OWN_RULES)
+    assert_follows(line, "optax")

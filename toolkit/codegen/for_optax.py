@@ -1,10 +1,12 @@
 """A chain as optax code. Parameters may be any tree, whose paths spell the toolkit's names."""
 
+import inspect
 from collections.abc import Callable, Sequence
 
 from toolkit.build.sections.chain import Chain, Group, shared_stages
 from toolkit.build.sections.patterns import Selector
 from toolkit.build.sections.stages import StageConfig
+from toolkit.codegen.custom_rules import FUTURE, custom_transform
 from toolkit.codegen.formulas import formula_of, product
 from toolkit.codegen.module import ModuleWriter, call, listed, refusal, shared_average
 
@@ -61,8 +63,11 @@ def optax_code(chain: Chain, selector: Selector, title: str) -> str:
     module.function("make_optimizer", "", f"return {whole}")
     if decay:
         module.function("make_average", "", f"return optax.ema({decay!r})")
-    notes = [note for name, note in _NOTES.items() if name in chain.in_use]
-    return module.source([title, *notes], "import jax\nimport jax.numpy as jnp\nimport optax")
+    built_in = {name for name, stage in chain.in_use.items() if not stage.target}
+    notes = [note for name, note in _NOTES.items() if name in built_in]
+    future = f"{FUTURE}\n\n" * (built_in != chain.in_use.keys())
+    imports = f"{future}import jax\nimport jax.numpy as jnp\nimport optax"
+    return module.source([title, *notes], imports)
 
 
 def _partition(module: ModuleWriter, chains: dict[str, str], members: dict[str, list[str]]) -> str:
@@ -100,16 +105,27 @@ class _OptaxChain:
         while rest:
             stage = rest.pop(0)
             if stage.target:
-                raise refusal("optax", stage)
-            if stage.spec.wraps or stage.name == "sam":
+                done.append(self._masked(stage, self._custom(stage)))
+            elif stage.spec.wraps or stage.name == "sam":
                 return _chained([*done, self._around(stage, self.of(rest, tail))])
-            if stage.name in ("schedule_free", "lookahead"):
+            elif stage.name in ("schedule_free", "lookahead"):
                 done = [self._after(stage, _chained(done), is_last=not (rest or tail))]
             elif stage.name == "prodigy":
                 done.append(self._prodigy(stage, rest))
             elif stage.name != "ema":
                 done.append(self._masked(stage, self._scheduled(stage)))
         return _chained([*done, *tail])
+
+    def _custom(self, stage: StageConfig) -> str:
+        """The user's own rule, with the arguments that a run supplies to it."""
+        settings = {
+            key: self._schedule(stage, key) if key in stage.schedules else repr(value)
+            for key, value in stage.settings.items()
+        }
+        settings |= {"learning_rate": self._rate()} if stage.takes_rate else {}
+        if "output_axis" in inspect.signature(stage.spec.make).parameters:
+            settings["output_axis"] = "0"
+        return custom_transform(self._module, stage, settings)
 
     def _around(self, stage: StageConfig, inner: str) -> str:
         """A stage that wraps those after it. One that only logs is left out."""

@@ -87,10 +87,10 @@ def indented(text: str) -> str:
 
 def refusal(library: str, stage: StageConfig, reason: str = "") -> UserError:
     """The error for a stage that a library cannot express."""
-    reason = "it is your own code" if stage.target else reason or f"{library} has no such stage"
+    usual = "your own rules go to optax only" if stage.target else f"{library} has no such stage"
     return UserError(
-        f"the stage {stage.name} cannot be exported to {library}, since {reason}. Export a run "
-        "whose chain does without it."
+        f"the stage {stage.name} cannot be exported to {library}, since {reason or usual}. Export "
+        "a run whose chain does without it."
     )
 
 
