@@ -16,11 +16,13 @@ def export(says, status, run, library="optax", output="tuned.py"):
 @pytest.mark.parametrize("library", ["optax", "torch"])
 def test_a_study_gives_its_recommended_setting_in_a_few_lines(says, here, library):
     says(0, *f"compare optimizer=sgd,adamw {SMALL} {QUIET} {TINY} hydra.sweep.dir=s".split())
-    assert export(says, 0, "s", library) == "Wrote tuned.py\n"
-    source, point = (
-        (here / "tuned.py").read_text(),
-        summary_of(here / "s")["verdict"]["candidates"][0]["point"],
-    )
+    first, second = summary_of(here / "s")["verdict"]["candidates"]
+    flags = "--optimizer", library, "-o", "second.py", "--candidate"
+    assert second["name"] in says(0, "export", "s", *flags, second["name"].partition("=")[2])
+    assert second["point"]["optimizer.lr"] in (here / "second.py").read_text()
+    assert "there is no candidate 'lion'" in says(2, "export", "s", *flags, "lion")
+    assert export(says, 0, "s", library).startswith(f"{first['name']} of s/")
+    source, point = (here / "tuned.py").read_text(), first["point"]
     numbers = {x.value for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Constant)}
     assert {*map(float, point.values())} <= numbers
     assert len(source.splitlines()) < 60

@@ -14,6 +14,7 @@ from toolkit.system.version import __version__ as __version__
 if TYPE_CHECKING:
     from toolkit import data, estimators, losses, nn, ops, optim, schedules
     from toolkit.api.load import load
+    from toolkit.api.refit import refit
     from toolkit.api.results import RunResult, StudyResult
     from toolkit.api.run import run
     from toolkit.api.studies import compare, grid, load_study, tune
@@ -42,6 +43,7 @@ __all__ = [
     "nn",
     "ops",
     "optim",
+    "refit",
     "run",
     "schedules",
     "tune",
@@ -54,6 +56,7 @@ _MODULES = {
     "load": "toolkit.api.load",
     "UserError": "toolkit.errors",
     "Validation": "toolkit.train.callbacks",
+    "refit": "toolkit.api.refit",
     "run": "toolkit.api.run",
     **dict.fromkeys(["RunResult", "StudyResult"], "toolkit.api.results"),
     **dict.fromkeys(["compare", "grid", "load_study", "tune"], "toolkit.api.studies"),

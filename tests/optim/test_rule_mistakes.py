@@ -60,7 +60,7 @@ def edits_a_view(update, param, state):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (branches, r"cannot branch.*np\.where"),
+        (branches, r"test_rule_mistakes.py, line \d+: a fused stage cannot branch.*np\.where"),
         (takes_the_builtin_max, r"cannot branch.*np\.maximum"),
         (uses_math, r"np\.sqrt, not math\.sqrt"),
         (assigns_to_elements, r"np\.where"),

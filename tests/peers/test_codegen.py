@@ -190,6 +190,19 @@ def test_the_optax_code_takes_nested_parameters_too(here):
     assert_same(expected, in_optax(module, nested(start), nested(grads), ""))
 
 
+def test_exported_muon_takes_transposed_weights_with_the_other_output_axis(here):
+    optimizer = exported("optimizer=muon", "optax")[1]
+    file = here / "tuned.py"
+    file.write_text(file.read_text().replace("OUTPUT_AXIS = 0", "OUTPUT_AXIS = -1"))
+    start, grads, expected = ours(optimizer)
+
+    def turned(steps):
+        return jax.tree.map(lambda x: x.swapaxes(1, -1), steps)
+
+    start = jax.tree.map(np.transpose, start)
+    assert_same(turned(expected), in_optax(runpy.run_path(file), start, turned(grads), ""))
+
+
 OWN_RULES = """
 import math
 

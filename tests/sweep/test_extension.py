@@ -106,3 +106,16 @@ def test_own_code_needs_trust_to_go_on_and_the_printed_commands_have_it(study, h
     for label in ("refit", "go on"):
         follow(re.search(rf"^{label} +(toolkit .*)$", study.out, re.MULTILINE)[1])
     assert len(summary_of(here / "s")["trials"]) > len(found["trials"])
+
+
+def test_a_study_is_not_extended_with_code_that_has_been_edited(study, says, write):
+    code = "from toolkit import losses\ndef loss(outputs, targets):\n    return {}\n"
+    write("mine.py", original := code.format("losses.cross_entropy(outputs, targets)"))
+    once = "study.trials=0 study.seeds=2 study.splits=1"
+    study(f"compare optimizer=sgd,adam loss._target_=mine.loss {once}")
+    write("mine.py", code.format("2 * losses.cross_entropy(outputs, targets)"))
+    more = "resume", "s", "--trust-code", "study.seeds=3"
+    assert "error: mine.py changed since this sweep began" in says(2, *more)
+    assert "warning: mine.py changed since" in says(0, *more[:-1])
+    write("mine.py", original)
+    assert "changed since" not in says(0, *more)

@@ -4,6 +4,7 @@ import base64
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,7 +62,7 @@ def study_as_html(path: Path, status: str, summary: Summary) -> str:
     more = list(verdict.get("findings", ())) if verdict else []
     if conclusion:
         headline, first = conclusion["statement"], tables[0]
-        tables[0] = TextTable(first.caption.removeprefix(headline), first.header, first.rows)
+        tables[0] = replace(first, caption=first.caption.removeprefix(headline))
     if verdict and (advice := verdict.get("advice")):
         more.insert(0, advice["statement"])
     metrics, baselines = baseline_rows(summary)

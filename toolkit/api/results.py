@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from toolkit.api import notebook
 from toolkit.api.load import load
 from toolkit.config.overrides import is_literal
-from toolkit.storage import Result, Summary, SweepFolder
+from toolkit.storage import Result, Summary, SweepFolder, UploadRecord
 from toolkit.storage.journal import journal_lines
 from toolkit.sweep.results.scores import result_of
 from toolkit.sweep.results.summary import flat_row
@@ -40,6 +40,12 @@ class RunResult(Result):
         lines = pd.DataFrame(journal_lines(find_run(self.path).journal))
         lines = lines.drop(columns=["format", "time"], errors="ignore")
         return lines.groupby("step").last() if len(lines) else lines.rename_axis("step")
+
+    @property
+    def run_id(self) -> str | None:
+        """The id of the run in MLflow, as in `runs:/ID/model`. It is None if it is not there."""
+        sent = find_run(self.path).read_if_any(UploadRecord)
+        return sent.run_id if sent else None
 
     def predictions(self, split: str = "test", *, inputs: bool = True) -> "pd.DataFrame":
         """Predict for one split of the run's own data, with the best checkpoint.
@@ -98,8 +104,8 @@ class StudyResult:
     def recommended(self) -> str | None:
         """The candidate to use, as overrides, such as `"optimizer=muon"`.
 
-        For a grid or a search, it is the setting with the best validation score. It is None if
-        there is nothing to recommend, as when every run diverged.
+        For a grid or a search, it is the configuration with the best validation score. It is None
+        if there is nothing to recommend, as when every run diverged.
         """
         if self.summary["kind"] == "compare":
             return self.verdict and self.verdict.get("recommended", self.verdict.get("winner"))  # type: ignore[return-value]
@@ -108,7 +114,7 @@ class StudyResult:
 
     @property
     def best(self) -> RunResult | None:
-        """The `RunResult` of the recommended setting's trial with the best validation score.
+        """The `RunResult` of the recommended configuration's trial with the best validation score.
 
         It is None if no trial finished, and for a comparison on several tasks.
         """

@@ -32,8 +32,8 @@ def run(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False
         data: Training data in memory: a DataFrame, whose target column `data.target` names, a
             pair `(x, y)`, or a `Dataset`. It is copied into the run's folder. None reads the data
             that the config names.
-        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
-            callbacks and environment variables.
+        trust_code: Whether a stored run that is given as the `experiment` may run its Hydra
+            callbacks and set its environment variables.
 
     Returns:
         A `RunResult`. Divergence raises nothing, and shows in its `status`.

@@ -28,11 +28,11 @@ def grid(overrides: Overrides = (), *, data: Any = None, trust_code: bool = Fals
             such as `model.hidden`, is varied by a list of lists.
         data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
             None reads the data that the config names.
-        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
-            callbacks and environment variables.
+        trust_code: Whether a stored run that is given as the `experiment` may run its Hydra
+            callbacks and set its environment variables.
 
     Returns:
-        A `StudyResult`, whose `recommended` is the setting with the best validation score.
+        A `StudyResult`, whose `recommended` is the configuration with the best validation score.
 
     Raises:
         UserError: If the config or the data is invalid. A trial that fails or diverges raises
@@ -44,7 +44,7 @@ def grid(overrides: Overrides = (), *, data: Any = None, trust_code: bool = Fals
 def tune(overrides: Overrides = (), *, data: Any = None, trust_code: bool = False) -> StudyResult:
     """Search for the hyperparameters with the best validation score, as `toolkit tune` does.
 
-    `study.trials` is the number of settings to try. The default sampler is Optuna's TPE.
+    `study.trials` is the number of configurations to try. The default sampler is Optuna's TPE.
 
     Args:
         overrides: As for `toolkit.run`, with the search space among them: a list of choices, or
@@ -52,11 +52,11 @@ def tune(overrides: Overrides = (), *, data: Any = None, trust_code: bool = Fals
             is neither, the optimizer's default ranges are searched.
         data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
             None reads the data that the config names.
-        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
-            callbacks and environment variables.
+        trust_code: Whether a stored run that is given as the `experiment` may run its Hydra
+            callbacks and set its environment variables.
 
     Returns:
-        A `StudyResult`, whose `recommended` is the best setting that was found.
+        A `StudyResult`, whose `recommended` is the best configuration that was found.
 
     Raises:
         UserError: If the config or the data is invalid. A trial that fails or diverges raises
@@ -70,7 +70,7 @@ def compare(
 ) -> StudyResult:
     """Compare candidates, such as optimizers, and recommend one, as `toolkit compare` does.
 
-    Each candidate is tuned with the same number of trials. Its best setting is then trained with
+    Each candidate is tuned with the same number of trials. Its best one is then trained with
     new seeds, and scored on held-out rows. The recommendation comes with an upper confidence bound
     on how far it is behind the best candidate.
 
@@ -80,8 +80,8 @@ def compare(
             every candidate.
         data: Training data in memory, as for `toolkit.run`. It is copied into the study's folder.
             None reads the data that the config names.
-        trust_code: Whether a stored run that is given as the `experiment` may bring its Hydra
-            callbacks and environment variables.
+        trust_code: Whether a stored run that is given as the `experiment` may run its Hydra
+            callbacks and set its environment variables.
 
     Returns:
         A `StudyResult`, with the `recommended` candidate and the `verdict`.

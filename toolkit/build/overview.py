@@ -36,6 +36,8 @@ def overview(parts: RunParts, backend: Backend) -> list[tuple[str, str]]:
     terms = [x.name if x.scale == 1 else f"{x.scale:g}·{x.name}" for x in parts.terms]
     loss = " + ".join(terms) if len(terms) > 1 else _named(choices["loss"], spec.loss)
     rows += [("loss", loss), *_optimizer(parts), ("schedule", _schedule(parts))]
+    if decision := parts.scorer.head.describe_decision():
+        rows.append(("predicts", decision))
     rows.append(("backend", _backend(spec, backend)))
     return [*rows, ("hint", spec.hint)] if spec.hint else rows
 

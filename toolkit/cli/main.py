@@ -130,10 +130,9 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments and re.fullmatch(r"\w[\w-]*", arguments[0]):
         command = arguments.pop(0)
         if command not in COMMANDS:
-            raise UserError(
-                f"'{command}' is neither a command nor a key=value override. "
-                f"{suggest(command, COMMANDS)}"
-            )
+            serving = "MLflow serves a run's model, and toolkit refit prints the command."
+            hint = serving if command == "serve" else suggest(command, COMMANDS)
+            raise UserError(f"'{command}' is neither a command nor a key=value override. {hint}")
     with _recovery(command, arguments):
         return run_command(command, arguments)
 

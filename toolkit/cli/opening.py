@@ -8,13 +8,11 @@ from toolkit.cli.arguments import Parser
 from toolkit.cli.printing import Printer
 from toolkit.cli.terminal import Terminal
 from toolkit.config.overrides import Override, parse
-from toolkit.errors import UserError, listing
+from toolkit.errors import UserError
 from toolkit.inference.model import TrainedModel
 from toolkit.settings import Natural, conform
-from toolkit.storage import RunFolder, SweepFolder, SweepRecord
 from toolkit.storage.stored_run import StoredRun
-from toolkit.system.files import shown
-from toolkit.tracking.lookup import find_folder, find_run
+from toolkit.tracking.lookup import find_run
 
 _BACKEND_KEYS = {
     "backend": ("backend", Literal["numpy", "cupy"]),
@@ -41,31 +39,6 @@ def run_parser(command: str, description: str, checkpoint: bool = False) -> Pars
 
 def open_run(flags: argparse.Namespace) -> StoredRun:
     return StoredRun(find_run(flags.run), flags.trust_code)
-
-
-def chosen_run(name: str) -> RunFolder:
-    """The run to refit or export: the named one, a sweep's best, or a comparison's typical one."""
-    from toolkit.sweep.compare.recommendation import typical_run
-
-    if not isinstance(found := find_folder(name), SweepFolder):
-        return found or find_run(name)
-    if tasks := found.tasks():
-        raise UserError(
-            f"{name} has several tasks. Name one: {listing(shown(x.path) for x in tasks.values())}."
-        )
-    if (state := found.current_state()).best is None or state.status == "interrupted":
-        if state.status == "finished":
-            raise UserError(f"no run of {name} finished, so it has no settings to take.")
-        raise UserError(f"{name} has no best run yet. Finish it, or name one of its trials.")
-    record = found.read(SweepRecord)
-    if record.comparison and (summary := found.read_summary())["verdict"]:
-        return found.run_of(typical_run(summary))
-    if record.kind == "sweep" and any("data" in x for x in found.read_summary()["settings"]):
-        raise UserError(
-            f"{name} has a best run for each of several data sets. Name one of its trials, such "
-            f"as {shown(found.run_of(state.best).path)}."
-        )
-    return found.run_of(state.best)
 
 
 def take_backend(flags: argparse.Namespace) -> None:

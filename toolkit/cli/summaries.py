@@ -58,6 +58,16 @@ def dashboard(path: Path) -> Rows:
     return [("dashboard", f"toolkit ui {quoted(path)}"), ("", link or "")]
 
 
+def serving(path: Path) -> Rows:
+    """The row with the command that serves a run's MLflow model, if it has been uploaded."""
+    if (sent := Folder(path).read_if_any(UploadRecord)) is None:
+        return []
+    store, model = shlex.quote(str(Store(sent.uri))), f"runs:/{sent.run_id}/model"
+    return [
+        ("serve", f"MLFLOW_TRACKING_URI={store} mlflow models serve -m {model} --env-manager local")
+    ]
+
+
 def overview(store: Store) -> str:
     """The `toolkit ui` command that lists the best runs in a store."""
     return shlex.join(["toolkit", "ui", *store.as_overrides()])

@@ -2,10 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 from toolkit.cli.printing import Printer, Rows, number
 from toolkit.config.trust import names_own_code, sets_variables
+from toolkit.errors import UserError
 from toolkit.storage import SweepFolder, SweepRecord
+from toolkit.storage.stored_run import StoredRun
 from toolkit.storage.sweep_records import (
     CandidateRow,
     Estimate,
@@ -41,7 +44,7 @@ def show_results(folder: SweepFolder, summary: Summary, printer: Printer) -> Non
         cells = [[name, *map(number, values)] for name, values in baselines.items()]
         printer.table(["baseline", *metrics], cells, gap=False)
     if verdict:
-        printer.rows([("scope", verdict["scope"])])
+        printer.rows([*_decision_rule(folder, summary["best"]), ("scope", verdict["scope"])])
     failed = [row for row in summary["trials"] if row["status"] == "failed"]
     printer.rows(
         [
@@ -55,6 +58,14 @@ def show_results(folder: SweepFolder, summary: Summary, printer: Printer) -> Non
     # Commands are on one line, whatever the terminal's width, so that they can be pasted.
     for label, command in _commands(folder, summary):
         printer.line(f"{label:<11}{command}")
+
+
+def _decision_rule(folder: SweepFolder, best: int | None) -> Rows:
+    """The row that gives the best run's threshold, if it has costs and its folder is whole."""
+    with suppress(UserError, OSError):
+        if best is not None and (rule := StoredRun(folder.run_of(best)).head.describe_decision()):
+            return [("predicts", rule)]
+    return []
 
 
 def _of_task(row: TrialRow) -> str:
@@ -75,7 +86,13 @@ def _files(folder: SweepFolder, summary: Summary) -> Rows:
 
 def _commands(folder: SweepFolder, summary: Summary) -> Rows:
     if summary.get("overall"):
-        return [("for LaTeX", f"toolkit report {quoted(folder.path)} --format tex")]
+        rows = [("for LaTeX", f"toolkit report {quoted(folder.path)} --format tex")]
+        remedies = (
+            x["advice"] for x in summary["tasks"].values() if x and not x["chosen_afterwards"]
+        )
+        if any(each and each["amount"] and each["more"] != "data" for each in remedies):
+            rows.insert(0, ("go on", f"{sweep_resume_command(folder, True)} study.budget=10m"))
+        return rows
     if summary["best"] is None:
         return []
     record, verdict = folder.read(SweepRecord), summary.get("verdict")

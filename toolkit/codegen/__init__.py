@@ -1,5 +1,6 @@
 """A run's optimizer, with its masks, groups and schedules, as code for optax or PyTorch."""
 
+import re
 from typing import Literal
 
 from toolkit.build.parts import make_chain
@@ -22,5 +23,9 @@ def optimizer_code(run: StoredRun, library: Literal["optax", "torch"]) -> str:
     with run.code.scope({"optimizer": spec.optimizer, "scheduler": spec.scheduler}):
         chain = make_chain(spec, selector, Schedulers(Composer().presets, "min"), per_epoch)
     steps = settings.total_steps(per_epoch)
-    title = f"An optimizer for {steps:,} updates on batches of {settings.batch_size:,}."
+    name = re.sub(r"[^\w-]", "_", spec.choices["optimizer"])
+    title = (
+        f"The optimizer {name}, for {steps:,} updates on batches of {settings.batch_size:,}. To "
+        "train for another length, change the numbers of steps in its schedules."
+    )
     return (optax_code if library == "optax" else torch_code)(chain, selector, title)

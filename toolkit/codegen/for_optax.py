@@ -32,11 +32,12 @@ _DIFFERENT = {
     "rss": "optax's Adagrad has eps inside the root",
     "wolfe": "optax's line search takes other steps",
 }
+_OUTPUT_AXIS = """\
+# Weights are [out, ...], as in PyTorch. For Flax's [..., in, out], set this to -1.
+OUTPUT_AXIS = 0"""
 _NOTES = {
     "polyak": "`update` needs `value=loss`.",
     "sam": "`update` needs `grad_fn=lambda params, _: gradients`, on the same batch.",
-    "muon": "Muon takes weights for [out, ...]. For [..., in, out], turn the axes in `layout` "
-    "and `muon_scale`.",
     "add_noise": "The noise has the same variance as the run's, but other draws.",
     "schedule_free": "Evaluate with `optax.contrib.schedule_free_eval_params`.",
     "lookahead": "Pass the parameters as `optax.LookaheadParams.init_synced(params)`, and take "
@@ -67,7 +68,12 @@ def optax_code(chain: Chain, selector: Selector, title: str) -> str:
     notes = [note for name, note in _NOTES.items() if name in built_in]
     future = f"{FUTURE}\n\n" * (built_in != chain.in_use.keys())
     imports = f"{future}import jax\nimport jax.numpy as jnp\nimport optax"
-    return module.source([title, *notes], imports)
+    has_axis = any(x.name == "muon" or _takes_axis(x) for x in chain.in_use.values())
+    return module.source([title, *notes], imports + f"\n\n{_OUTPUT_AXIS}" * has_axis)
+
+
+def _takes_axis(stage: StageConfig) -> bool:
+    return bool(stage.target) and "output_axis" in inspect.signature(stage.spec.make).parameters
 
 
 def _partition(module: ModuleWriter, chains: dict[str, str], members: dict[str, list[str]]) -> str:
@@ -123,8 +129,7 @@ class _OptaxChain:
             for key, value in stage.settings.items()
         }
         settings |= {"learning_rate": self._rate()} if stage.takes_rate else {}
-        if "output_axis" in inspect.signature(stage.spec.make).parameters:
-            settings["output_axis"] = "0"
+        settings |= {"output_axis": "OUTPUT_AXIS"} if _takes_axis(stage) else {}
         return custom_transform(self._module, stage, settings)
 
     def _around(self, stage: StageConfig, inner: str) -> str:
@@ -209,15 +214,18 @@ class _OptaxChain:
         return call("optax.add_noise", *_named(settings), "key=0")
 
     def _write_muon(self, consistent_rms: str, **settings: str) -> str:
-        numbers = "optax.contrib.MuonDimensionNumbers(tuple(range(1, p.ndim)), 0)"
-        layout = self._module.function(
-            "layout", "params", f"return {call('jax.tree.map', f'lambda p: {numbers}', 'params')}"
+        axes = self._module.function(
+            "muon_axes",
+            "p",
+            "inputs = tuple(k for k in range(p.ndim) if k != OUTPUT_AXIS % p.ndim)",
+            "return optax.contrib.MuonDimensionNumbers(inputs, OUTPUT_AXIS % p.ndim)",
         )
+        layout = self._module.function("layout", "params", f"return jax.tree.map({axes}, params)")
         gain = "max(1, fan_out / fan_in) ** 0.5"
         gain = (
             gain if consistent_rms == "None" else f"{consistent_rms} * max(fan_in, fan_out) ** 0.5"
         )
-        fans = "fan_out, fan_in = len(update), update.size / len(update)"
+        fans = "fan_out = update.shape[OUTPUT_AXIS]\nfan_in = update.size / fan_out"
         scale = self._module.function("muon_scale", "update, _", fans, f"return update * {gain}")
         rule = call(
             "optax.contrib.scale_by_muon", *_named(settings), f"weight_dimension_numbers={layout}"

@@ -23,7 +23,7 @@ from toolkit.settings import Config
 _DIFFERENT = {
     "amsgrad": "PyTorch's keeps the largest second moment before its bias is corrected",
     "radam": "PyTorch's adds eps before the bias is corrected",
-    "muon": "PyTorch's works in bfloat16, and does not correct the momentum's bias",
+    "muon": "PyTorch's Muon computes in bfloat16, and does not correct the momentum's bias",
     "factored_rms": "PyTorch's Adafactor follows other formulas",
     "lbfgs": "PyTorch's makes many iterations in a step",
 }

@@ -10,6 +10,7 @@ from toolkit.build.sections.stages import StageConfig
 from toolkit.errors import UserError
 
 _WIDTH = 88
+_NAMES = "Some functions below list the names of the run's parameters. Replace them with your own."
 
 
 class ModuleWriter:
@@ -18,6 +19,7 @@ class ModuleWriter:
     def __init__(self, selector: Selector) -> None:
         self.selector = selector
         self._functions: dict[tuple[str, str], str] = {}
+        self._lists_names = False
 
     def function(self, wanted: str, arguments: str, *body: str) -> str:
         """Add a function, unless there is one with this body, and give its name."""
@@ -44,6 +46,7 @@ class ModuleWriter:
             test = "p.ndim >= 2" + (f" and name not in {_literal(less)}" if less else "")
         else:
             test = f"name in {_literal(picked)}"
+        self._lists_names |= "name" in test
         return self.function(wanted, "name, p", f"return {test}")
 
     def mask(self, stage: StageConfig) -> str | None:
@@ -55,6 +58,7 @@ class ModuleWriter:
         return None if is_all else self.predicate(f"gets_{stage.name}", chosen)
 
     def source(self, docstring: Sequence[str], imports: str) -> str:
+        docstring = [*docstring, *[_NAMES] * self._lists_names]
         paragraphs = [x if "\n" in x else textwrap.fill(x, _WIDTH) for x in docstring]
         functions = [
             f"def {name}({arguments}):\n{indented(body)}\n"

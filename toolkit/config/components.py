@@ -97,6 +97,8 @@ def require_known(values: Iterable[str], known: Collection[str]) -> None:
     for key in values:
         if key not in known:
             hint = suggest(key, known) if known else "This choice has no settings."
+            if key == "threshold" and "costs" in known:
+                raise UnknownKeyError(key, "A decision threshold follows from trainer.costs.")
             raise UnknownKeyError(str(key), hint, nearest(key, known))
 
 

@@ -50,6 +50,8 @@ class Composer(ConfigLoaderImpl):
     With `trust_code`, a run that is named as the experiment brings its callbacks and variables.
     """
 
+    repository: Repository
+
     def __init__(
         self,
         primary: str = "toolkit",

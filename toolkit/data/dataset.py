@@ -20,6 +20,7 @@ from toolkit.errors import UserError
 
 # Inputs up to this size are expanded once. Larger ones stay compact, on disk if they came so.
 EXPANDED_BYTES = 256 << 20
+_DUPLICATES = "held-out examples are duplicates of training examples"
 
 
 class Deferred:
@@ -133,7 +134,9 @@ class Dataset:
         weights = self.weights
         if weights is not None:
             weights = np.pad(weights, (0, count - len(weights)), "mean")
-        return replace(self, train=train, val=none, test=none, weights=weights, origin=None)
+        warnings = tuple(each for each in self.warnings if _DUPLICATES not in each)
+        whole = replace(self, train=train, val=none, test=none, weights=weights, origin=None)
+        return replace(whole, warnings=warnings)
 
     def sampling_blocks(self, name: str) -> Array:
         """Assign each example of a split to one of some independent blocks, for the jackknife."""
@@ -214,9 +217,9 @@ class Examples:
         if (count := repeated_rows(arrays, rows)) and (others := lost()):
             count = repeated_rows([*arrays, *others], rows)
         warning = (
-            f"{count:,} of the {len(rows.val) + len(rows.test):,} held-out examples are duplicates "
-            "of training examples, which flatters the scores. Remove the copies, or if a column "
-            "tells which belong together, set data.split=group data.split_by=COLUMN."
+            f"{count:,} of the {len(rows.val) + len(rows.test):,} {_DUPLICATES}, which "
+            "flatters the scores. Remove the copies, or if a column tells which belong together, "
+            "set data.split=group data.split_by=COLUMN."
         )
         return (warning,) if count else ()
 

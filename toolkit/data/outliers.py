@@ -74,7 +74,7 @@ class Screening:
         if len(ordered := ordered_sample(self.values)) < _FEWEST:
             return ""
         if (mark := _mark(ordered)) is not None:
-            return self._warning(self.values == mark, "has what looks like a mark for missing")
+            return self._warning(self.values == mark, "has what looks like a missing-value marker")
         if self.scaling not in (None, "standard"):
             return ""
         if usual_range(ordered) != (ordered[0], ordered[-1]):

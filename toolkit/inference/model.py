@@ -35,7 +35,7 @@ from toolkit.errors import UserError, under
 from toolkit.inference.output import Batch, as_frame
 from toolkit.inference.splits import SplitName, split_rows
 from toolkit.nn.module import Module, Weights
-from toolkit.scoring.heads import PREDICTION
+from toolkit.scoring.heads import PREDICTION, ClassHead
 from toolkit.settings import conform
 from toolkit.storage.stored_run import StoredRun
 from toolkit.train.evaluation import evaluate, evaluation_size
@@ -97,6 +97,14 @@ class TrainedModel:
         if not isinstance(task := self._head.task, Classification):
             raise UserError(f"this model has no classes: its task is {task.name}.")
         return task.labels
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability above which a binary classifier predicts `classes[1]`, or else None.
+
+        It is 0.5, unless the run has `trainer.costs`.
+        """
+        return self._head.threshold if isinstance(self._head, ClassHead) else None
 
     @property
     def options(self) -> tuple[str, ...]:

@@ -173,7 +173,7 @@ class _Freeze(Transform):
 
 
 def freeze(mask: Mask) -> Transform:
-    """Freeze some parameters, wherever in a chain this stands.
+    """Freeze some parameters. This works at any position in a chain.
 
     Args:
         mask: True for each leaf or subtree to freeze, or a function of the parameters that returns

@@ -164,7 +164,7 @@ def when(condition: Any, function: Callable[..., Any], *args: Any, otherwise: An
         condition: A scalar boolean, such as `(state.count - 1) % 10 == 0`.
         function: A Python function, which gets actual arrays even in a fused stage. It cannot call
             `global_sum`, `random_normal` or the like.
-        args: Its arguments, which must hold all that it needs of the update, parameter and state.
+        args: Its arguments. Pass every value that it needs, as it cannot read the rule's own.
         otherwise: What to return instead, usually the state's attribute that holds the last result.
             It is a tuple if the function returns one.
     """

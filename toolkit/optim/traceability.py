@@ -24,7 +24,7 @@ def explaining_untraceable() -> Iterator[None]:
     """Report a failure while tracing, with the user's line. Their rule has run on arrays by now."""
     try:
         yield
-    except (UserError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -35,6 +35,9 @@ def explaining_untraceable() -> Iterator[None]:
             not in ("toolkit", "numpy", "contextlib")
         ]
         where = f"{Path(own[0].filename).name}, line {own[0].lineno}: " if own else ""
+        if isinstance(error, UserError):
+            error.problem = where + error.problem
+            raise
         what = f"`{own[0].line}`" if own and own[0].line else "this"
         raise UserError(
             f"{where}a fused stage cannot trace {what}. Write it with NumPy's functions on the "

@@ -1,6 +1,6 @@
 """Schedules for the learning rate, or for any other hyperparameter of an optimizer.
 
-A schedule is a function from the update number t, counted from 0, to a value.
+A schedule is a function from the index t of an update, from 0, to a value.
 """
 
 from toolkit.schedules.curves import (

@@ -18,6 +18,7 @@ from toolkit.scoring.calibration import NORMAL_LEVELS, NORMAL_PLACES, Calibratio
 
 PREDICTION = "prediction"
 SMALLEST_SHARE = 1e-7
+_EVEN_COSTS = ((0, 1), (1, 0))
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Head:
 
     task: Task
     calibration: Calibration | None = field(default=None, kw_only=True)
+
+    def describe_decision(self) -> str | None:
+        """Say how costs choose the predicted class, if there are any."""
+        return None
 
     @property
     def width(self) -> int:
@@ -69,6 +74,24 @@ class ClassHead(Head):
     task: Classification
     scores: Scores = "logits"
     costs: Sequence[Sequence[float]] | None = None
+
+    @property
+    def threshold(self) -> float | None:
+        """With two classes, the probability of the second above which it is predicted."""
+        if len(self.task.classes) != 2:
+            return None
+        (true_negative, false_positive), (false_negative, true_positive) = self.costs or _EVEN_COSTS
+        alarm, miss = false_positive - true_negative, false_negative - true_positive
+        return alarm / (alarm + miss) if alarm + miss > 0 else None
+
+    def describe_decision(self) -> str | None:
+        if self.costs is None:
+            return None
+        if (threshold := self.threshold) is None:
+            return "the class with the lowest expected cost, by trainer.costs"
+        return (
+            f"{self.task.classes[1]} if its probability is above {threshold:.4g}, by trainer.costs"
+        )
 
     def probabilities(self, outputs: Array) -> Array:
         """Probabilities that sum to 1 in each row."""

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from toolkit.backend.ranks import world
@@ -14,10 +15,11 @@ from toolkit.config.hydra_keys.modes import sweep_lines
 from toolkit.config.hydra_keys.rules import LAUNCHER_KEYS, MODE, changes_nothing
 from toolkit.config.overrides import Override, is_hydras, is_under, parse
 from toolkit.config.schema import SweepSettings, TrackingSettings
-from toolkit.errors import UserError
+from toolkit.errors import UserError, listing
 from toolkit.runner.resolve import Resolver
 from toolkit.settings import spelled
 from toolkit.storage import Result, Summary, SweepFolder, SweepRecord
+from toolkit.storage.provenance import code_digests
 from toolkit.sweep.benchmark.driver import drive_benchmark, extend_benchmark, start_benchmark
 from toolkit.sweep.benchmark.summary import write_benchmark_results
 from toolkit.sweep.benchmark.tasks import in_task, tasks_of
@@ -35,6 +37,7 @@ from toolkit.sweep.planning import PlannedSweep
 from toolkit.sweep.request import Request
 from toolkit.sweep.results.summary import summarise
 from toolkit.sweep.trials import TrialFactory
+from toolkit.system.files import shown
 from toolkit.tracking.lookup import store_of
 from toolkit.tracking.uploader import Uploader
 from toolkit.train.observer import Observer
@@ -97,6 +100,7 @@ def resume_sweep(
         how = Execution(resolver, settings, launcher, store, trusted, callbacks=callbacks)
         for study in folder.tasks().values() or [folder]:
             require_runnable(context_of(study, trusted), resolver)
+        _mind_edited_code(folder, is_extended=bool(larger), observer=observer)
         if larger and record.tasks:
             extend_benchmark(larger, folder, how, observer)
         elif larger:
@@ -115,6 +119,26 @@ def judge_again(folder: SweepFolder, judged: Mapping[str, Any]) -> Summary:
             summarise(study, judged)
     summaries = {name: rewrite_results(study, judged) for name, study in tasks.items()}
     return write_benchmark_results(folder, summaries)
+
+
+def _mind_edited_code(folder: SweepFolder, is_extended: bool, observer: Observer) -> None:
+    """Refuse to extend a study with code that has been edited, and warn of it on a plain resume.
+
+    That may be the fix for the trials that failed.
+    """
+    for study in folder.tasks().values() or [folder]:
+        stored = study.read(SweepRecord).code
+        own = (x for x in stored if x.endswith(".py") and os.path.isfile(x))
+        here = code_digests({name: Path(name).read_bytes() for name in own})
+        if edited := [name for name, digest in here.items() if digest != stored[name]]:
+            problem = (
+                f"{listing(edited)} changed since this sweep began, so its trials would mix two "
+                f"versions. Start a new one, or copy the original back from {shown(study.code)}."
+            )
+            if is_extended:
+                raise UserError(problem)
+            observer.warned(problem)
+            return
 
 
 def _is_redundant(line: str) -> bool:

@@ -75,7 +75,10 @@ def test_every_row_is_answered_and_shown_as_written(trained, write):
     }
     assert reading.compact[:, 1].tolist() == [-1, -1]
     assert "'size' is far outside the training data" in reading.warnings[0]
-    assert "2 row(s) of new.csv have a 'town' that was unseen" in reading.warnings[1]
+    assert (
+        "2 row(s) of new.csv have a category in column 'town' that was unseen"
+        in reading.warnings[1]
+    )
     assert "2 row(s) of new.csv have no 'sold'" in reading.warnings[2]
     scored = trained.preparation.read(file, targets=True)
     assert [scored.targets.names[k] for k in scored.targets.codes] == ["bad"]

@@ -168,6 +168,8 @@ def test_columns_without_names_go_by_number(both):
     agree(requested(logged, dataframe_split={"data": rows.values.tolist()}), expected)
     with pytest.raises(MlflowException, match=r"lacks the column\(s\) '3'"):
         logged.predict(rows[[0, 1]])
+    with pytest.raises(MlflowException, match="named by their numbers"):
+        requested(logged, dataframe_records=[{"size": 44, "town": "Aix"}])
 
 
 def test_a_frames_columns_go_by_name_and_boolean_labels_keep_their_type(train, write, here):

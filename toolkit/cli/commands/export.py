@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import chosen_run, open_model, run_parser
+from toolkit.cli.opening import open_model, run_parser
 from toolkit.cli.printing import Printer, write_output
 from toolkit.errors import UserError
 from toolkit.storage.stored_run import StoredRun
+from toolkit.system.files import shown
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -20,10 +21,17 @@ def main(arguments: Sequence[str]) -> int:
         choices=["optax", "torch"],
         help="write the optimizer and its schedule for this library; RUN may then be a study",
     )
+    parser.add_argument(
+        "--candidate",
+        metavar="NAME",
+        help="with --optimizer, a comparison's candidate; default: the recommended one",
+    )
     parser.switch("--prepared", "export only the network, which takes preprocessed inputs")
     flags = parse_flags(parser, arguments)
     if flags.optimizer:
         return _export_optimizer(flags)
+    if flags.candidate:
+        raise UserError("goes with --optimizer. For a model, name the run's folder.", "--candidate")
     open_model(flags).export(flags.output, prepared=flags.prepared)
     _describe(Path(flags.output))
     return 0
@@ -31,6 +39,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _export_optimizer(flags: argparse.Namespace) -> int:
     from toolkit.codegen import optimizer_code
+    from toolkit.sweep.results.chosen import chosen_run
 
     if flags.prepared or flags.checkpoint != "best":
         flag = "--prepared" if flags.prepared else "--checkpoint"
@@ -41,8 +50,10 @@ def _export_optimizer(flags: argparse.Namespace) -> int:
             f"expected a .py file whose name shadows no library, such as tuned.py, got '{path}'.",
             "--output",
         )
-    run = StoredRun(chosen_run(flags.run), flags.trust_code)
-    write_output(path, optimizer_code(run, flags.optimizer))
+    run = StoredRun(chosen_run(flags.run, flags.candidate), flags.trust_code)
+    code = optimizer_code(run, flags.optimizer)
+    Printer().line(f"optimizer={run.config['choices']['optimizer']} of {shown(run.folder.path)}")
+    write_output(path, code)
     return 0
 
 

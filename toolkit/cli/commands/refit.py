@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from toolkit.cli.arguments import parse_flags
-from toolkit.cli.opening import chosen_run, run_parser
+from toolkit.cli.opening import run_parser
 from toolkit.cli.running import show_result
+from toolkit.cli.summaries import serving
 from toolkit.cli.terminal import Terminal
 from toolkit.config.overrides import parse
 from toolkit.runner.refit import refit_spec
 from toolkit.runner.run import Run
 from toolkit.storage.stored_run import StoredRun
+from toolkit.sweep.results.chosen import chosen_run
 from toolkit.system.files import quoted, shown
 from toolkit.tracking.uploader import Uploader
 
@@ -23,7 +25,9 @@ def main(arguments: Sequence[str]) -> int:
     with Uploader() as uploader, Terminal(uploader) as terminal:
         if spec.store:
             uploader.start()
-        note = f"It holds out no rows, so quote the scores of {flags.run}."
-        terminal.rows([("refit", f"This run repeats {shown(run.folder.path)}. {note}")])
+        source = f"This run takes its settings and its length from {shown(run.folder.path)}."
+        terminal.rows([("refit", f"{source} For test scores, quote those of {flags.run}.")])
         result = Run(spec, inputs, terminal, uploader).start(f"refit {quoted(run.folder.path)}")
-        return show_result(spec, result, terminal)
+        if (status := show_result(spec, result, terminal)) == 0:
+            terminal.unbroken_rows(serving(result.path))
+        return status

@@ -66,7 +66,8 @@ def _format(given: str | None, output: str | None) -> str | None:
             f"is {given}, and the file's name ends in .{ending}. Change one.", "--format"
         )
     if output and not given and ending not in FORMATS:
-        raise UserError(f"is needed for {output}. {suggest('', FORMATS)}", "--format")
+        problem = f"is needed for {output}, whose ending is not one of the formats."
+        raise UserError(f"{problem} {suggest('', FORMATS)}", "--format")
     return given or ending or None
 
 

@@ -92,7 +92,7 @@ def _statement(rows: Sequence[OverallRow], baseline: str, confidence: float) -> 
     if mean is None or low is None or high is None:
         return said
     interval = f"{100 * confidence:g}% interval of {percent(low)} to {percent(high)}"
-    doubt = ", so other tasks may show no difference" if low <= 0 <= high else ""
+    doubt = ", which includes 0" if low <= 0 <= high else ""
     return f"{said} Its mean improvement is {percent(mean)}, with a {interval}{doubt}."
 
 
@@ -100,8 +100,8 @@ def _scope(rows: Sequence[OverallRow], verdicts: Mapping[str, Verdict], confiden
     said = [
         "Each task counts once, by its own metric. A win or a loss is a difference whose "
         f"{100 * confidence:g}% interval on that task excludes 0 and reaches beyond the margin. "
-        "Intervals over tasks take these tasks for a random sample of the ones that matter to you, "
-        "and none is corrected for the number of candidates."
+        "The interval of a mean improvement treats the tasks as a random sample of all tasks. "
+        "No interval is corrected for the number of candidates."
     ]
     if short := [row["name"] for row in rows if None in row["improvements"].values()]:
         said.append(

@@ -42,6 +42,9 @@ def advice_of(decision: Decision, design: ComparisonDesign) -> Advice | None:
     if decision.evidence.metric in TO_TARGET:
         said = "Even ten times the runs are unlikely to decide it. A wider study.margin would."
         return {"more": "seeds", "amount": None, "statement": said}
+    if splits == 2 and design.split_seed is not None:
+        said = "Two splits give a very wide bound. study.budget adds more, or use study.splits=4."
+        return {"more": "splits", "amount": 4, "statement": said}
     said = "More runs alone are unlikely to decide it. It needs more data"
     if not (times := first(_MORE_ROWS, _with_more_rows)):
         return {"more": "data", "amount": None, "statement": f"{said}, or a wider study.margin."}

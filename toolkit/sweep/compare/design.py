@@ -10,7 +10,7 @@ from toolkit.errors import UserError
 from toolkit.settings import dotted, spelled
 from toolkit.storage import SweepRecord, Trial
 from toolkit.storage.sweep_records import ComparisonDesign
-from toolkit.sweep.compare.analysis.standings import baseline_named
+from toolkit.sweep.compare.analysis.standings import candidate_named
 from toolkit.sweep.compare.fairness import fairness_warnings
 from toolkit.sweep.compare.metrics import TO_TARGET, is_counted
 from toolkit.sweep.compare.plan import Job, Plan
@@ -54,7 +54,7 @@ def settle_comparison(request: Request, factory: TrialFactory) -> Design:
     stored = {name: space_to_json(space) for name, space in spaces.items()}
     folds = [texts(each) for each in combinations(request.repeated)]
     study = replace(request.study, metric=_study_metric(request.study.metric, plain.values()))
-    study = replace(study, baseline=study.baseline and baseline_named(study.baseline, candidates))
+    study = replace(study, baseline=study.baseline and candidate_named(study.baseline, candidates))
     design = Design([], 0, metric, study, maker.fixed, candidates, stored, folds, 0, comparison)
     return replace(design, expected=expected_trials(design))
 

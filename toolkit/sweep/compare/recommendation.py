@@ -5,7 +5,7 @@ import textwrap
 from contextlib import suppress
 
 from toolkit.config.hydra_keys.settings import JobSettings
-from toolkit.errors import DamagedFileError, inert
+from toolkit.errors import DamagedFileError, UserError, inert
 from toolkit.storage import Summary, SweepFolder, SweepRecord, to_yaml
 from toolkit.storage.formats import FORMAT
 from toolkit.sweep.compare.wording import joined, rounded
@@ -43,12 +43,17 @@ def write_recommended(folder: SweepFolder, summary: Summary) -> None:
     write_atomically(path, header + to_yaml({"format": FORMAT, **config}))
 
 
-def typical_run(summary: Summary) -> int:
-    """The run of the recommended setting whose best step is the median, to refit by its length."""
-    setting = summary["settings"][0]
+def typical_run(summary: Summary, candidate: str | None = None) -> int:
+    """The run of a candidate's tuned setting whose best step is the median, for a refit's length.
+
+    The default is the recommended candidate.
+    """
+    setting = next(x for x in summary["settings"] if candidate in (None, x["candidate"]))
     runs = (summary["trials"][number] for number in setting["trials"])
     own = [x for x in runs if x["status"] == "finished" and x["setting"] == setting["setting"]]
     steps = [(x["best_step"] or 0, x["trial"]) for x in own]
+    if candidate and not steps:
+        raise UserError(f"no run of {candidate} finished with its tuned setting. Name a trial.")
     return sorted(steps)[len(steps) // 2][1] if steps else summary["best"] or 0
 
 

@@ -12,7 +12,7 @@ from toolkit.sweep.compare import wording
 from toolkit.sweep.compare.advice import advice_of
 from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
 from toolkit.sweep.compare.analysis.factors import factors_of
-from toolkit.sweep.compare.analysis.standings import against_baseline, baseline_named, standings_of
+from toolkit.sweep.compare.analysis.standings import against_baseline, candidate_named, standings_of
 from toolkit.sweep.compare.analysis.uncertainty import Scores, Uncertainty, weighted_sum
 from toolkit.sweep.compare.evidence import Confirming, evidence_of
 from toolkit.sweep.results.scores import Runs
@@ -83,7 +83,7 @@ def verdict_of(
         "baselines": baselines,
     }
     if record.study.baseline:
-        baseline = verdict["baseline"] = baseline_named(record.study.baseline, record.candidates)
+        baseline = verdict["baseline"] = candidate_named(record.study.baseline, record.candidates)
         verdict["standings"] = standings_of(decision, baseline)
         findings += (
             [against_baseline(baseline, verdict["standings"])] if decision.recommended else []

@@ -8,7 +8,7 @@ from toolkit.sweep.report.charts import Chart, Forest, ForestRow, Series, extent
 from toolkit.sweep.report.scales import Scale
 from toolkit.sweep.report.study import COLOURS
 
-# The profiles end at the gap that this share of all results are within.
+# The profiles leave out gaps of over twice the one that this share of all results are within.
 _PROFILED = 0.9
 
 
@@ -41,7 +41,7 @@ def charts_of(overall: Overall) -> BenchmarkCharts:
         if len(gaps) < 2
         else statistics.quantiles(gaps, n=100, method="inclusive")[round(100 * _PROFILED) - 1]
     )
-    across = Scale.from_zero([widest])
+    across = Scale.from_zero([max(gap for gap in gaps if gap <= 2 * widest), widest])
     profiles = [Series(x["name"], colours[x["name"]], _steps(x, across.high)) for x in coloured]
     return BenchmarkCharts(
         Forest("mean rank (lower is better)", Scale(0.5, len(rows) + 0.5, whole=True), ranks),

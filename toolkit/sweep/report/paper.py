@@ -41,18 +41,22 @@ def as_markdown(table: TextTable) -> str:
     header, *rows = _cells(table, _markdown, "**{}**")
     rule = ["---:" if side == "r" else "---" for side in _alignment(table)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    return "\n".join([_markdown(table.caption), "", *lines, ""])
+    note = [_markdown(table.note), ""] if table.note else []
+    return "\n".join([_markdown(table.caption), "", *lines, "", *note])
 
 
 def as_latex(table: TextTable) -> str:
     header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, _latex, r"\textbf{{{}}}"))
     lines = [
         *(r"\begin{table}", r"\centering", rf"\caption{{{_latex(table.caption)}}}"),
+        *([rf"\label{{tab:{table.label}}}"] if table.label else []),
         r"\smallskip",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{{_alignment(table)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        *(r"\end{tabular}", r"\end{adjustbox}", r"\end{table}", ""),
+        *(r"\end{tabular}", r"\end{adjustbox}"),
+        *([rf"\par\smallskip\footnotesize\raggedright {_latex(table.note)}"] if table.note else []),
+        *(r"\end{table}", ""),
     ]
     return "\n".join(lines)
 

@@ -62,9 +62,14 @@ def _benchmark(overall: Overall) -> Figure:
         ):
             if count and row["name"] != overall["baseline"]:
                 bar = counts.barh(place, count, 0.7, left, color=_OUTCOMES[outcome])
-                counts.bar_label(bar, label_type="center", color="k" if outcome == "ties" else "w")
+                label = f"{count}{outcome[0].upper()}"
+                counts.bar_label(
+                    bar, [label], label_type="center", color="k" if outcome == "ties" else "w"
+                )
             left += count
-    counts.set(xlabel="wins, ties and losses", xticks=[], xlim=(0, len(rows[0]["ranks"])))
+    counts.set(
+        xlabel="wins (W), ties (T)\nand losses (L)", xticks=[], xlim=(0, len(rows[0]["ranks"]))
+    )
     _lines(below.subplots(), charts.profiles)
     return figure
 

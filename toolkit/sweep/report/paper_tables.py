@@ -14,12 +14,17 @@ _ARROWS = {"max": "↑", "min": "↓"}
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table of text. `best` has the row and the column of each cell that is to stand out."""
+    """A table of text. `best` has the row and the column of each cell that is to stand out.
+
+    The `note` goes below the table, and LaTeX refers to the table by its `label`.
+    """
 
     caption: str
     header: list[str]
     rows: list[list[str]]
     best: set[tuple[int, int]] = field(default_factory=set)
+    note: str = ""
+    label: str = ""
 
 
 def tables_of(summary: Summary) -> list[TextTable]:
@@ -46,7 +51,7 @@ def overall_table(overall: Overall) -> TextTable:
         is_baseline = each["name"] == overall["baseline"]
         against = ["", "", "", "baseline", ""] if is_baseline else against
         rows.append([each["name"], f"{each['mean_rank']:.2f}", *against])
-    return TextTable(f"{overall['statement']} {overall['scope']}", header, rows)
+    return TextTable(overall["statement"], header, rows, note=overall["scope"], label="ranking")
 
 
 def score_table(overall: Overall, tasks: Mapping[str, Verdict | None]) -> TextTable:
@@ -62,8 +67,8 @@ def score_table(overall: Overall, tasks: Mapping[str, Verdict | None]) -> TextTa
         rows.append([each["name"], *("diverged" if x is None else number_text(x) for x in scores)])
         best |= {(place, k) for k, name in enumerate(verdicts, 1) if each["gaps"][name] == 0}
     metrics = "; ".join(f"{metric} on {', '.join(names)}" for metric, names in by_metric.items())
-    caption = f"The mean score of the confirming runs: {metrics}. The best is in bold."
-    return TextTable(caption, header, rows, best)
+    caption = f"The mean score of the confirming runs: {metrics}. The best mean is in bold."
+    return TextTable(caption, header, rows, best, label="scores")
 
 
 def verdict_table(tasks: Mapping[str, Verdict | None]) -> TextTable:
@@ -76,7 +81,7 @@ def verdict_table(tasks: Mapping[str, Verdict | None]) -> TextTable:
         recommended, margin = str(verdict["recommended"]), f"{verdict['margin']:,.10g}"
         rows.append([name, verdict["metric"], recommended, bound(regret), margin, state])
     header = ["task", "metric", "recommended", "behind by at most", "margin", "decision"]
-    return TextTable("The decision on each task by itself.", header, rows)
+    return TextTable("The decision on each task by itself.", header, rows, label="decisions")
 
 
 def _candidate_table(verdict: Verdict) -> TextTable:
@@ -92,7 +97,8 @@ def _candidate_table(verdict: Verdict) -> TextTable:
         for each in verdict["candidates"]
     ]
     means = f"Means are given with their {100 * verdict['confidence']:g}% intervals."
-    return TextTable(f"{verdict['statement']} {means} {verdict['scope']}", header, rows)
+    note = f"{means} {verdict['scope']}"
+    return TextTable(verdict["statement"], header, rows, note=note, label="candidates")
 
 
 def _pair_table(verdict: Verdict) -> TextTable:
@@ -105,8 +111,8 @@ def _pair_table(verdict: Verdict) -> TextTable:
         outcome = "worse" if pair["ahead"] == pair["second"] else pair["outcome"]
         rows.append([pair["second"], *lead, outcome])
     header = ["against", "lead", f"{100 * verdict['confidence']:g}% interval", "outcome"]
-    caption = f"The lead of {first} in {verdict['metric']}, with intervals that hold together."
-    return TextTable(caption, header, rows)
+    caption = f"The lead of {first} in {verdict['metric']}, with simultaneous intervals."
+    return TextTable(caption, header, rows, label="pairs")
 
 
 def _ranking_table(data: str, metric: str, settings: Sequence[SettingRow]) -> TextTable:

@@ -29,6 +29,12 @@ class Served(PythonModel):
 
     # It may be an array as well. MLflow warns of a wider annotation, or takes it for a signature.
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
+        if isinstance(model_input, pd.DataFrame) and model_input.columns.empty:
+            # MLflow has dropped every column that the signature does not name.
+            raise MlflowException.invalid_parameter_value(
+                "the request has none of the model's columns. Those of a table without a header "
+                "are named by their numbers, from 0."
+            )
         try:
             return self._model.predict_frame(_without_paths(model_input))
         except self._toolkit.UserError as error:

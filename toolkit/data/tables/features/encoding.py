@@ -48,7 +48,8 @@ def screening(cells: Cells, values: Array, scaling: str | None, is_date: bool = 
     """A column's numbers, ready to be screened for odd ones. Dates are quoted from their cells."""
     sheet, spell = cells.sheet, cells.shown if is_date else None
     marks = None if cells.holds_dates else sheet.dialect.missing
-    return Screening(f"'{cells.name}'", values, sheet.name, sheet.place, marks, scaling, spell)
+    subject = f"column {cells.name}" if cells.name.isdigit() else f"'{cells.name}'"
+    return Screening(subject, values, sheet.name, sheet.place, marks, scaling, spell)
 
 
 def compact_rows(parts: Sequence[Sequence[Array]]) -> Array:

@@ -68,8 +68,9 @@ def unseen_warning(cells: Cells, codes: Array) -> list[str]:
         return []
     words = cells.text.words.take(np.unique(cells.text.codes[unseen])).to_pylist()
     return [
-        f"{unseen.sum():,} row(s) of {cells.sheet.name} have a '{cells.name}' that was unseen or "
-        f"rare in training, and get none of its levels: {_shown_levels(dict.fromkeys(words))}."
+        f"{unseen.sum():,} row(s) of {cells.sheet.name} have a category in column "
+        f"'{cells.name}' that was unseen or rare in training, and is treated as unknown: "
+        f"{_shown_levels(dict.fromkeys(words))}."
     ]
 
 
@@ -77,7 +78,7 @@ def level_note(column: CategoryColumn, places: Array) -> str:
     """Describe a fitted column to the user. `places` are the level codes of its rows."""
     note = f"{len(column.levels):,} categories ({_shown_levels(column.levels)})"
     if others := np.count_nonzero(places < 0):
-        note += f"; {others:,} row(s) of rare ones have none of them"
+        note += f"; {others:,} row(s) with rarer ones count as unknown"
     if merged := [each for each in column.spellings if len(each) > 1]:
         note += f"; '{merged[0][0]}' and '{merged[0][1]}' are one, unless data.case_sensitive=true"
     return note

@@ -8,16 +8,16 @@ from toolkit.sweep.compare.analysis.decision import Decision, outcome_of
 from toolkit.sweep.compare.wording import joined
 
 
-def baseline_named(given: str, candidates: Mapping[str, Sequence[str]]) -> str:
+def candidate_named(
+    given: str, candidates: Mapping[str, Sequence[str]], key: str = "study.baseline"
+) -> str:
     """The candidate with this name, or with these values, as `adamw` is for `optimizer=adamw`."""
     by_values = {
         " ".join(line.partition("=")[2] for line in lines): name
         for name, lines in candidates.items()
     }
     if given not in candidates and given not in by_values:
-        raise UserError(
-            f"there is no candidate '{given}'. {suggest(given, by_values)}", "study.baseline"
-        )
+        raise UserError(f"there is no candidate '{given}'. {suggest(given, by_values)}", key)
     return given if given in candidates else by_values[given]
 
 
