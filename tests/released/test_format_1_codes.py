@@ -30,3 +30,8 @@ def test_it_predicts_and_resumes_as_it_would_have(here, resolve):
     assert result["metrics"] == pytest.approx(EXPECTED["metrics"], rel=1e-8)
     assert predictions() == pytest.approx(EXPECTED["whole"], rel=1e-8)
     assert main(["eval", "stopped"]) == 0
+
+
+def test_settings_that_a_later_release_added_are_not_reported_as_changes(here, says):
+    shutil.copytree(STORED, here, dirs_exist_ok=True)
+    assert "backend.matmul" not in says(0, "resume", "stopped")

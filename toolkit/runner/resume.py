@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+from toolkit.backend.settings import BackendSettings
 from toolkit.build.inputs import RunInputs
 from toolkit.build.parts import total_steps
 from toolkit.build.spec import RunSpec
@@ -103,7 +104,9 @@ def finish(
 def changes_since(stored: StoredRun, spec: RunSpec) -> dict[str, str]:
     """What has changed since the run started, by its kind: code, versions, threads and so on."""
     found = changes(stored.record, provenance(own_sources(targets_in(spec.to_config()))))
-    for change in differences(stored.config["backend"], vars(spec.backend), "backend."):
+    # A setting that a later release has added had its default.
+    then = vars(BackendSettings()) | stored.config["backend"]
+    for change in differences(then, vars(spec.backend), "backend."):
         kind = "threads" if change.key == "backend.threads" else "backend"
         found[kind] = "; ".join(filter(None, [found.get(kind), str(change)]))
     return found
