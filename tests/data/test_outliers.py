@@ -28,7 +28,7 @@ def test_an_odd_value_is_named_with_its_lines_and_a_fix_that_works(warnings_of, 
     [warning], cell = warnings_of(spoilt(value)), f"{value:.10g}"
     assert warning.startswith("'area' ")
     assert f"in line 7, line 302 of t.csv: {cell}." in warning
-    assert ("mark for missing" in warning) == (value in (9999999, -200, -999, -1))
+    assert ("missing-value marker" in warning) == (value in (9999999, -200, -999, -1))
     assert f"'data.missing=[{cell}]', or train with data.scaling=robust" in warning
     assert warnings_of(spoilt(value), missing=[cell]) == ()
 

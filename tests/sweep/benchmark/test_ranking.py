@@ -55,7 +55,7 @@ def test_ranks_outcomes_improvements_and_profiles_by_hand():
     np.testing.assert_allclose(rows["a"]["profile"], [[0, 1 / 3], [8 / 88, 2 / 3], [0.25, 1]])
     assert overall["recommended"] == "b"
     assert "b wins 2, ties 1 and loses 0. Its mean improvement is +9.33%" in overall["statement"]
-    assert "other tasks may show no difference" in overall["statement"]
+    assert "which includes 0" in overall["statement"]
 
 
 def test_a_candidate_that_diverges_ranks_last_and_loses():
