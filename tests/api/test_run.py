@@ -83,7 +83,7 @@ def test_a_run_that_has_moved_replays_extends_and_refits_with_its_data(here, say
     pd.testing.assert_frame_equal(toolkit.load("moved").predictions(), expected)
     says(0, "resume", "moved", "trainer.steps=16", "hydra.run.dir=longer")
     says(0, "refit", "moved", "hydra.run.dir=refitted")
-    again = toolkit.run({"experiment": "moved", "tracking.enabled": False})
+    again = toolkit.run("experiment=moved tracking.enabled=false hydra.run.dir=again")
     assert again.weights_sha256 == result.weights_sha256
     assert "Finished" in result._repr_html_()
     assert not result.path.exists()
