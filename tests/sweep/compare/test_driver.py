@@ -15,6 +15,11 @@ from toolkit.cli.main import main
 pytestmark = pytest.mark.slow
 
 
+def best_and_last_loss(run):
+    result = json.loads((run / "result.json").read_text())
+    return result["metrics"]["val/loss"], result["last"]["val/loss"]
+
+
 def test_each_split_tunes_without_its_test_rows_and_every_row_is_tested_once(study, here):
     found = study("compare optimizer=sgd,adam study.trials=3 study.seeds=5 study.splits=3 seed=7")
     tested, seeds = {}, {"tune": set(), "confirm": set()}
@@ -36,7 +41,7 @@ def test_each_split_tunes_without_its_test_rows_and_every_row_is_tested_once(stu
         for split, point in enumerate(each["points"]):
             tried = [x for x in found["settings"] if x.get("split") == split and x["n"] == 2]
             losses = {
-                x["setting"]: sum(found["trials"][k]["metrics"]["val/loss"] for k in x["trials"])
+                x["setting"]: sum(sum(best_and_last_loss(here / f"s/{k}")) for k in x["trials"])
                 for x in tried
                 if x["candidate"] == each["name"]
             }
@@ -44,6 +49,24 @@ def test_each_split_tunes_without_its_test_rows_and_every_row_is_tested_once(stu
     (here / "s/summary.json").unlink()
     assert main(["report", "s"]) == 0
     assert summary_of(here / "s") == found
+
+
+@pytest.mark.parametrize(("monitor", "chosen"), [("val/accuracy", "0.001"), ("val/loss", "0.1")])
+def test_the_last_loss_counts_in_tuning_if_a_count_picks_the_checkpoint(
+    study, here, write, monitor, chosen
+):
+    """The rate 0.1 has the better checkpoint, and is then ruined by a jump in the schedule."""
+    write("rates.yaml", "study: {space: {optimizer.lr: [0.001, 0.1], optimizer.momentum: null}}")
+    jump = "scheduler=piecewise scheduler.boundaries=[0.8] scheduler.values=[1,300]"
+    settings = f"{jump} trainer.monitor={monitor} study.trials=4 study.seeds=2 study.splits=1"
+    found = study(
+        f"compare experiment=rates.yaml optimizer=sgd optimizer.momentum=0.8,0.9 {settings}"
+    )
+    tuning = [x for x in found["trials"] if x["stage"] == "tune"]
+    losses = {x["setting"][-3:]: best_and_last_loss(here / f"s/{x['trial']}") for x in tuning}
+    assert losses["0.1"][0] < losses["001"][0]
+    assert sum(losses["0.1"]) > sum(losses["001"])
+    assert [x["point"] for x in found["verdict"]["candidates"]] == [{"optimizer.lr": chosen}] * 2
 
 
 def test_it_ends_with_three_ways_to_train_the_recommended_settings(study, here):

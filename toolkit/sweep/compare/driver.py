@@ -171,8 +171,12 @@ class StoredJobs:
         """The rank of a setting. If all settings diverge, the one that lasts longest is best."""
         record, results = self._record, [self._results[trial.number] for trial in trials]
         assert record.comparison
-        signal = record.comparison.signal
-        rank = score(results, signal, record.directions[signal]), sum(x.steps for x in results)
+        signal, scored = record.comparison.signal, results
+        if signal != record.metric:
+            # A count picks the best checkpoint almost at random among the good ones, and the loss
+            # varies widely between them. The last step's loss is free of that luck.
+            scored = [*results, *(replace(each, metrics=each.last) for each in results)]
+        rank = score(scored, signal, record.directions[signal]), sum(x.steps for x in results)
         if (metric := record.study.metric) not in TO_TARGET:
             return rank
         reached = all(has_reached_target(record, *run) for run in zip(trials, results, strict=True))
