@@ -97,8 +97,11 @@ def _cells(cells: Any, delimiter: str, is_alone: bool) -> Any:
     if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
         cells = pa.array(["" if each is None else str(each) for each in cells.to_pylist()])
     cells = cells.cast(pa.string()).fill_null("")
+    # Numbers need nothing, and a cast is the quickest way to tell. It is slow for each cell that
+    # fails, so a few cells go first.
     with suppress(pa.ArrowInvalid):
-        cells.cast(pa.float64())  # Numbers need nothing, and this is the quickest way to tell.
+        cells[:16].cast(pa.float64())
+        cells.cast(pa.float64())
         return cells
     suspects = pc.match_substring_regex(cells, _SUSPECT + "|^$" * is_alone)
     suspects = pc.and_not(suspects, pc.match_substring_regex(cells, _NEGATIVE))
