@@ -79,3 +79,4 @@ def test_a_chain_that_finds_its_own_steps_runs_at_a_rate_of_1(study):
     summary = study(f"compare optimizer.chain=[adam,lr],[lr,polyak] {TINY}")
     [polyak] = [x for x in summary["verdict"]["candidates"] if "polyak" in x["name"]]
     assert polyak["point"]["optimizer.lr"] == "1.0"
+    assert {x["lr"] for x in summary["trials"] if "polyak" in x["candidate"]} == {1.0}

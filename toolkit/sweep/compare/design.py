@@ -92,17 +92,16 @@ def _signal(metric: str, spaces: Iterable[Space]) -> str:
 
 
 def _defaults(space: Space, trial: Trial) -> Point:
-    """The values that a trial's config has for the ranges of a space."""
+    """The values that a trial's config has for a space's ranges, and those that the space fixes."""
     config, point = dotted(trial.config), {}
     for key, each in space.items():
         # A stage's first setting, such as optimizer.momentum, may be given without its name.
         value: Any = config.get(key, config.get(f"{key}.{key.rpartition('.')[2]}"))
-        if (
-            isinstance(each, Interval)
-            and type(value) in (int, float)
-            and (value > 0 or not each.log)
-        ):
-            point[key] = spelled(value)
+        if isinstance(each, Interval):
+            if type(value) in (int, float) and (value > 0 or not each.log):
+                point[key] = spelled(value)
+        elif len(each.options) == 1:
+            point[key] = each.options[0]
     return point
 
 
