@@ -4,7 +4,8 @@ Each data set is a fresh sample from one of two generators, for numbers and for 
 studies run on it through the real command, first as planned and then resumed with a budget:
 
 - SGD against AdamW. A candidate's true score is that of its recommended settings, trained anew on
-  fresh seeds and scored on a huge sample.
+  fresh seeds and scored on a huge sample. The planned study's bound is also checked against the
+  average over the settings that its splits chose, which is what it claims.
 - Two candidates that are equal, since they differ only in the order of the columns. The margin is
   0, so that the budget goes on looking for a winner.
 """
@@ -50,9 +51,9 @@ def both_verdicts(candidates: str, folder: str, budget: str) -> list[dict]:
     return [toolkit(line, folder)["verdict"] for line in lines]
 
 
-def true_score(candidate: dict, verdict: dict, known: dict[str, float]) -> float:
+def true_score(name: str, point: dict, verdict: dict, known: dict[str, float]) -> float:
     """The score on the huge sample, signed so that higher is better."""
-    settings = " ".join([candidate["name"], *map("=".join, candidate["point"].items())])
+    settings = " ".join([name, *map("=".join, point.items())])
     if settings not in known:
         folder, seeds = f"truth{len(known)}", f"seed=range(1000,{1000 + FRESH_SEEDS})"
         # As in the study, 64% of the rows are for training.
@@ -61,6 +62,17 @@ def true_score(candidate: dict, verdict: dict, known: dict[str, float]) -> float
         scores = [x["metrics"].get(verdict["metric"], np.nan) for x in found["trials"]]
         known[settings] = np.nanmean(scores) * (1 if verdict["direction"] == "max" else -1)
     return known[settings]
+
+
+def true_loss(verdict: dict, known: dict[str, float], averaged: bool = False) -> float:
+    """How far the recommended candidate truly is behind the best."""
+    truths = {}
+    for each in verdict["candidates"]:
+        points = each["points"] if averaged else [each["point"]]
+        truths[each["name"]] = np.mean(
+            [true_score(each["name"], x, verdict, known) for x in points]
+        )
+    return max(truths.values()) - truths[verdict["recommended"]]
 
 
 def on_one_data_set(number: int, budget: str) -> list[dict]:
@@ -74,9 +86,10 @@ def on_one_data_set(number: int, budget: str) -> list[dict]:
         equal = both_verdicts(f"data.path=a.npz,b.npz study.margin=0 {seeds}", "equal", budget)
         rows, known = [], {}
         for mode, verdict, twins in zip(("planned", "budget"), unequal, equal, strict=True):
-            truths = {x["name"]: true_score(x, verdict, known) for x in verdict["candidates"]}
-            loss = max(truths.values()) - truths[verdict["recommended"]]
+            loss = true_loss(verdict, known)
             found = {"bound fails": loss > verdict["regret"], "decided": verdict["decided"]}
+            if mode == "planned":
+                found["fails for the average"] = true_loss(verdict, known, True) > verdict["regret"]
             found |= {"not the best": loss > 0, "winner of equals": bool(twins["winner"])}
             found |= {"true loss": loss, "bound": verdict["regret"]}
             rows.append({"task": task, "mode": mode, **found, "runs": twins["candidates"][0]["n"]})
@@ -95,5 +108,6 @@ if __name__ == "__main__":
         ):
             results += rows
             if done % 20 == 19 or done == numbers[-1]:
-                table = pd.DataFrame(results).groupby(["task", "mode"]).mean()
+                table = pd.DataFrame(results).set_index(["task", "mode"]).astype(float)
+                table = table.groupby(level=[0, 1]).mean()
                 print(f"After {done + 1} data sets:\n{table.round(3).to_string()}", flush=True)
