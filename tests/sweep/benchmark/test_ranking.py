@@ -6,7 +6,7 @@ from scipy import stats
 
 from toolkit.sweep.benchmark.ranking import overall_of
 from toolkit.sweep.compare.analysis.decision import Decision, Evidence
-from toolkit.sweep.compare.analysis.standings import standings_of
+from toolkit.sweep.compare.analysis.standings import against_baseline, standings_of
 from toolkit.sweep.compare.analysis.uncertainty import Scores
 
 
@@ -86,3 +86,10 @@ def test_equal_candidates_tie_as_often_as_the_confidence_says():
     found = [verdict(1, a=rng.normal(0, 9, 8), b=rng.normal(0, 9, 8)) for _ in range(400)]
     decided = sum(each["standings"]["b"]["outcome"] != "tie" for each in found)
     assert decided <= stats.binom.ppf(0.99, 400, 0.05)
+
+
+def test_the_sentence_on_a_baseline_says_that_its_tests_are_uncorrected():
+    found = verdict(1, a=[1, 2, 3], b=[11, 12.1, 13], c=[2, 1, 3], d=[-9, -8.1, -7])
+    assert against_baseline("a", found["standings"]) == (
+        "Against a, not corrected for multiple comparisons: b wins; c ties; d loses."
+    )

@@ -55,4 +55,4 @@ def against_baseline(baseline: str, standings: Mapping[str, Standing]) -> str:
             x for x, own in standings.items() if own["outcome"] == outcome and x != baseline
         ]:
             clauses.append(f"{joined(names)} {several if len(names) > 1 else one}")
-    return f"Against {baseline}: {'; '.join(clauses)}."
+    return f"Against {baseline}, not corrected for multiple comparisons: {'; '.join(clauses)}."
